@@ -1,0 +1,38 @@
+"""A GPU-first neural-network runtime with handwritten kernels and a numpy reference."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpurt.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
+
+if TYPE_CHECKING:
+    from gpurt.backends.registry import devices
+    from gpurt.frontends.graph_builder import GraphBuilder
+    from gpurt.ir.graph import Graph
+    from gpurt.runtime.session import Session
+
+__all__ = [
+    "DeviceError",
+    "Error",
+    "Graph",
+    "GraphBuilder",
+    "InputError",
+    "ModelError",
+    "Session",
+    "UnsupportedError",
+    "devices",
+]
+
+# Imported on first use, so that `import gpurt` is quick and loads no GPU library.
+_MODULES = {
+    "Graph": "gpurt.ir.graph",
+    "GraphBuilder": "gpurt.frontends.graph_builder",
+    "Session": "gpurt.runtime.session",
+    "devices": "gpurt.backends.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gpurt' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

@@ -1,0 +1,1 @@
+"""The graph: operands, types, codecs, programs and the verifier."""

@@ -1,0 +1,67 @@
+"""Element types, domains and quantisation."""
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+DTYPES = frozenset(
+    {BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64}
+)
+
+
+class Domain(enum.Enum):
+    """What the axes of a shape mean."""
+
+    TENSOR = "tensor"  # nothing in particular
+    FEATURE = "feature"  # count, spatial axes..., depth
+    FILTER = "filter"  # output depth, spatial axes..., input depth of one group
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+    domain: Domain = Domain.TENSOR
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair per index of `axis` or one for all."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+
+def format_shape(shape: tuple[int | str | None, ...]) -> str:
+    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def byte_size(dtype: DType, shape: Shape) -> int:
+    return dtype.itemsize * math.prod(shape)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

@@ -1,0 +1,1 @@
+"""The ops, one module per family: attributes, shape rule and cost."""

@@ -1,0 +1,45 @@
+"""What shape rules share."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gpurt.errors import ModelError
+from gpurt.ir.types import Domain, Shape, TensorType, format_shape
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+def require_domain(role: str, operand: TensorType, domain: Domain) -> None:
+    if operand.domain is not domain:
+        raise ModelError(f"the {role} must be a {domain.value}, got a {operand.domain.value}")
+
+
+def require_same_dtype(*operands: TensorType) -> None:
+    if any(operand.dtype != operands[0].dtype for operand in operands):
+        types = ", ".join(str(operand.dtype) for operand in operands)
+        raise ModelError(f"the inputs must have one type, got {types}")
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    result = tuple(normalize_axis(int(axis), rank) for axis in axes)
+    require(len(set(result)) == len(result), f"the axes {result} repeat")
+    return result
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(format_shape, shapes))
+        raise ModelError(f"the shapes {listed} do not broadcast") from None

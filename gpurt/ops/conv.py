@@ -1,0 +1,42 @@
+"""Convolution."""
+
+from dataclasses import dataclass
+
+from gpurt.ir.graph import Op
+from gpurt.ir.types import Domain, TensorType, format_shape
+from gpurt.ops.checks import require, require_domain, require_same_dtype
+from gpurt.ops.window import Window
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """Correlates a feature with a filter, in 1 to 3 dimensions. A bias is an elementwise add."""
+
+    name = "conv"
+    takes_epilogue = True
+    matrix_inputs = 2
+    window: Window
+    groups: int = 1
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        x, w = inputs
+        require_domain("input", x, Domain.FEATURE)
+        require_domain("filter", w, Domain.FILTER)
+        require_same_dtype(x, w)
+        require(
+            w.shape[1:-1] == self.window.size,
+            f"the filter is {format_shape(w.shape[1:-1])}, "
+            f"but the window is {format_shape(self.window.size)}",
+        )
+        require(
+            self.groups > 0
+            and x.shape[-1] == w.shape[-1] * self.groups
+            and w.shape[0] % self.groups == 0,
+            f"{x.shape[-1]} input channels in {self.groups} group(s) do not fit a filter "
+            f"with {w.shape[-1]} input and {w.shape[0]} output channels",
+        )
+        extent = self.window.output_extent(x.shape[1:-1])
+        return [TensorType(x.dtype, (x.shape[0], *extent, w.shape[0]), Domain.FEATURE)]
+
+    def reduction_length(self, *inputs: TensorType) -> int:
+        return self.window.taps * inputs[1].shape[-1]

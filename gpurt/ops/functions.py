@@ -1,0 +1,54 @@
+"""The scalar functions that an expression may call.
+
+Each has a numpy twin in backends/cpu/elementwise.py, and a kernel twin in
+kernels/portable/float_functions.h or integer_functions.h.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpurt.errors import ModelError, UnsupportedError
+from gpurt.ir.types import BOOL, DType
+
+
+class Signature(NamedTuple):
+    arity: int
+    kinds: str  # the numpy dtype kinds that it takes
+    gives_bool: bool = False
+
+
+def _all(names: str, signature: Signature) -> dict[str, Signature]:
+    return dict.fromkeys(names.split(), signature)
+
+
+FUNCTIONS = {
+    **_all("exp log sqrt reciprocal sigmoid tanh erf softplus", Signature(1, "f")),
+    **_all("sin cos tan asin acos atan sinh cosh asinh acosh atanh", Signature(1, "f")),
+    **_all("expm1 log1p floor ceil round trunc", Signature(1, "f")),  # round: ties to even
+    **_all("isnan isinf", Signature(1, "f", gives_bool=True)),
+    **_all("neg abs sign", Signature(1, "fiu")),
+    # Integer div truncates. mod takes the divisor's sign, rem the dividend's.
+    **_all("add sub mul div mod rem pow", Signature(2, "fiu")),
+    **_all("min max", Signature(2, "fiub")),  # NaN wins
+    **_all("equal less less_equal", Signature(2, "fiub", gives_bool=True)),
+    **_all("bit_and bit_or bit_xor", Signature(2, "iub")),
+    **_all("shift_left shift_right", Signature(2, "iu")),
+    "where": Signature(3, "fiub"),  # condition, if true, if false
+}
+
+
+def result_dtype(function: str, arguments: Sequence[DType]) -> DType:
+    signature = FUNCTIONS.get(function)
+    if signature is None:
+        raise ModelError(f"there is no function {function!r}; known: {', '.join(FUNCTIONS)}")
+    if len(arguments) != signature.arity:
+        raise ModelError(f"{function} takes {signature.arity} arguments, got {len(arguments)}")
+    if function == "where":
+        if arguments[0] != BOOL:
+            raise ModelError(f"the condition must be bool, got {arguments[0]}")
+        arguments = arguments[1:]
+    if any(dtype != arguments[0] for dtype in arguments):
+        raise ModelError(f"{function} needs one type, got {', '.join(map(str, arguments))}")
+    if arguments[0].kind not in signature.kinds:
+        raise UnsupportedError(f"{function} is not defined for {arguments[0]}")
+    return BOOL if signature.gives_bool else arguments[0]

@@ -1,0 +1,29 @@
+"""Matrix products."""
+
+from dataclasses import dataclass
+
+from gpurt.ir.graph import Op
+from gpurt.ir.types import TensorType, format_shape
+from gpurt.ops.checks import broadcast_shapes, require, require_same_dtype
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """[..., M, K] times [..., K, N]. The leading axes broadcast."""
+
+    name = "matmul"
+    takes_epilogue = True
+    matrix_inputs = 2
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        a, b = inputs
+        require_same_dtype(a, b)
+        require(
+            min(len(a.shape), len(b.shape)) >= 2 and a.shape[-1] == b.shape[-2],
+            f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}",
+        )
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return [TensorType(a.dtype, (*batch, a.shape[-2], b.shape[-1]))]
+
+    def reduction_length(self, *inputs: TensorType) -> int:
+        return inputs[0].shape[-1]

@@ -1,0 +1,104 @@
+"""A model before its shapes are known: what a frontend makes of a file.
+
+A frontend decides once what each source node means. The runtime replays those decisions into a
+Graph for every set of input shapes, so the graph and its passes only ever see numbers.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpurt.ir.graph import Graph, Op, Operand, Source, ValueInfo
+from gpurt.ops.builder import Builder
+
+Lower = Callable[[Builder, Sequence[Operand | None]], Sequence[Operand]]
+RunProgram = Callable[["Program", Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+Drive = Callable[[RunProgram, Sequence[np.ndarray | None]], Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """One source node. The name "" stands for an omitted input or output."""
+
+    source: Source
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Computation(Statement):
+    """Becomes nodes of the graph."""
+
+    lower: Lower
+
+
+@dataclass(frozen=True, eq=False)
+class ControlFlow(Statement):
+    """Runs other programs from the host, between two segments of the plan."""
+
+    drive: Drive
+    bodies: tuple["Program", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    inputs: list[ValueInfo]
+    outputs: list[ValueInfo]
+    constants: dict[str, Operand]
+    statements: list[Statement]  # in an order in which they can run
+    defaults: dict[str, np.ndarray] = field(default_factory=dict)  # inputs that may be left out
+    metadata: dict[str, str] = field(default_factory=dict)
+    inner_sources: tuple[Source, ...] = ()  # of nodes that a statement inlines
+
+    @functools.cached_property
+    def last_uses(self) -> dict[str, int]:
+        """For each name, the position of the last statement that reads it."""
+        uses = {name: i for i, node in enumerate(self.statements) for name in node.inputs}
+        return uses | {output.name: len(self.statements) for output in self.outputs}
+
+    def sources(self) -> list[Source]:
+        found = [statement.source for statement in self.statements] + list(self.inner_sources)
+        for statement in self.statements:
+            if isinstance(statement, ControlFlow):
+                found += [source for body in statement.bodies for source in body.sources()]
+        return found
+
+
+def program_of(graph: Graph) -> Program:
+    """A program that builds `graph` again."""
+    names = {operand: name for name, operand in graph.inputs.items()}
+    taken = {*graph.inputs, *graph.outputs}
+    prefix = "%" * (1 + max(len(name) - len(name.lstrip("%")) for name in taken))
+
+    def name_of(operand: Operand) -> str:
+        return names.setdefault(operand, f"{prefix}{len(names)}")
+
+    statements: list[Statement] = [
+        Computation(
+            node.sources[0],
+            tuple(map(name_of, node.inputs)),
+            tuple(map(name_of, node.outputs)),
+            functools.partial(_rebuild, node.op),
+        )
+        for node in graph.nodes
+    ]
+    statements += [
+        Computation(Source(name, "Output"), (name_of(operand),), (name,), _pass_on)
+        for name, operand in graph.outputs.items()
+    ]
+    return Program(
+        [ValueInfo(name, x.dtype, x.shape) for name, x in graph.inputs.items()],
+        [ValueInfo(name, y.dtype, y.shape) for name, y in graph.outputs.items()],
+        {name: operand for operand, name in names.items() if operand.is_constant},
+        statements,
+    )
+
+
+def _rebuild(op: Op, builder: Builder, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
+    return builder.add(op, *_pass_on(builder, inputs))
+
+
+def _pass_on(builder: Builder, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
+    return [operand for operand in inputs if operand is not None]

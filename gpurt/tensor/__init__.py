@@ -1,0 +1,1 @@
+"""Descriptors, tensors and sub-tensors: where an operand lies in memory."""

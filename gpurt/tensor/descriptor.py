@@ -1,0 +1,132 @@
+"""How a tensor's elements lie in its buffer."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpurt.ir.types import DType, Shape
+from gpurt.ops import views
+from gpurt.ops.window import Pads
+
+ROOT_ALIGNMENT = 256  # bytes; every root tensor starts on a multiple
+
+
+class Layout(NamedTuple):
+    """A stride order, outermost axis first, and the unused elements around each axis."""
+
+    order: tuple[int, ...]
+    padding: Pads | None = None
+    zero_padded: bool = False  # the producer writes zeros in the padding, and users rely on it
+
+    @classmethod
+    def row_major(cls, rank: int) -> "Layout":
+        return cls(tuple(range(rank)))
+
+    def padded_shape(self, shape: Shape) -> Shape:
+        if self.padding is None:
+            return shape
+        return tuple(size + sum(pads) for size, pads in zip(shape, self.padding, strict=True))
+
+    def describe(self, dtype: DType, shape: Shape) -> "Descriptor":
+        padded, strides, stride = self.padded_shape(shape), [0] * len(shape), 1
+        for axis in reversed(self.order):
+            strides[axis] = stride
+            stride *= max(padded[axis], 1)
+        if self.padding is None:
+            return Descriptor(dtype, shape, tuple(strides))
+        offset = sum(pads[0] * stride for pads, stride in zip(self.padding, strides, strict=True))
+        return Descriptor(dtype, shape, tuple(strides), offset, self.padding, self.zero_padded)
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Axis 0 is the outermost. Strides and offset count elements from the root's start."""
+
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+    padding: Pads | None = None
+    zero_padded: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def dimension(self, axis: int) -> int:
+        return self.shape[axis]
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes from the largest stride to the smallest."""
+        # A unit axis shares its stride with the axis outside it.
+        return tuple(
+            sorted(range(self.rank), key=lambda i: (-abs(self.strides[i]), self.shape[i] == 1))
+        )
+
+    @property
+    def inner_axis(self) -> int | None:
+        """The axis along which neighbours are adjacent in memory."""
+        return next((i for i, n in enumerate(self.shape) if n > 1 and self.strides[i] == 1), None)
+
+    @property
+    def is_dense(self) -> bool:
+        """Row-major, with no gaps."""
+        runs = views.coalesce(self.shape, self.strides)
+        return self.size <= 1 or runs == [(self.size, 1)]
+
+    def alignment(self, axis: int = -1) -> int:
+        """The bytes on a multiple of which every line along `axis` starts."""
+        axis = axis % self.rank if self.rank else 0
+        steps = (s for i, s in enumerate(self.strides) if i != axis and self.shape[i] > 1)
+        return math.gcd(math.gcd(self.offset, *steps) * self.dtype.itemsize, ROOT_ALIGNMENT)
+
+    def holds_vectors(self, width: int, axis: int = -1) -> bool:
+        """Whether lines along `axis` divide into aligned runs of `width` adjacent elements."""
+        return width == 1 or (
+            self.rank > 0
+            and self.strides[axis] == 1
+            and self.shape[axis] % width == 0
+            and self.alignment(axis) % (width * self.dtype.itemsize) == 0
+        )
+
+    @property
+    def extent(self) -> range:
+        """From the lowest element's position to just past the highest."""
+        if self.size == 0:
+            return range(0)
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.offset + sum(reach for reach in reaches if reach < 0)
+        return range(low, low + sum(map(abs, reaches)) + 1)
+
+    def with_padding(self) -> "Descriptor":
+        """The elements and their padding, as one tensor."""
+        if self.padding is None:
+            return self
+        shape = tuple(n + sum(pads) for n, pads in zip(self.shape, self.padding, strict=True))
+        before = sum(p[0] * stride for p, stride in zip(self.padding, self.strides, strict=True))
+        return Descriptor(self.dtype, shape, self.strides, self.offset - before)
+
+    def viewed(self, view: views.View) -> "Descriptor | None":
+        """None if the view needs a copy."""
+        strided = view.restride(views.Strided(self.shape, self.strides, self.offset))
+        if strided is None:
+            return None
+        if self.padding is not None and isinstance(view, views.AxisPermutation):
+            padding = tuple(self.padding[axis] for axis in view.permutation(self.rank))
+            return Descriptor(self.dtype, *strided, padding, self.zero_padded)
+        return Descriptor(self.dtype, *strided)
+
+    def array_in(self, memory: np.ndarray, first: int = 0) -> np.ndarray:
+        """The tensor as a numpy view of `memory`: the root's bytes from element `first` on."""
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        itemsize = self.dtype.itemsize
+        strides = tuple(stride * itemsize for stride in self.strides)
+        return np.ndarray(self.shape, self.dtype, memory, (self.offset - first) * itemsize, strides)

@@ -1,0 +1,172 @@
+"""Tensors: a root owns memory; sub-tensors and views are windows on a root."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.errors import ModelError
+from gpurt.ir.types import DType, Shape, byte_size, format_shape
+from gpurt.ops import views
+from gpurt.tensor.descriptor import Descriptor, Layout
+
+
+class Tensor(ABC):
+    root: "RootTensor"
+
+    @property
+    @abstractmethod
+    def descriptor(self) -> Descriptor: ...
+
+    @property
+    def dtype(self) -> DType:
+        return self.descriptor.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.descriptor.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.descriptor.strides
+
+    @property
+    def rank(self) -> int:
+        return self.descriptor.rank
+
+    @property
+    def size(self) -> int:
+        return self.descriptor.size
+
+    @property
+    def byte_offset(self) -> int:
+        """Of the element at index zero, in the root's buffer."""
+        return self.root.start + self.descriptor.offset * self.dtype.itemsize
+
+    @property
+    def value(self) -> np.ndarray | None:
+        """The elements, if the tensor is a constant."""
+        return None
+
+    def viewed(self, view: views.View) -> "Tensor | None":
+        """None if strides cannot express the view."""
+        descriptor = self.descriptor.viewed(view)
+        return None if descriptor is None else TensorView(self.root, descriptor)
+
+    def transposed(self, axes: Sequence[int]) -> "Tensor":
+        return self._always_viewed(views.Transpose(tuple(axes)))
+
+    def broadcast(self, shape: Shape) -> "Tensor":
+        return self if shape == self.shape else self._always_viewed(views.Broadcast(shape))
+
+    def reshaped(self, shape: Sequence[int]) -> "Tensor":
+        """For reshapes that cannot need a copy, such as adding unit axes or splitting one."""
+        return self._always_viewed(views.Reshape(tuple(shape)))
+
+    def with_padding(self) -> "Tensor":
+        return TensorView(self.root, self.descriptor.with_padding())
+
+    def aliases(self, other: "Tensor") -> bool:
+        """Whether both are the very same elements."""
+        mine, theirs = self.descriptor, other.descriptor
+        return (
+            self.root is other.root
+            and (mine.shape, mine.offset) == (theirs.shape, theirs.offset)
+            and views.coalesce(mine.shape, mine.strides)
+            == views.coalesce(mine.shape, theirs.strides)
+        )
+
+    def _always_viewed(self, view: views.View) -> "Tensor":
+        result = self.viewed(view)
+        assert result is not None, f"{view} of {self.descriptor} needs a copy"
+        return result
+
+
+class RootTensor(Tensor):
+    """Owns a range of one backend's buffer, once the memory planner has given it one."""
+
+    def __init__(
+        self, backend: str, dtype: DType, shape: Shape, layout: Layout | None = None
+    ) -> None:
+        self.root = self
+        self.backend = backend
+        self.layout = layout or Layout.row_major(len(shape))
+        self.buffer: Any = None
+        self.start = 0  # bytes into the buffer
+        self.strides_in_use = False
+        self._descriptor = self.layout.describe(dtype, shape)
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return self._descriptor
+
+    @property
+    def nbytes(self) -> int:
+        """With padding."""
+        return byte_size(self.dtype, self.layout.padded_shape(self.shape))
+
+    def extend(self, shape: Shape) -> None:
+        if self.buffer is not None or self.strides_in_use:
+            raise ModelError("a tensor cannot grow once it is allocated or has views")
+        self._descriptor = self.layout.describe(self.dtype, tuple(map(max, self.shape, shape)))
+
+
+class ConstantTensor(RootTensor):
+    """Weights. They reach the device only if a launch reads them in this very form."""
+
+    def __init__(
+        self, backend: str, dtype: DType, value: np.ndarray, layout: Layout | None = None
+    ) -> None:
+        super().__init__(backend, dtype, value.shape, layout)
+        self._value = value
+        self.packings: dict[Any, ConstantTensor] = {}
+
+    @property
+    def value(self) -> np.ndarray:
+        return self._value
+
+
+class SubTensor(Tensor):
+    """A box within a parent. Its strides follow the root's, so the root may still grow."""
+
+    def __init__(
+        self, parent: Tensor, origin: Shape, shape: Shape, extend_parent: bool = False
+    ) -> None:
+        self.root, self.parent, self.origin, self._shape = parent.root, parent, origin, shape
+        if not len(origin) == len(shape) == parent.rank or min(origin, default=0) < 0:
+            raise ModelError(f"{origin} is no origin in {format_shape(parent.shape)}")
+        self._fit(extend_parent)
+
+    def _fit(self, extend_parent: bool) -> None:
+        end = tuple(start + size for start, size in zip(self.origin, self._shape, strict=True))
+        if all(needed <= size for needed, size in zip(end, self.parent.shape, strict=True)):
+            return
+        if not extend_parent or not isinstance(self.parent, RootTensor | SubTensor):
+            raise ModelError(
+                f"a sub-tensor of {format_shape(self._shape)} at {self.origin} "
+                f"leaves its parent of {format_shape(self.parent.shape)}"
+            )
+        self.parent.extend(end)
+
+    def extend(self, shape: Shape) -> None:
+        self._shape = tuple(map(max, self._shape, shape))
+        self._fit(extend_parent=True)
+
+    @property
+    def descriptor(self) -> Descriptor:
+        outer = self.parent.descriptor
+        skipped = sum(a * b for a, b in zip(self.origin, outer.strides, strict=True))
+        return Descriptor(outer.dtype, self._shape, outer.strides, outer.offset + skipped)
+
+
+class TensorView(Tensor):
+    """Any strides over a root."""
+
+    def __init__(self, root: RootTensor, descriptor: Descriptor) -> None:
+        self.root, self._descriptor = root, descriptor
+        root.strides_in_use = True
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return self._descriptor
