@@ -1,0 +1,1 @@
+"""Backends: the numpy reference, and GPU lowerings over three thin device APIs."""

@@ -1,0 +1,175 @@
+"""What the compiler and the runtime need of a backend."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gpurt.ir.codecs import NHWC, Codec
+from gpurt.ir.graph import Node, Operand
+from gpurt.ir.types import DType
+from gpurt.tensor.descriptor import Descriptor, Layout
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+
+Precision = Literal["tf32", "fp16"] | None
+Replay = Callable[[], None]
+Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many kernel builds
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    precision: Precision = None
+    feature_layout: Codec | None = None  # forced; otherwise each backend's own choice
+    kernels: Path | None = None  # shadows the built-in kernel files
+    static_shapes: bool = True  # sizes may be baked into kernels
+    progress: Progress = field(default=lambda builds, total: builds)
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    backend: str  # the name that selects it: "cuda:0"
+    name: str
+    is_gpu: bool
+    memory_bytes: int = 0
+    driver: str = ""
+
+
+class Form(NamedTuple):
+    """How a tensor should be stored."""
+
+    dtype: DType
+    layout: Layout
+
+
+class Task(ABC):
+    """One way to carry out one step."""
+
+    name: str
+    scratch: Sequence[RootTensor] = ()  # memory that it needs only while it runs
+
+    @property
+    def kernel_files(self) -> list[str]:
+        return []
+
+
+class Backend(ABC):
+    """One session's use of one device. Work is asynchronous until `read` or `finish`."""
+
+    name: str  # as the user would write it: "cuda", "opencl:1", "cpu"
+    info: DeviceInfo
+    narrows_to_fp16: bool = False  # whether precision="fp16" applies here
+    overlaps_steps: bool = False  # whether independent steps of a recording run at once
+    takes_device_arrays: bool = False
+    max_buffer_bytes: int = 1 << 62
+
+    def __init__(self, options: BackendOptions) -> None:
+        self.options = options
+        self._constants = weakref.WeakKeyDictionary[Operand, dict[DType, Tensor]]()
+
+    # Compiling
+
+    @abstractmethod
+    def refusal(self, node: Node) -> str | None:
+        """Why this backend cannot run the node, or None if it can."""
+
+    @property
+    def feature_layout(self) -> Codec:
+        return self.options.feature_layout or NHWC
+
+    def better_form(self, node: Node, position: int, given: Descriptor) -> Form | None:
+        """The form to which that input should be permuted first, or None if it will do."""
+        return None
+
+    def constant(self, operand: Operand, dtype: DType) -> Tensor:
+        """The operand stored as `dtype`, shared by all the plans that use it."""
+        forms = self._constants.setdefault(operand, {})
+        if dtype not in forms:
+            value = operand.value
+            assert value is not None
+            distinct = value[(*(slice(None if s else 1) for s in value.strides), ...)]
+            forms[dtype] = ConstantTensor(self.name, dtype, distinct).broadcast(value.shape)
+        return forms[dtype]
+
+    @abstractmethod
+    def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:
+        """Every way in which it can run the node on these tensors, the expected best first."""
+
+    def best_task(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Task:
+        return self.tasks(node, inputs, outputs)[0]
+
+    # Memory
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A buffer, which is freed with its last reference."""
+
+    @abstractmethod
+    def write_bytes(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        """Copy a flat uint8 array in. The caller may reuse it at once."""
+
+    @abstractmethod
+    def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
+        """Wait for earlier work, then copy out a flat uint8 array that the caller owns."""
+
+    def write(self, tensor: Tensor, array: np.ndarray) -> None:
+        """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""
+        descriptor, root = tensor.descriptor, tensor.root
+        if tensor.size == 0:
+            return
+        if descriptor.is_dense and descriptor.padding is None:
+            data = np.ascontiguousarray(array, tensor.dtype).reshape(-1).view(np.uint8)
+            self.write_bytes(root.buffer, tensor.byte_offset, data)
+            return
+        assert tensor.size == root.size, "this would overwrite the rest of the root"
+        data = np.zeros(root.nbytes, np.uint8)
+        descriptor.array_in(data)[...] = array
+        self.write_bytes(root.buffer, root.start, data)
+
+    def read(self, tensor: Tensor) -> np.ndarray:
+        """Any tensor, as an array that the caller owns and that may have gaps."""
+        if tensor.size == 0:
+            return np.empty(tensor.shape, tensor.dtype)
+        root, extent, itemsize = tensor.root, tensor.descriptor.extent, tensor.dtype.itemsize
+        self.upload_constant(root)
+        start = root.start + extent.start * itemsize
+        data = self.read_bytes(root.buffer, start, len(extent) * itemsize)
+        return tensor.descriptor.array_in(data, extent.start)
+
+    def upload_constant(self, root: RootTensor) -> None:
+        if isinstance(root, ConstantTensor) and root.buffer is None:
+            root.buffer = self.allocate(root.nbytes)
+            self.write(root, root.value)
+
+    def write_device_array(self, tensor: Tensor, array: Any) -> None:
+        """Fill a dense tensor from a CuPy array, with no host copy. Needs `takes_device_arrays`."""
+        raise NotImplementedError
+
+    def read_device_array(self, tensor: Tensor) -> Any:
+        raise NotImplementedError
+
+    # Running
+
+    def prepare(self, tasks: Sequence[Task]) -> None:  # noqa: B027 (optional)
+        """Compile for many later recordings at once, in parallel."""
+
+    @abstractmethod
+    def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:
+        """Bind tasks to the memory that their tensors have now.
+
+        `after[i]` lists the earlier tasks that task i waits for. By default, it is task i - 1.
+        """
+
+    def begin_run(self) -> None:  # noqa: B027 (optional)
+        """Called on the caller's thread before each run."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Wait for all work."""
+
+    @abstractmethod
+    def time(self, replay: Replay) -> float:
+        """The seconds that one call's work takes, by the device's own clock."""

@@ -1,0 +1,76 @@
+"""Runs steps on the host, through the reference."""
+
+import functools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt.backends.base import Backend, DeviceInfo, Replay, Task
+from gpurt.backends.cpu.reference import evaluate
+from gpurt.errors import DeviceError
+from gpurt.ir.graph import Node
+from gpurt.tensor.tensor import Tensor
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    if tensor.value is not None:
+        return tensor.value
+    return tensor.descriptor.array_in(tensor.root.buffer[tensor.root.start :])
+
+
+class NumpyTask(Task):
+    name = "numpy"
+
+    def __init__(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.node, self.inputs, self.outputs = node, inputs, outputs
+
+    def run(self) -> None:
+        types = [operand.type for operand in self.node.outputs]
+        results = evaluate(self.node.op, [_array(x) for x in self.inputs], types)
+        for tensor, result in zip(self.outputs, results, strict=True):
+            _array(tensor)[...] = result
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    info = DeviceInfo(backend="cpu", name="numpy", is_gpu=False)
+
+    def refusal(self, node: Node) -> str | None:
+        return None
+
+    def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:
+        return [NumpyTask(node, inputs, outputs)]
+
+    def allocate(self, nbytes: int) -> np.ndarray:
+        try:
+            return np.empty(nbytes, np.uint8)
+        except MemoryError:
+            raise DeviceError(f"the host is out of memory: {nbytes:,} bytes were needed") from None
+
+    def write_bytes(self, buffer: np.ndarray, start: int, data: np.ndarray) -> None:
+        buffer[start : start + data.size] = data
+
+    def read_bytes(self, buffer: np.ndarray, start: int, nbytes: int) -> np.ndarray:
+        return buffer[start : start + nbytes].copy()
+
+    def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:
+        mine = [task for task in tasks if isinstance(task, NumpyTask)]
+        for task in mine:
+            for tensor in task.inputs:
+                if tensor.value is None:
+                    self.upload_constant(tensor.root)
+        return functools.partial(_run_in_order, mine)
+
+    def finish(self) -> None:
+        """numpy is synchronous."""
+
+    def time(self, replay: Replay) -> float:
+        start = time.perf_counter()
+        replay()
+        return time.perf_counter() - start
+
+
+def _run_in_order(tasks: Sequence[NumpyTask]) -> None:
+    for task in tasks:
+        task.run()

@@ -1,0 +1,27 @@
+"""Convolution, as one matrix product for each tap of the window."""
+
+import math
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import reference
+from gpurt.backends.cpu.window import taps
+from gpurt.ops.conv import Conv
+
+
+@reference(Conv)
+def conv(op: Conv, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    pixel_shape = (x.shape[0], *op.window.output_extent(x.shape[1:-1]))
+    pixels, groups = math.prod(pixel_shape), op.groups
+    depth_in, depth_out = w.shape[-1], w.shape[0] // groups
+    y = np.zeros((pixels, groups, depth_out), x.dtype)
+    for tap, seen in taps(op.window, x, pad=0, overhang=0):
+        patch = seen.reshape(pixels, groups, depth_in)
+        weights = np.ascontiguousarray(np.moveaxis(w, 0, -2)[tap]).reshape(
+            groups, depth_out, depth_in
+        )
+        if depth_in == 1:
+            y += patch * weights[:, :, 0]
+        else:
+            y += (patch.transpose(1, 0, 2) @ weights.transpose(0, 2, 1)).transpose(1, 0, 2)
+    return y.reshape(*pixel_shape, w.shape[0])

@@ -1,0 +1,116 @@
+"""The scalar functions, and expressions over them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import compute, reference
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType
+from gpurt.ops.elementwise import Elementwise, Expression, Fused, Input, Literal
+
+
+def _erf(x: np.ndarray) -> Any:
+    from scipy import special  # slow to import, and few models need it
+
+    return special.erf(x)
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(base: np.ndarray, exponent: np.ndarray) -> Any:
+    if base.dtype.kind == "f":
+        return np.power(base, exponent)
+    # numpy refuses negative exponents; their results truncate to 0 unless the base is 1 or -1.
+    power = np.power(base, np.abs(exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), np.zeros_like(power), power)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "tanh": np.tanh,
+    "erf": _erf,
+    "softplus": lambda x: np.logaddexp(0, x),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "trunc": np.trunc,
+    "isnan": np.isnan,
+    "isinf": np.isinf,
+    "neg": np.negative,
+    "abs": np.abs,
+    "sign": np.sign,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "mod": np.mod,
+    "rem": np.fmod,
+    "pow": _power,
+    "min": np.minimum,
+    "max": np.maximum,
+    "equal": np.equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "bit_and": np.bitwise_and,
+    "bit_or": np.bitwise_or,
+    "bit_xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "where": np.where,
+}
+
+
+def evaluate_expression(expression: Expression, *inputs: np.ndarray) -> np.ndarray:
+    narrowest_float = FLOAT64 if any(x.dtype == FLOAT64 for x in inputs) else FLOAT32
+    declared_wide = any(term.dtype == FLOAT64 for term in expression)
+
+    def working(dtype: DType) -> DType:
+        if dtype.kind != "f":
+            return dtype
+        return np.promote_types(dtype, FLOAT32 if declared_wide else narrowest_float)
+
+    values: list[np.ndarray] = []
+    for term in expression:
+        if isinstance(term, Input):
+            value = inputs[term.position]
+        elif isinstance(term, Literal):
+            value = term.value
+        elif term.function == "cast":
+            value = values[term.arguments[0]]
+            if term.dtype == FLOAT16 or declared_wide:
+                value = value.astype(term.dtype)
+        else:
+            value = FUNCTIONS[term.function](*(values[i] for i in term.arguments))
+        values.append(np.asarray(value).astype(working(term.dtype), copy=False))
+    return np.broadcast_to(values[-1], np.broadcast_shapes(*(x.shape for x in inputs)))
+
+
+@reference(Elementwise)
+def elementwise(op: Elementwise, *inputs: np.ndarray) -> np.ndarray:
+    return evaluate_expression(op.expression, *inputs)
+
+
+@reference(Fused)
+def fused(op: Fused, *inputs: np.ndarray) -> np.ndarray:
+    (result,) = compute(op.first, *inputs[: op.arity])
+    return evaluate_expression(op.epilogue, result, *inputs[op.arity :])

@@ -1,0 +1,45 @@
+"""Reductions and softmax."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import reference
+from gpurt.ir.types import DType
+from gpurt.ops.reduce import Reduce, Softmax
+
+
+def lowest(dtype: DType) -> Any:
+    if dtype.kind == "f":
+        return -np.inf
+    return False if dtype.kind == "b" else np.iinfo(dtype).min
+
+
+def highest(dtype: DType) -> Any:
+    if dtype.kind == "f":
+        return np.inf
+    return True if dtype.kind == "b" else np.iinfo(dtype).max
+
+
+@reference(Reduce)
+def reduce(op: Reduce, x: np.ndarray) -> Any:
+    if op.kind == "max":
+        return x.max(op.axes, keepdims=True, initial=lowest(x.dtype))
+    if op.kind == "min":
+        return x.min(op.axes, keepdims=True, initial=highest(x.dtype))
+    if op.kind == "prod":
+        return x.prod(op.axes, x.dtype, keepdims=True)
+    # numpy sums pairwise only along the innermost axis; float64 keeps the others as accurate.
+    total = x.sum(op.axes, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=True)
+    if op.kind == "sum":
+        return total
+    count = math.prod(x.shape[axis] for axis in op.axes)
+    return total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count
+
+
+@reference(Softmax)
+def softmax(op: Softmax, x: np.ndarray) -> Any:
+    shifted = x - x.max(op.axis, keepdims=True, initial=-np.inf)
+    total = np.exp(shifted).sum(op.axis, keepdims=True)
+    return shifted - np.log(total) if op.log else np.exp(shifted) / total

@@ -1,0 +1,1 @@
+"""CUDA: memory and streams through CuPy, kernels and graphs through the driver API."""

@@ -1,0 +1,45 @@
+"""Kernel signatures in CUDA."""
+
+from collections.abc import Sequence
+
+from gpurt.backends.gpu.device import BufferParameter, Dialect, ScalarParameter
+from gpurt.ir import types
+from gpurt.tensor.tensor import ConstantTensor
+
+
+class CudaDialect(Dialect):
+    prelude = "prelude/cuda.h"
+    type_names = {  # noqa: RUF012 (a ClassVar of the base)
+        types.BOOL: "uchar",
+        types.INT8: "signed char",
+        types.INT16: "short",
+        types.INT32: "int",
+        types.INT64: "int64",
+        types.UINT8: "uchar",
+        types.UINT16: "ushort",
+        types.UINT32: "uint",
+        types.UINT64: "uint64",
+        types.FLOAT16: "half",
+        types.FLOAT32: "float",
+    }
+
+    def signature(
+        self,
+        entry: str,
+        buffers: Sequence[BufferParameter],
+        scalars: Sequence[ScalarParameter],
+        body: str,
+    ) -> str:
+        parameters = [self._pointer(buffer) for buffer in buffers]
+        parameters += [f"{scalar.type} {scalar.name}" for scalar in scalars]
+        wait = "" if "wait_for_inputs(" in body else " wait_for_inputs();"
+        listed = ", ".join(parameters)
+        return f'extern "C" __global__ void LAUNCH_BOUNDS {entry}_kernel({listed}) {{{wait}'
+
+    def _pointer(self, buffer: BufferParameter) -> str:
+        element = self.type_names[buffer.tensor.dtype]
+        if buffer.writable:
+            return f"{element}* {buffer.name}"
+        # Only constants are __restrict__: such loads may be moved above wait_for_inputs().
+        restrict = " __restrict__" if isinstance(buffer.tensor.root, ConstantTensor) else ""
+        return f"const {element}*{restrict} {buffer.name}"

@@ -1,0 +1,41 @@
+"""Compiles CUDA source to a cubin. It needs no GPU and no driver."""
+
+from cuda.bindings import nvrtc
+
+from gpurt.backends.cuda.driver import call
+from gpurt.cache import BinaryCache
+from gpurt.errors import DeviceError
+
+
+def cubin(entry: str, text: str, sm: int) -> bytes:
+    """For compute capability `sm`, from the disk cache if it is there."""
+    architecture = "sm_90a" if sm == 90 else f"sm_{sm}"  # the "a" unlocks wgmma
+    options = [f"--gpu-architecture={architecture}", "--std=c++17", "--disable-warnings"]
+    try:
+        version = call(nvrtc.nvrtcVersion)
+    except RuntimeError as error:
+        raise DeviceError(
+            f"NVRTC is missing. Install gpurt with the `cuda` extra: {error}"
+        ) from None
+    cache, key = BinaryCache("cuda"), f"{version} {options}\n{text}"
+    binary = cache.get(key)
+    if binary is None:
+        binary = _compile(entry, text, options)
+        cache.put(key, binary)
+    return binary
+
+
+def _compile(entry: str, text: str, options: list[str]) -> bytes:
+    program = call(nvrtc.nvrtcCreateProgram, text.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        if status:
+            log = bytearray(call(nvrtc.nvrtcGetProgramLogSize, program))
+            call(nvrtc.nvrtcGetProgramLog, program, log)
+            details = log.rstrip(b"\0").decode(errors="replace")
+            raise DeviceError(f"CUDA failed to compile the kernel {entry}:\n{details}")
+        binary = bytearray(call(nvrtc.nvrtcGetCUBINSize, program))
+        call(nvrtc.nvrtcGetCUBIN, program, binary)
+        return bytes(binary)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,98 @@
+"""One session's work on a CUDA device, in order with the caller's current stream."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpurt.backends.base import Replay
+from gpurt.backends.cuda.driver import call, driver
+from gpurt.backends.cuda.graph import CudaGraph
+from gpurt.backends.gpu.device import Command, Queue
+from gpurt.tensor.tensor import Tensor
+
+_STAGING_BYTES = 8 << 20
+_CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
+
+
+class CudaQueue(Queue):
+    takes_device_arrays = True
+
+    def __init__(self, device: AbstractContextManager[None], index: int, sm: int) -> None:
+        self._device, self._index, self._sm = device, index, sm
+        with device:
+            self._stream = cupy.cuda.get_current_stream(index)
+            self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
+        self._staging = np.frombuffer(self._pinned, np.uint8, _STAGING_BYTES)
+        self._staged = 0  # bytes of the staging buffer that copies in flight may still read
+
+    def begin_run(self) -> None:
+        stream = cupy.cuda.get_current_stream(self._index)
+        if stream.ptr != self._stream.ptr:
+            with self._device:  # the last run may still be using the arena
+                stream.wait_event(self._stream.record())
+            self._stream = stream
+
+    def write(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        with self._device:
+            for first in range(0, data.size, _CHUNK_BYTES):
+                chunk = data[first : first + _CHUNK_BYTES]
+                if self._staged + chunk.size > _STAGING_BYTES:
+                    self.finish()
+                self._staging[self._staged : self._staged + chunk.size] = chunk
+                host, device = self._pinned.ptr + self._staged, buffer.ptr + start + first
+                call(driver.cuMemcpyHtoDAsync, device, host, chunk.size, self._stream.ptr)
+                self._staged += chunk.size
+
+    def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
+        data = np.empty(nbytes, np.uint8)
+        with self._device:
+            for first in range(0, nbytes, _STAGING_BYTES):
+                size, device = min(nbytes - first, _STAGING_BYTES), buffer.ptr + start + first
+                call(driver.cuMemcpyDtoHAsync, self._pinned.ptr, device, size, self._stream.ptr)
+                self.finish()
+                data[first : first + size] = self._staging[:size]
+        return data
+
+    def write_device_array(self, tensor: Tensor, array: Any) -> None:
+        dense = array if array.flags.c_contiguous else cupy.ascontiguousarray(array)
+        self._copy(tensor.root.buffer.ptr + tensor.byte_offset, dense.data.ptr, dense.nbytes)
+
+    def read_device_array(self, tensor: Tensor) -> Any:
+        with self._device:
+            array = cupy.empty(tensor.shape, tensor.dtype)
+        self._copy(array.data.ptr, tensor.root.buffer.ptr + tensor.byte_offset, array.nbytes)
+        return array
+
+    def _copy(self, to: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            with self._device:
+                call(driver.cuMemcpyAsync, to, source, nbytes, self._stream.ptr)
+
+    def record(self, commands: Sequence[Command]) -> Replay:
+        if not commands:
+            return lambda: None
+        with self._device:
+            graph = CudaGraph(commands, self._sm)
+
+        def replay() -> None:
+            with self._device:
+                call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
+
+        return replay
+
+    def finish(self) -> None:
+        with self._device:
+            call(driver.cuStreamSynchronize, self._stream.ptr)
+        self._staged = 0
+
+    def time(self, replay: Replay) -> float:
+        with self._device:
+            start, end = cupy.cuda.Event(), cupy.cuda.Event()
+            start.record(self._stream)
+            replay()
+            end.record(self._stream)
+            self.finish()
+            return float(cupy.cuda.get_elapsed_time(start, end)) * 1e-3

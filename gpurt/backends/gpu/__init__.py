@@ -1,0 +1,1 @@
+"""Turns ops into kernel launches, once for all GPU APIs."""

@@ -1,0 +1,138 @@
+"""The backend over any GPU device: lowers nodes, builds their kernels and records launches."""
+
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.base import Backend, BackendOptions, Form, Replay, Task
+from gpurt.backends.gpu import lowering
+from gpurt.backends.gpu import lowerings as lowerings  # registers them
+from gpurt.backends.gpu.device import Command, Device, Source
+from gpurt.backends.gpu.kernel_files import KernelFiles
+from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.source import make_source
+from gpurt.ir.graph import Node
+from gpurt.tensor.descriptor import Descriptor
+from gpurt.tensor.tensor import Tensor
+
+MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last group may overshoot
+
+
+class GpuBackend(Backend):
+    narrows_to_fp16 = True
+
+    def __init__(self, name: str, device: Device, options: BackendOptions) -> None:
+        super().__init__(options)
+        self.name, self.device, self.info = name, device, device.info
+        self.overlaps_steps = device.overlaps_commands
+        self.max_buffer_bytes = device.capabilities.max_buffer_bytes
+        self.target = lowering.Target(name, device.capabilities, options)
+        self.files = KernelFiles(options.kernels)
+        self.queue = device.queue()
+        self.takes_device_arrays = self.queue.takes_device_arrays
+        # On a CPU, compiling costs more than division does, so kernels are shared among sizes.
+        self._bake_sizes = options.static_shapes and device.info.is_gpu
+        self._sources = weakref.WeakKeyDictionary[Task, list[Source]]()
+        self._kernels: dict[str, Any] = {}
+
+    def refusal(self, node: Node) -> str | None:
+        op = node.op.head
+        if not any(lowering.lowering.of(op)):
+            return f"it has no kernel for {op.name}"
+        for operand in (*node.inputs, *node.outputs):
+            if operand.dtype not in self.device.dialect.type_names:
+                return f"it has no kernels for {operand.dtype}"
+            if operand.size > MAX_ELEMENTS:
+                return f"a tensor has {operand.size:,} elements, and its limit is {MAX_ELEMENTS:,}"
+        reasons = (rule(op, node, self.target) for rule in lowering.refusal.of(op))
+        return next(filter(None, reasons), None)
+
+    def better_form(self, node: Node, position: int, given: Descriptor) -> Form | None:
+        op = node.op.head
+        forms = (
+            rule(op, node, position, given, self.target) for rule in lowering.input_form.of(op)
+        )
+        return next(filter(None, forms), None)
+
+    def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:
+        return list(self._variants(node, inputs, outputs))
+
+    def best_task(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Task:
+        return next(self._variants(node, inputs, outputs))
+
+    def _variants(
+        self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> Iterator[Variant]:
+        if all(output.size == 0 for output in outputs):
+            yield Variant("empty")
+            return
+        site = lowering.Site(self.target, node, inputs, outputs)
+        for lower in lowering.lowering.of(node.op.head):
+            yield from lower(node.op.head, site)
+
+    def allocate(self, nbytes: int) -> Any:
+        return self.device.allocate(max(nbytes, 16))
+
+    def write_bytes(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        self.queue.write(buffer, start, data)
+
+    def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
+        return self.queue.read(buffer, start, nbytes)
+
+    def write_device_array(self, tensor: Tensor, array: Any) -> None:
+        self.queue.write_device_array(tensor, array)
+
+    def read_device_array(self, tensor: Tensor) -> Any:
+        return self.queue.read_device_array(tensor)
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        sources = [source for task in tasks for source in self._sources_of(task)]
+        missing = {source.text: source for source in sources if source.text not in self._kernels}
+        if not missing:
+            return
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            built = self.options.progress(
+                pool.map(self.device.build, missing.values()), len(missing)
+            )
+            self._kernels.update(zip(missing, built, strict=True))
+
+    def _sources_of(self, task: Task) -> list[Source]:
+        if task not in self._sources:
+            self._sources[task] = [
+                make_source(launch, self.files, self.device.dialect, self._bake_sizes)
+                for launch in _launches(task)
+            ]
+        return self._sources[task]
+
+    def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:
+        self.prepare(tasks)
+        commands: list[Command] = []
+        ends: list[Sequence[int]] = []  # for each task, the commands whose ends are its end
+        for position, task in enumerate(tasks):
+            earlier = range(position)[-1:] if after is None else after[position]
+            waits: Sequence[int] = sorted({command for i in earlier for command in ends[i]})
+            for launch, source in zip(_launches(task), self._sources_of(task), strict=True):
+                for tensor in launch.tensors():
+                    self.upload_constant(tensor.root)
+                commands.append(Command(self._kernels[source.text], launch, source, waits))
+                waits = [len(commands) - 1]
+            ends.append(waits)
+        return self.queue.record(commands)
+
+    def begin_run(self) -> None:
+        self.queue.begin_run()
+
+    def finish(self) -> None:
+        self.queue.finish()
+
+    def time(self, replay: Replay) -> float:
+        return self.queue.time(replay)
+
+
+def _launches(task: Task) -> list[Launch]:
+    assert isinstance(task, Variant)
+    return task.launches

@@ -1,0 +1,127 @@
+"""What a GPU API must offer: allocate, copy, compile, record and time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gpurt.backends.base import DeviceInfo, Replay
+from gpurt.backends.gpu.launch import Launch
+from gpurt.ir.types import DType
+from gpurt.tensor.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """All that a lowering may know of a device."""
+
+    api: str
+    is_gpu: bool
+    compute_units: int
+    shared_bytes: int  # the most that one group may have
+    max_buffer_bytes: int
+    sm: int = 0  # NVIDIA's compute capability, as 80 or 90; 0 on other devices
+    features: frozenset[str] = frozenset()
+
+
+class BufferParameter(NamedTuple):
+    name: str
+    tensor: Tensor
+    writable: bool
+
+
+class ScalarParameter(NamedTuple):
+    name: str
+    value: int | float  # a 32-bit int or float in the kernel
+
+    @property
+    def type(self) -> str:
+        return "float" if isinstance(self.value, float) else "int"
+
+
+class Source(NamedTuple):
+    """A launch as complete source text, and the values for its parameters."""
+
+    entry: str
+    text: str
+    buffers: list[BufferParameter]
+    scalars: list[ScalarParameter]
+
+
+class Dialect(ABC):
+    """How one API spells a kernel's signature. The rest is in its prelude."""
+
+    prelude: ClassVar[str]
+    type_names: ClassVar[dict[DType, str]]  # of elements in memory
+
+    @abstractmethod
+    def signature(
+        self,
+        entry: str,
+        buffers: Sequence[BufferParameter],
+        scalars: Sequence[ScalarParameter],
+        body: str,
+    ) -> str:
+        """What replaces `KERNEL entry(...) {`, on one line."""
+
+    def finished(self, text: str) -> str:
+        """A last chance to rewrite the whole source."""
+        return text
+
+
+class Command(NamedTuple):
+    kernel: Any  # from Device.build
+    launch: Launch
+    source: Source
+    after: Sequence[int]  # the earlier commands that must have finished
+
+
+class Queue(ABC):
+    """One session's ordered stream of work."""
+
+    takes_device_arrays: ClassVar[bool] = False
+
+    @abstractmethod
+    def write(self, buffer: Any, start: int, data: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def record(self, commands: Sequence[Command]) -> Replay: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    @abstractmethod
+    def time(self, replay: Replay) -> float: ...
+
+    def begin_run(self) -> None:  # noqa: B027 (optional)
+        """Called on the caller's thread before each run."""
+
+    def write_device_array(self, tensor: Tensor, array: Any) -> None:
+        raise NotImplementedError
+
+    def read_device_array(self, tensor: Tensor) -> Any:
+        raise NotImplementedError
+
+
+class Device(ABC):
+    """One per physical device and process, shared by all sessions."""
+
+    dialect: Dialect
+    info: DeviceInfo
+    capabilities: Capabilities
+    overlaps_commands: bool = False
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any: ...
+
+    @abstractmethod
+    def build(self, source: Source) -> Any:
+        """A kernel, from the disk cache or the compiler. Called from many threads at once."""
+
+    @abstractmethod
+    def queue(self) -> Queue: ...

@@ -1,0 +1,79 @@
+"""A kernel launch, as a lowering describes it. docs/kernels.md has the kernel's side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gpurt.backends.base import Task
+from gpurt.ir.types import Shape
+from gpurt.ops.elementwise import Expression
+from gpurt.tensor.tensor import RootTensor, Tensor
+
+
+class IndexMap(NamedTuple):
+    """For a MAP parameter: turns a row-major count over `shape` into an element's position."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+
+    @classmethod
+    def over(cls, tensor: Tensor, axes: Sequence[int]) -> "IndexMap":
+        return cls(tuple(tensor.shape[i] for i in axes), tuple(tensor.strides[i] for i in axes))
+
+
+@dataclass(frozen=True)
+class Result:
+    """For a RESULT parameter: an output, and the expression that values pass on their way to it."""
+
+    tensor: Tensor
+    epilogue: Expression | None = None
+    sides: tuple[Tensor, ...] = ()  # the epilogue's inputs in memory, in the output's shape
+    accumulated: bool = True  # whether the kernel's own values are the epilogue's first input
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (self.tensor, *self.sides)
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "Result":
+        return replace(self, tensor=tensors[0], sides=tuple(tensors[1:]))
+
+    def viewed(self, view: Callable[[Tensor], Tensor]) -> "Result":
+        """The output and the sides, all through the same view."""
+        return self.with_tensors([view(tensor) for tensor in self.tensors])
+
+
+Argument = Tensor | Result | IndexMap | int | float | None
+
+
+@dataclass(frozen=True)
+class Launch:
+    file: str  # under kernels/
+    groups: int
+    group_size: int
+    arguments: dict[str, Argument]  # by the names in the kernel's signature
+    defines: dict[str, int | str] = field(default_factory=dict)  # always compiled in
+    vector: int = 1  # VEC: how many elements the _read, _write and _finish accessors move
+    shared_bytes: int = 0  # dynamic shared memory (CUDA)
+
+    def tensors(self) -> Iterator[Tensor]:
+        for argument in self.arguments.values():
+            if isinstance(argument, Result):
+                yield from argument.tensors
+            elif isinstance(argument, Tensor):
+                yield argument
+
+
+class Variant(Task):
+    """Launches that run one after another and together carry out a step."""
+
+    def __init__(self, name: str, *launches: Launch, scratch: Sequence[RootTensor] = ()) -> None:
+        self.name, self.scratch = name, scratch
+        self.launches = [launch for launch in launches if launch.groups > 0]
+
+    @property
+    def kernel_files(self) -> list[str]:
+        return list(dict.fromkeys(launch.file for launch in self.launches))

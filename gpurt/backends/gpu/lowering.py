@@ -1,0 +1,101 @@
+"""How lowerings register themselves, and what they are given."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from gpurt.backends.base import BackendOptions, Form
+from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.launch import Result, Variant
+from gpurt.ir.graph import Node, Op
+from gpurt.ir.types import DType, Shape
+from gpurt.ops.elementwise import Fused
+from gpurt.tensor.descriptor import Descriptor
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a node is to run."""
+
+    backend: str
+    device: Capabilities
+    options: BackendOptions
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node with its tensors."""
+
+    target: Target
+    node: Node
+    all_inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+    @property
+    def device(self) -> Capabilities:
+        return self.target.device
+
+    @property
+    def inputs(self) -> Sequence[Tensor]:
+        """The op's own inputs, without those of its epilogue."""
+        op = self.node.op
+        return self.all_inputs[: op.arity] if isinstance(op, Fused) else self.all_inputs
+
+    @property
+    def result(self) -> Result:
+        """The only output, with whatever was fused after the op."""
+        op, (output,) = self.node.op, self.outputs
+        if not isinstance(op, Fused):
+            return Result(output)
+        sides = tuple(side.broadcast(output.shape) for side in self.all_inputs[op.arity :])
+        return Result(output, op.epilogue, sides)
+
+    def scratch(self, dtype: DType, shape: Shape) -> RootTensor:
+        """Temporary memory. List it in the Variant that uses it."""
+        return RootTensor(self.target.backend, dtype, shape)
+
+    def table(self, value: np.ndarray) -> Tensor:
+        """A constant that the lowering has computed."""
+        return ConstantTensor(self.target.backend, value.dtype, value)
+
+
+def packed(constant: Tensor, pack: Callable[..., np.ndarray], *settings: Hashable) -> Tensor:
+    """`pack(value, *settings)` as a dense constant, made once for all plans."""
+    assert isinstance(constant, ConstantTensor)
+    key = (pack, settings)
+    if key not in constant.packings:
+        value = pack(constant.value, *settings)
+        constant.packings[key] = ConstantTensor(constant.backend, constant.dtype, value)
+    return constant.packings[key]
+
+
+class Registry(Generic[_Function]):
+    """Functions by op type. Used as a decorator; a higher `priority` is asked first."""
+
+    def __init__(self) -> None:
+        self._entries: dict[type[Op], list[tuple[int, _Function]]] = defaultdict(list)
+
+    def __call__(self, op_type: type[Op], priority: int = 0) -> Callable[[_Function], _Function]:
+        def register(function: _Function) -> _Function:
+            self._entries[op_type].append((priority, function))
+            self._entries[op_type].sort(key=lambda entry: -entry[0])
+            return function
+
+        return register
+
+    def of(self, op: Op) -> Iterator[_Function]:
+        return (function for _, function in self._entries.get(type(op), ()))
+
+
+# Yields the variants whose preconditions hold, best first. Priority 0 must take any strides.
+lowering = Registry[Callable[[Any, Site], Iterable[Variant]]]()
+# Says why a node cannot run, if it cannot.
+refusal = Registry[Callable[[Any, Node, Target], str | None]]()
+# Names the form in which a fast kernel needs input number `position`, if it is not given so.
+input_form = Registry[Callable[[Any, Node, int, Descriptor, Target], Form | None]]()

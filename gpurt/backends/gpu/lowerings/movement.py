@@ -1,0 +1,132 @@
+"""Permute, Concat and Pad."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, merge_axes, widest_vector
+from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
+from gpurt.backends.gpu.lowering import Site, Target, lowering, refusal
+from gpurt.backends.gpu.lowerings.elementwise import map_launch
+from gpurt.backends.gpu.scalars import compute_type, literal
+from gpurt.ir.graph import Node
+from gpurt.ir.types import ceil_div
+from gpurt.ops.movement import Concat, Pad, Permute
+from gpurt.tensor.tensor import SubTensor, Tensor
+
+_TILE = 64
+_SMALLEST_TILED_SIDE = 8
+_PIECES_PER_LAUNCH = 4
+_PAD_RANK = 6
+
+
+@lowering(Permute)
+def permute(op: Permute, site: Site) -> Iterator[Variant]:
+    (x,), (y,) = site.inputs, site.outputs
+    if y.descriptor.zero_padded:
+        yield Variant("widen", _widen(x, y))
+        return
+    if tiled := _tiled_copy(x, y):
+        yield Variant("tiled", tiled)
+    yield Variant("copy", map_launch(y, None, x))
+
+
+def _tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
+    """For tensors that are contiguous along different axes."""
+    y, x = merge_axes([y, x])
+    read_axis, write_axis = x.descriptor.inner_axis, y.rank - 1
+    if read_axis is None or read_axis == write_axis:
+        return None
+    reads, writes = y.shape[read_axis], y.shape[write_axis]
+    if min(reads, writes) < _SMALLEST_TILED_SIDE:
+        return None
+    others = [axis for axis in range(write_axis) if axis != read_axis]
+    x, y = (
+        x.transposed([*others, write_axis, read_axis]),
+        y.transposed([*others, read_axis, write_axis]),
+    )
+    planes = range(len(others))
+    tile = _TILE if x.dtype.itemsize <= 4 else _TILE // 2
+    return Launch(
+        "portable/permute.c",
+        math.prod(y.shape[:-2]) * ceil_div(reads, tile) * ceil_div(writes, tile),
+        GROUP_SIZE,
+        {
+            "x": x,
+            "y": y,
+            "x_plane": IndexMap.over(x, planes),
+            "y_plane": IndexMap.over(y, planes),
+            "x_line": x.strides[-2],
+            "y_line": y.strides[-2],
+            "reads": reads,
+            "writes": writes,
+        },
+        {"TILE": tile},
+        widest_vector(x, y),
+    )
+
+
+def _widen(x: Tensor, y: Tensor) -> Launch:
+    order = y.descriptor.order if y.shape[-1] > 1 else range(y.rank)
+    x, whole = x.transposed(order), y.with_padding().transposed(order)
+    vector = widest_vector(whole)
+    vectors = whole.size // vector
+    arguments: dict[str, Argument] = {"x": x, "y": whole, "vectors": vectors}
+    defines: dict[str, int | str] = {"DEPTH": x.shape[-1], "PADDED_DEPTH": whole.shape[-1]}
+    return Launch("portable/widen.c", groups_for(vectors), GROUP_SIZE, arguments, defines, vector)
+
+
+@lowering(Concat)
+def concat(op: Concat, site: Site) -> Iterator[Variant]:
+    origins = op.origins([x.shape for x in site.inputs])
+    slots = [
+        SubTensor(site.outputs[0], at, x.shape) for x, at in zip(site.inputs, origins, strict=True)
+    ]
+    pairs = [(x, slot) for x, slot in zip(site.inputs, slots, strict=True) if not x.aliases(slot)]
+    launches, pieces = [], []
+    for x, slot in pairs:
+        if tiled := _tiled_copy(x, slot):
+            launches.append(tiled)
+        else:
+            pieces.append(merge_axes([slot, x]))
+    for first in range(0, len(pieces), _PIECES_PER_LAUNCH):
+        launches.append(_copy_pieces(pieces[first : first + _PIECES_PER_LAUNCH]))
+    yield Variant("concat", *launches)
+
+
+def _copy_pieces(pieces: Sequence[Sequence[Tensor]]) -> Launch:
+    vector = widest_vector(*(slot for slot, _ in pieces))
+    arguments: dict[str, Argument] = {}
+    end = 0
+    for position in range(_PIECES_PER_LAUNCH):
+        if position < len(pieces):
+            slot, x = pieces[position]
+            arguments |= {f"from{position}": x, f"to{position}": slot}
+            end += slot.size // vector
+        width = pieces[position][0].shape[-1] // vector if position < len(pieces) else 1
+        arguments |= {f"end{position}": end, f"width{position}": width}
+    return Launch("portable/concat.c", groups_for(end), GROUP_SIZE, arguments, vector=vector)
+
+
+@refusal(Pad)
+def too_many_axes(op: Pad, node: Node, target: Target) -> str | None:
+    return f"it pads at most {_PAD_RANK} axes" if len(op.pads) > _PAD_RANK else None
+
+
+@lowering(Pad)
+def pad(op: Pad, site: Site) -> Iterator[Variant]:
+    order = site.outputs[0].descriptor.order
+    added = _PAD_RANK - len(order)
+    x, y = (
+        tensor.transposed(order).reshaped((1,) * added + tuple(tensor.shape[i] for i in order))
+        for tensor in (*site.inputs, *site.outputs)
+    )
+    pads = [(0, 0)] * added + [op.pads[axis] for axis in order]
+    vector = 1 if any(pads[-1]) else widest_vector(y)
+    arguments: dict[str, Argument] = {"x": x, "y": y, "vectors": y.size // vector}
+    arguments |= {f"before{axis}": before for axis, (before, _) in enumerate(pads)}
+    defines: dict[str, int | str] = {
+        "MODE": op.mode.upper(),
+        "FILL": literal(op.fill.value, compute_type(y.dtype)),
+    }
+    groups = groups_for(y.size // vector)
+    yield Variant("pad", Launch("portable/pad.c", groups, GROUP_SIZE, arguments, defines, vector))

@@ -1,0 +1,32 @@
+"""Finds OpenCL devices."""
+
+import functools
+
+import pyopencl as cl
+
+from gpurt.backends.opencl.device import OpenClDevice
+from gpurt.errors import DeviceError
+
+
+@functools.cache
+def find_devices() -> list[OpenClDevice]:
+    """GPUs first: a machine may list a CPU platform before them."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    found = [device for platform in platforms for device in _devices_of(platform)]
+    if not found:
+        raise DeviceError(
+            "no OpenCL driver has a device. Install your GPU's driver, "
+            "or `pip install 'pyopencl[pocl]'` to run on the CPU"
+        )
+    found.sort(key=lambda device: not device.type & cl.device_type.GPU)
+    return [OpenClDevice(device, index) for index, device in enumerate(found)]
+
+
+def _devices_of(platform: cl.Platform) -> list[cl.Device]:
+    try:
+        return list(platform.get_devices())
+    except cl.Error:  # a driver without its hardware
+        return []

@@ -1,0 +1,71 @@
+// The scalar functions of gpurt/ops/functions.py, for integers. It is included once for each type
+// in use: INTEGER is the type, and NAMED(add) gives int_add, uint_add, int64_add or uint64_add.
+
+#define ZERO to_integer(0)
+#define ONE to_integer(1)
+
+FUNCTION INTEGER NAMED(add)(INTEGER a, INTEGER b) { return a + b; }
+FUNCTION INTEGER NAMED(sub)(INTEGER a, INTEGER b) { return a - b; }
+FUNCTION INTEGER NAMED(mul)(INTEGER a, INTEGER b) { return a * b; }
+FUNCTION INTEGER NAMED(neg)(INTEGER a) { return ZERO - a; }
+FUNCTION INTEGER NAMED(min)(INTEGER a, INTEGER b) { return a < b ? a : b; }
+FUNCTION INTEGER NAMED(max)(INTEGER a, INTEGER b) { return a > b ? a : b; }
+FUNCTION INTEGER NAMED(bit_and)(INTEGER a, INTEGER b) { return a & b; }
+FUNCTION INTEGER NAMED(bit_or)(INTEGER a, INTEGER b) { return a | b; }
+FUNCTION INTEGER NAMED(bit_xor)(INTEGER a, INTEGER b) { return a ^ b; }
+FUNCTION int NAMED(equal)(INTEGER a, INTEGER b) { return to_int(a == b); }
+FUNCTION int NAMED(less)(INTEGER a, INTEGER b) { return to_int(a < b); }
+FUNCTION int NAMED(less_equal)(INTEGER a, INTEGER b) { return to_int(a <= b); }
+
+#if INTEGER_IS_SIGNED
+#define IS_NEGATIVE(a) ((a) < ZERO)
+#else
+#define IS_NEGATIVE(a) false
+#endif
+
+FUNCTION INTEGER NAMED(abs)(INTEGER a) { return IS_NEGATIVE(a) ? ZERO - a : a; }
+FUNCTION INTEGER NAMED(sign)(INTEGER a) { return IS_NEGATIVE(a) ? ZERO - ONE : to_integer(a != ZERO); }
+
+// Dividing by 0 gives 0, and dividing the lowest value by -1 wraps. Neither may trap on a CPU.
+FUNCTION INTEGER NAMED(div)(INTEGER a, INTEGER b) {
+    if (b == ZERO) return ZERO;
+    return IS_NEGATIVE(b) && b == ZERO - ONE ? ZERO - a : a / b;
+}
+
+FUNCTION INTEGER NAMED(rem)(INTEGER a, INTEGER b) { return b == ZERO ? ZERO : a - NAMED(div)(a, b) * b; }
+
+FUNCTION INTEGER NAMED(mod)(INTEGER a, INTEGER b) {
+    INTEGER rest = NAMED(rem)(a, b);
+    return rest != ZERO && IS_NEGATIVE(rest) != IS_NEGATIVE(b) ? rest + b : rest;
+}
+
+FUNCTION INTEGER NAMED(pow)(INTEGER base, INTEGER exponent) {
+    if (IS_NEGATIVE(exponent) && NAMED(abs)(base) != ONE) return ZERO;
+    INTEGER power = ONE;
+    for (INTEGER left = NAMED(abs)(exponent); left > ZERO; left = left >> 1) {
+        if ((left & ONE) != ZERO) power *= base;
+        base *= base;
+    }
+    return power;
+}
+
+#define SHIFTS_ALL_OUT(count) (IS_NEGATIVE(count) || (count) >= to_integer(INTEGER_BITS))
+
+FUNCTION INTEGER NAMED(shift_left)(INTEGER a, INTEGER count) {
+    return SHIFTS_ALL_OUT(count) ? ZERO : a << count;
+}
+
+FUNCTION INTEGER NAMED(shift_right)(INTEGER a, INTEGER count) {
+    if (SHIFTS_ALL_OUT(count)) return IS_NEGATIVE(a) ? ZERO - ONE : ZERO;
+    return a >> count;
+}
+
+#undef ZERO
+#undef ONE
+#undef IS_NEGATIVE
+#undef SHIFTS_ALL_OUT
+#undef INTEGER
+#undef INTEGER_BITS
+#undef INTEGER_IS_SIGNED
+#undef NAMED
+#undef to_integer
