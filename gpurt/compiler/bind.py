@@ -1,0 +1,63 @@
+"""Binds a program to concrete shapes, as far as it can go without running anything."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpurt.errors import Error
+from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.types import DType, Shape
+from gpurt.ops.builder import Builder, Constants, ValueNeeded
+from gpurt.ops.program import Computation, Program
+
+QUESTION = ""  # the output that holds the value on which binding stopped; no tensor has this name
+
+
+class Binding(NamedTuple):
+    """The graph of some statements. Its outputs are all the values that later ones read."""
+
+    graph: Graph
+    end: int  # the first statement that it does not cover
+    answers_before_end: int  # how many of the answers the covered statements used
+
+
+def bind(
+    program: Program,
+    constants: Constants,
+    inputs: Mapping[str, tuple[DType, Shape]],
+    known: Mapping[str, Operand] | None = None,
+    start: int = 0,
+    answers: Sequence[np.ndarray] = (),
+) -> Binding:
+    """Stops at control flow, or where a statement needs a run-time value beyond `answers`.
+
+    `known` has the constants that earlier statements made.
+    """
+    graph_inputs = {name: Operand(name, *type_) for name, type_ in inputs.items()}
+    made: dict[str, Operand] = {**(known or {}), **graph_inputs}
+    builder = Builder(constants, answers)
+    question: dict[str, Operand] = {}
+    end, answers_before_end = start, 0
+    for statement in program.statements[start:]:
+        if not isinstance(statement, Computation):
+            break
+        builder.sources = (statement.source,)
+        operands = [made.get(name) or program.constants.get(name) for name in statement.inputs]
+        try:
+            results = statement.lower(builder, operands)
+        except ValueNeeded as needed:
+            question[QUESTION] = needed.operand
+            break
+        except Error as error:
+            name, op_type = statement.source
+            raise type(error)(f"{op_type} node {name!r}: {error}") from None
+        for name, operand in zip(statement.outputs, results, strict=False):
+            if name:
+                made[name] = operand
+                if operand.definition is not None and operand.definition.sources is builder.sources:
+                    operand.name = name
+        end, answers_before_end = end + 1, builder.answers_used
+    live = {name: x for name, x in made.items() if program.last_uses.get(name, -1) >= end}
+    graph = Graph(graph_inputs, (), live | question).with_nodes(builder.nodes)
+    return Binding(graph, end, answers_before_end)

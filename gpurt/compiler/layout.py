@@ -1,0 +1,50 @@
+"""Chooses the form in which each op would best write its outputs, if it had them to itself."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpurt.backends.base import Backend, Form
+from gpurt.compiler.precision import choose_halves
+from gpurt.ir.graph import Graph, Node, Operand
+from gpurt.ir.types import FLOAT16, Domain
+from gpurt.ops.views import View
+from gpurt.tensor.descriptor import Descriptor, Layout
+
+
+class Layouts(NamedTuple):
+    forms: dict[Operand, Form]  # of all that nodes other than views compute
+    blocked_views: set[Node]  # reshapes that strides cannot express in those forms
+
+
+def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
+    halves = choose_halves(graph, backends)
+    layouts = Layouts({}, set())
+    described = {x: _row_major(x) for x in graph.inputs.values()}
+    for node in graph.nodes:
+        if isinstance(node.op, View):
+            source = described.get(node.inputs[0])
+            viewed = source and source.viewed(node.op)
+            if viewed is None:
+                layouts.blocked_views.add(node)
+            described[node.output] = viewed or _row_major(node.output)
+            continue
+        assert node.backend is not None
+        inputs = [described[x] for x in node.inputs if x in described]
+        for y in node.outputs:
+            layout = _layout(node, y, inputs, backends[node.backend])
+            layouts.forms[y] = Form(FLOAT16 if y in halves else y.dtype, layout)
+            described[y] = layout.describe(y.dtype, y.shape)
+    return layouts
+
+
+def _row_major(operand: Operand) -> Descriptor:
+    return Layout.row_major(operand.rank).describe(operand.dtype, operand.shape)
+
+
+def _layout(node: Node, output: Operand, inputs: list[Descriptor], backend: Backend) -> Layout:
+    if output.domain is Domain.FEATURE:
+        return Layout(backend.feature_layout.decoding(output.rank))
+    alike = [x for x in inputs if x.rank == output.rank]
+    if node.op.head.follows_layout and alike:
+        return Layout(max(alike, key=lambda x: (0 not in x.strides, x.size)).order)
+    return Layout.row_major(output.rank)

@@ -1,0 +1,116 @@
+"""Plans the arenas: roots share memory only if all uses of one precede all uses of the other."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpurt.backends.base import Backend
+from gpurt.compiler.plan import Address, MemoryPlan, Step
+from gpurt.errors import UnsupportedError
+from gpurt.ir.types import byte_size, round_up
+from gpurt.tensor.descriptor import ROOT_ALIGNMENT
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+
+
+@dataclass(eq=False)
+class _Life:
+    """Moments are numbered from 0, the writing of the inputs, through the steps to the outputs."""
+
+    root: RootTensor
+    first: int
+    last: int = 0
+    uses: int = 0  # a bit for each moment
+    settled: int = -1  # a bit for each moment that is surely over before any of its uses
+    neighbours: list["_Life"] = field(default_factory=list)  # those that it cannot share with
+
+    @property
+    def nbytes(self) -> int:
+        return round_up(self.root.nbytes, ROOT_ALIGNMENT)
+
+
+def plan_memory(
+    steps: Sequence[Step],
+    inputs: Iterable[Tensor],
+    outputs: Iterable[Tensor],
+    backends: Mapping[str, Backend],
+    in_order: bool,
+) -> MemoryPlan:
+    """Unless `in_order`, the plan holds for any order or overlap that `Step.after` allows."""
+    moments = [inputs, *([*s.inputs, *s.outputs, *s.task.scratch] for s in steps), outputs]
+    lives: dict[RootTensor, _Life] = {}
+    for moment, (tensors, over) in enumerate(zip(moments, _earlier(steps, in_order), strict=True)):
+        for root in (t.root for t in tensors if not isinstance(t.root, ConstantTensor)):
+            life = lives.setdefault(root, _Life(root, moment))
+            life.last, life.uses, life.settled = (
+                moment,
+                life.uses | 1 << moment,
+                life.settled & over,
+            )
+
+    by_backend = defaultdict(list)
+    for life in lives.values():
+        by_backend[life.root.backend].append(life)
+    addresses: dict[RootTensor, Address] = {}
+    buffer_bytes = {}
+    for name, own in by_backend.items():
+        _find_neighbours(own)
+        placed, buffer_bytes[name] = _place(own, backends[name])
+        addresses |= placed
+    return MemoryPlan(addresses, buffer_bytes, _peak(lives.values(), len(moments)))
+
+
+def _earlier(steps: Sequence[Step], in_order: bool) -> list[int]:
+    """For each moment, the set of those that are over when it starts."""
+    over = [0]
+    for moment, step in enumerate(steps, start=1):
+        before = (1 << moment) - 1 if in_order else 1
+        for i in () if in_order else step.after:
+            before |= over[i + 1] | 1 << (i + 1)
+        over.append(before)
+    return [*over, (1 << len(over)) - 1]
+
+
+def _find_neighbours(lives: Sequence[_Life]) -> None:
+    """`lives` are in the order of their first uses."""
+    lasts = np.array([life.last for life in lives])
+    for position, life in enumerate(lives):
+        first_unsettled = (~life.settled & (life.settled + 1)).bit_length() - 1
+        for i in np.flatnonzero(lasts[:position] >= first_unsettled).tolist():
+            if lives[i].uses & ~life.settled:
+                life.neighbours.append(lives[i])
+                lives[i].neighbours.append(life)
+
+
+def _place(lives: Sequence[_Life], backend: Backend) -> tuple[dict[RootTensor, Address], list[int]]:
+    """Largest first, each at the lowest address that no neighbour has."""
+    limit = backend.max_buffer_bytes // ROOT_ALIGNMENT * ROOT_ALIGNMENT
+    starts: dict[_Life, int] = {}
+    sizes: dict[int, int] = defaultdict(int)
+    for life in sorted(lives, key=lambda life: -life.nbytes):
+        if life.nbytes > limit:
+            raise UnsupportedError(
+                f"a tensor needs {life.nbytes:,} bytes, and {backend.name} allows {limit:,} in one "
+                "buffer; use a smaller batch"
+            )
+        start = 0
+        for taken, size in sorted((starts[n], n.nbytes) for n in life.neighbours if n in starts):
+            if start + life.nbytes <= taken:
+                break
+            start = max(start, taken + size)
+            if start % limit + life.nbytes > limit:
+                start = round_up(start, limit)
+        starts[life] = start
+        sizes[start // limit] = max(sizes[start // limit], start % limit + life.nbytes)
+    addresses = {life.root: Address(*divmod(start, limit)) for life, start in starts.items()}
+    return addresses, [sizes[buffer] for buffer in range(max(sizes) + 1)]
+
+
+def _peak(lives: Iterable[_Life], moments: int) -> int:
+    changes = np.zeros(moments + 1, np.int64)
+    for life in lives:
+        size = byte_size(life.root.dtype, life.root.shape)
+        changes[life.first] += size
+        changes[life.last + 1] -= size
+    return int(changes.cumsum().max())

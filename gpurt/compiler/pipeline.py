@@ -1,0 +1,51 @@
+"""The passes, in order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpurt.backends.base import Backend
+from gpurt.compiler.fuse import fuse
+from gpurt.compiler.layout import choose_layouts
+from gpurt.compiler.memory import plan_memory
+from gpurt.compiler.plan import Plan, Step
+from gpurt.compiler.schedule import force_placements, schedule_by_priority
+from gpurt.compiler.simplify import simplify
+from gpurt.compiler.steps import Steps
+from gpurt.compiler.sub_tensors import assign_tensors
+from gpurt.ir.graph import Graph
+from gpurt.ops.builder import Constants
+
+
+@dataclass(frozen=True)
+class Compiler:
+    backends: Mapping[str, Backend]  # all that the preference or a placement names
+    preference: Sequence[str]
+    constants: Constants
+    placement: Mapping[str, str] = field(default_factory=dict)
+    executor: str | None = None
+
+    def compile(self, graph: Graph) -> Plan:
+        graph = self.checked(force_placements(self.checked(graph), self.placement))
+        graph = self.checked(simplify(graph, self.constants))
+        graph = self.checked(schedule_by_priority(graph, self.backends, self.preference))
+        graph = self.checked(fuse(graph, self.constants))
+        tensors = assign_tensors(graph, choose_layouts(graph, self.backends))
+        made = Steps(graph, self.backends, tensors)
+        executor = self.executor or _best_executor(made.steps)
+        memory = plan_memory(
+            made.steps,
+            made.inputs.values(),
+            made.outputs.values(),
+            self.backends,
+            in_order=executor == "linear",
+        )
+        return Plan(graph, self.backends, made.inputs, made.outputs, made.steps, executor, memory)
+
+    def checked(self, graph: Graph) -> Graph:
+        """Tests replace this with the verifier."""
+        return graph
+
+
+def _best_executor(steps: Sequence[Step]) -> str:
+    branches = any(i - 1 not in step.after for i, step in enumerate(steps) if i > 0)
+    return "parallel" if branches and all(s.backend.overlaps_steps for s in steps) else "linear"

@@ -1,0 +1,1 @@
+"""Frontends: each turns a file into a Program."""

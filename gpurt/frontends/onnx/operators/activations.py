@@ -1,0 +1,79 @@
+"""Activations."""
+
+from gpurt.errors import UnsupportedError
+from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import BOOL
+from gpurt.ops import activations
+from gpurt.ops.builder import Builder
+
+_PLAIN = {
+    "Relu": activations.relu,
+    "HardSwish": activations.hard_swish,
+    "Mish": activations.mish,
+    "Softsign": activations.softsign,
+}
+
+
+@operator(*_PLAIN)
+def plain(b: Builder, node: OnnxNode) -> Operand:
+    return _PLAIN[node.op_type](b, node[0])
+
+
+@operator("LeakyRelu")
+def leaky_relu(b: Builder, node: OnnxNode) -> Operand:
+    return activations.leaky_relu(b, node[0], node.attribute("alpha", 0.01))
+
+
+@operator("PRelu")
+def prelu(b: Builder, node: OnnxNode) -> Operand:
+    return activations.leaky_relu(b, node[0], node[1])
+
+
+@operator("Elu")
+def elu(b: Builder, node: OnnxNode) -> Operand:
+    return activations.elu(b, node[0], node.attribute("alpha", 1.0))
+
+
+@operator("Selu")
+def selu(b: Builder, node: OnnxNode) -> Operand:
+    y = activations.elu(b, node[0], node.attribute("alpha", 1.67326319217681884765625))
+    return b.call("mul", y, node.attribute("gamma", 1.05070102214813232421875))
+
+
+@operator("Celu")
+def celu(b: Builder, node: OnnxNode) -> Operand:
+    x, alpha = node[0], node.attribute("alpha", 1.0)
+    negative = b.call("mul", b.call("expm1", b.call("div", x, alpha)), alpha)
+    return b.call("add", b.call("max", x, 0), b.call("min", negative, 0))
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(b: Builder, node: OnnxNode) -> Operand:
+    return b.call("where", b.call("less", node.attribute("alpha", 1.0), node[0]), node[0], 0)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(b: Builder, node: OnnxNode) -> Operand:
+    slope, offset = node.attribute("alpha", 0.2), node.attribute("beta", 0.5)
+    return activations.hard_sigmoid(b, node[0], slope, offset)
+
+
+@operator("Swish")
+def swish(b: Builder, node: OnnxNode) -> Operand:
+    return activations.swish(b, node[0], node.attribute("alpha", 1.0))
+
+
+@operator("Gelu")
+def gelu(b: Builder, node: OnnxNode) -> Operand:
+    exact = node.attribute("approximate", "none") == "none"
+    return activations.gelu(b, node[0]) if exact else activations.gelu_tanh(b, node[0])
+
+
+@operator("Dropout")
+def dropout(b: Builder, node: OnnxNode) -> list[Operand]:
+    node.ignore("ratio", "seed")
+    x, ratio, training = node[0], node.optional(1), node.optional(2)
+    if training is not None and b.value_of(training) and (ratio is None or b.value_of(ratio)):
+        raise UnsupportedError("training mode is not supported; export the model for inference")
+    return [x, b.full(x.shape, 1, BOOL if node.opset >= 10 else x.dtype)]

@@ -1,0 +1,70 @@
+"""Elementwise arithmetic, comparisons and casts."""
+
+import functools
+
+from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.frontends.onnx.tensors import dtype_of
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import FLOAT32
+from gpurt.ops.builder import Builder
+
+_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor
+    IsNaN Less Log Mul Neg Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan
+    Tanh Where"""
+_FUNCTIONS = {op_type: op_type.lower() for op_type in _SAME_NAME.split()} | {
+    "LessOrEqual": "less_equal",
+    "And": "bit_and",
+    "Or": "bit_or",
+    "Xor": "bit_xor",
+}
+_SWAPPED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
+_VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
+
+
+@operator(*_FUNCTIONS)
+def function(b: Builder, node: OnnxNode) -> Operand:
+    return b.call(_FUNCTIONS[node.op_type], *node.all)
+
+
+@operator(*_SWAPPED)
+def swapped_comparison(b: Builder, node: OnnxNode) -> Operand:
+    return b.call(_SWAPPED[node.op_type], node[1], node[0])
+
+
+@operator(*_VARIADIC)
+def variadic(b: Builder, node: OnnxNode) -> Operand:
+    y = functools.reduce(functools.partial(b.call, _VARIADIC[node.op_type]), node.all)
+    return b.call("div", y, len(node.inputs)) if node.op_type == "Mean" else y
+
+
+@operator("Not")
+def logical_not(b: Builder, node: OnnxNode) -> Operand:
+    return b.call("bit_xor", node[0], True)
+
+
+@operator("Mod")
+def modulo(b: Builder, node: OnnxNode) -> Operand:
+    return b.call("rem" if node.attribute("fmod", 0) else "mod", node[0], node[1])
+
+
+@operator("Pow")
+def power(b: Builder, node: OnnxNode) -> Operand:
+    base, exponent = node[0], node[1]
+    if base.dtype.kind != "f" and exponent.dtype.kind == "f":
+        return b.cast(b.call("pow", b.cast(base, FLOAT32), b.cast(exponent, FLOAT32)), base.dtype)
+    return b.call("pow", base, b.cast(exponent, base.dtype))
+
+
+@operator("Clip")
+def clip(b: Builder, node: OnnxNode) -> Operand:
+    if node.opset < 11:
+        return b.clip(node[0], node.attribute("min", None), node.attribute("max", None))
+    return b.clip(node[0], node.optional(1), node.optional(2))
+
+
+@operator("Cast", "CastLike")
+def cast(b: Builder, node: OnnxNode) -> Operand:
+    node.ignore("saturate", "round_mode")  # they concern 8-bit floats alone
+    return b.cast(
+        node[0], dtype_of(node.attribute("to")) if node.op_type == "Cast" else node[1].dtype
+    )

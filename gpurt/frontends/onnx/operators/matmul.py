@@ -1,0 +1,25 @@
+"""Matrix products."""
+
+from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.ir.graph import Operand
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+
+
+@operator("MatMul")
+def matmul(b: Builder, node: OnnxNode) -> Operand:
+    return b.matmul(node[0], node[1])
+
+
+@operator("Gemm")
+def gemm(b: Builder, node: OnnxNode) -> Operand:
+    left, right, addend = node[0], node[1], node.optional(2)
+    require(left.rank == right.rank == 2, f"expected two matrices, got {left!r} and {right!r}")
+    left = b.transpose(left, (1, 0)) if node.attribute("transA", 0) else left
+    right = b.transpose(right, (1, 0)) if node.attribute("transB", 0) else right
+    alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
+    y = b.matmul(left, right)
+    y = y if alpha == 1 else b.call("mul", y, alpha)
+    if addend is None or beta == 0:
+        return y
+    return b.call("add", y, addend if beta == 1 else b.call("mul", addend, beta))

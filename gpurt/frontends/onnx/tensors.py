@@ -1,0 +1,51 @@
+"""ONNX's element types, tensors and value descriptions."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, external_data_helper, numpy_helper
+
+from gpurt.errors import ModelError, UnsupportedError
+from gpurt.ir.graph import ValueInfo
+from gpurt.ir.types import DTYPES, DType
+
+_DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES}
+
+
+def dtype_of(element_type: int) -> DType:
+    if element_type not in _DTYPES:
+        if element_type == 0 or element_type not in TensorProto.DataType.values():
+            raise ModelError(f"{element_type} is no element type")
+        name = TensorProto.DataType.Name(element_type).lower()
+        raise UnsupportedError(f"tensors of {name} are not supported")
+    return _DTYPES[element_type]
+
+
+def array_of(tensor: TensorProto, folder: Path | None) -> np.ndarray:
+    dtype_of(tensor.data_type)
+    if external_data_helper.uses_external_data(tensor) and folder is None:
+        raise ModelError(
+            f"the tensor {tensor.name!r} lies in an external file; load the model by its path"
+        )
+    try:
+        return numpy_helper.to_array(tensor, str(folder or ""))
+    except (OSError, ValueError, TypeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+
+
+def info_of(value: onnx.ValueInfoProto) -> ValueInfo:
+    kind = value.type.WhichOneof("value")
+    if kind != "tensor_type":
+        if kind is None:
+            raise ModelError(f"{value.name!r} has no type")
+        raise UnsupportedError(f"{value.name!r} has a {kind}, and only tensors are supported")
+    tensor = value.type.tensor_type
+    shape = tuple(map(_size_of, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return ValueInfo(value.name, dtype_of(tensor.elem_type), shape)
+
+
+def _size_of(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dimension.HasField("dim_value"):
+        return dimension.dim_value if dimension.dim_value >= 0 else None
+    return None if dimension.dim_param in ("", "?") else dimension.dim_param

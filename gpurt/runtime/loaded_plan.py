@@ -1,0 +1,52 @@
+"""A plan with memory and compiled kernels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.base import Replay
+from gpurt.compiler.plan import Plan, Transfer
+from gpurt.runtime.arena import Arena
+from gpurt.runtime.executors import EXECUTORS
+
+
+class LoadedPlan:
+    def __init__(self, plan: Plan, arena: Arena) -> None:
+        self.plan = plan
+        arena.house(plan)
+        for backend in plan.backends.values():
+            own = (step.task for step in plan.steps if step.backend is backend)
+            backend.prepare([task for task in own if not isinstance(task, Transfer)])
+        self.replay: Replay = EXECUTORS[plan.executor](plan)
+
+    def feed(self, values: Mapping[str, Any]) -> None:
+        """Needed before every replay, because steps reuse the inputs' memory."""
+        for name, tensor in self.plan.inputs.items():
+            backend, value = self.plan.backends[tensor.root.backend], values[name]
+            if isinstance(value, np.ndarray):
+                backend.write(tensor, value)
+            elif backend.takes_device_arrays:
+                backend.write_device_array(tensor, value)
+            else:
+                backend.write(tensor, value.get())
+
+    def fetch(self, on_device: bool = False) -> dict[str, Any]:
+        """With `on_device`, outputs that lie on a CUDA device stay there."""
+        outputs = {}
+        for name, tensor in self.plan.outputs.items():
+            backend = self.plan.backends[tensor.root.backend]
+            stays = on_device and backend.takes_device_arrays
+            outputs[name] = backend.read_device_array(tensor) if stays else backend.read(tensor)
+        return outputs
+
+    def run(self, values: Mapping[str, Any], on_device: bool = False) -> dict[str, Any]:
+        self.feed(values)
+        self.replay()
+        return self.fetch(on_device)
+
+
+def release(plan: Plan) -> None:
+    """Let go of the plan's share of the arena."""
+    for root in plan.memory.addresses:
+        root.buffer = None

@@ -1,0 +1,167 @@
+"""Runs a program as segments, each of which is compiled once for the shapes that reach it.
+
+A program without control flow or data-dependent shapes is a single segment.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import evaluate
+from gpurt.compiler.bind import QUESTION, Binding, bind
+from gpurt.compiler.pipeline import Compiler
+from gpurt.compiler.plan import Plan
+from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.types import DType, Shape
+from gpurt.ops.program import ControlFlow, Program
+from gpurt.runtime.arena import Arena
+from gpurt.runtime.loaded_plan import LoadedPlan, release
+
+MAX_SEGMENTS = 64  # kept compiled; the least recently used goes first
+_LARGEST_HOST_QUESTION = 64  # elements; about what arithmetic on shapes and flags needs
+
+# Runs one plan on its inputs. Tools pass their own, to look at every plan that a run goes through.
+Execute = Callable[[LoadedPlan, Mapping[str, Any]], dict[str, Any]]
+
+
+@dataclass(eq=False)
+class Segment:
+    binding: Binding
+    plan: Plan | None  # None if the graph only answers a question, on the host
+    loaded: LoadedPlan | None = None
+
+
+class Runner:
+    def __init__(self, compiler: Compiler) -> None:
+        self.compiler, self.arena = compiler, Arena()
+        self._segments = OrderedDict[Hashable, Segment]()
+
+    def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
+        values, known = dict(feeds), dict[str, Operand]()
+        start, answers = 0, list[np.ndarray]()
+        while True:
+            types = {name: (value.dtype, value.shape) for name, value in values.items()}
+            segment = self.segment(program, types, known, start, answers)
+            graph, end, answers_used = segment.binding
+            if segment.plan is None:
+                answers.append(_evaluate_on_host(graph, values)[QUESTION])
+                continue
+            computed = execute(self.load(segment), values)
+            passed = {x: values[name] for name, x in graph.inputs.items()}
+            known = {name: y for name, y in graph.outputs.items() if y.is_constant}
+            values = {
+                name: computed[name] if name in computed else passed[y]
+                for name, y in graph.outputs.items()
+                if not y.is_constant
+            }
+            if QUESTION in values:
+                start, answers = end, [*answers[answers_used:], _on_host(values.pop(QUESTION))]
+                continue
+            if end == len(program.statements):
+                return {y.name: _look_up(y.name, values, known, program) for y in program.outputs}
+            self._drive(program, end, values, known, execute)
+            start, answers = end + 1, []
+
+    def _drive(
+        self,
+        program: Program,
+        position: int,
+        values: dict[str, Any],
+        known: Mapping[str, Operand],
+        execute: Execute,
+    ) -> None:
+        statement = program.statements[position]
+        assert isinstance(statement, ControlFlow)
+        inputs = [
+            _on_host(_look_up(name, values, known, program)) if name else None
+            for name in statement.inputs
+        ]
+
+        def run_body(body: Program, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {name: _on_host(y) for name, y in self.run(body, feeds, execute).items()}
+
+        results = statement.drive(run_body, inputs)
+        values |= {name: y for name, y in zip(statement.outputs, results, strict=False) if name}
+
+    def segment(
+        self,
+        program: Program,
+        types: Mapping[str, tuple[DType, Shape]],
+        known: Mapping[str, Operand] | None = None,
+        start: int = 0,
+        answers: Sequence[np.ndarray] = (),
+    ) -> Segment:
+        answered = tuple((x.dtype, x.shape, x.tobytes()) for x in answers)
+        key = (program, start, tuple(types.items()), tuple((known or {}).items()), answered)
+        segment = self._segments.get(key)
+        if segment is None:
+            binding = bind(program, self.compiler.constants, types, known, start, answers)
+            question = _host_question(binding.graph)
+            if question is None:
+                segment = Segment(binding, self.compiler.compile(binding.graph))
+            else:
+                segment = Segment(binding._replace(graph=question), None)
+            self._segments[key] = segment
+            if len(self._segments) > MAX_SEGMENTS:
+                self._finish()
+                self._segments.popitem(last=False)
+        self._segments.move_to_end(key)
+        return segment
+
+    def load(self, segment: Segment) -> LoadedPlan:
+        if segment.loaded is None:
+            assert segment.plan is not None
+            if not self.arena.fits(segment.plan):
+                self._finish()
+                for other in self._segments.values():
+                    if other.loaded is not None:
+                        release(other.loaded.plan)
+                        other.loaded = None
+            segment.loaded = LoadedPlan(segment.plan, self.arena)
+        return segment.loaded
+
+    def _finish(self) -> None:
+        """Work in flight may still use what is about to be freed."""
+        for backend in self.compiler.backends.values():
+            backend.finish()
+
+
+def _host_question(graph: Graph) -> Graph | None:
+    """The part that answers the graph's question, if it is arithmetic on shapes and flags."""
+    if QUESTION not in graph.outputs:
+        return None
+    part = Graph(graph.inputs, (), {QUESTION: graph.outputs[QUESTION]}).with_nodes(graph.nodes)
+    cheap = all(
+        node.op.only_moves or x.dtype.kind != "f" if x.size <= _LARGEST_HOST_QUESTION else False
+        for node in part.nodes
+        for x in (*node.inputs, *node.outputs)
+    )
+    return part if cheap else None
+
+
+def _evaluate_on_host(graph: Graph, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    arrays = {x: values[name] for name, x in graph.inputs.items()}
+
+    def value_of(x: Operand) -> np.ndarray:
+        return _on_host(arrays[x]) if x.value is None else x.value
+
+    for node in graph.nodes:
+        results = evaluate(
+            node.op, list(map(value_of, node.inputs)), [y.type for y in node.outputs]
+        )
+        arrays.update(zip(node.outputs, results, strict=True))
+    # Copies, because a plan may keep an answer as a constant.
+    return {name: value_of(y).copy() for name, y in graph.outputs.items()}
+
+
+def _look_up(
+    name: str, values: Mapping[str, Any], known: Mapping[str, Operand], program: Program
+) -> Any:
+    return values[name] if name in values else (known.get(name) or program.constants[name]).value
+
+
+def _on_host(array: Any) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else np.asarray(array.get())

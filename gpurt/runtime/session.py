@@ -1,0 +1,152 @@
+"""The Session: a model, loaded onto backends."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gpurt.backends import registry
+from gpurt.backends.base import BackendOptions, Precision
+from gpurt.backends.cpu.reference import evaluate
+from gpurt.compiler.pipeline import Compiler
+from gpurt.errors import InputError
+from gpurt.frontends.loader import Model, load_program
+from gpurt.ir.codecs import NCHW, NHWC
+from gpurt.ir.graph import ValueInfo
+from gpurt.ops.builder import Constants
+from gpurt.runtime.executors import EXECUTORS
+from gpurt.runtime.feeds import checked_feeds
+from gpurt.runtime.progress import show_progress
+from gpurt.runtime.runner import Execute, Runner
+
+_LAYOUTS = {"NCHW": NCHW, "NHWC": NHWC}
+
+
+class Session:
+    """Runs one model. It is safe to share among threads, which then take turns.
+
+    Args:
+        model: A path, a file's bytes, an `onnx.ModelProto` or a `gpurt.Graph`.
+        backends: In order of preference, as ["cuda:1", "opencl", "cpu"]. A list is strict; None
+            takes the best device, with numpy for what that cannot run.
+        precision: None keeps the model's types and true fp32; or "tf32" or "fp16".
+        scheduler: "priority" gives each op the first backend that can run it.
+        placement: Backends for source op types or node names, as {"Softmax": "cpu"}.
+        executor: "linear", "dataflow" or "parallel". None takes the best for each plan.
+        tune: Measure kernel variants, and keep the choices in the cache.
+        kernels: A folder whose files shadow the built-in kernel files.
+        layout: Forces the layout of features, as {"opencl": "NCHW"}.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        backends: Sequence[str] | None = None,
+        precision: Precision = None,
+        scheduler: Literal["priority", "measured"] = "priority",
+        placement: Mapping[str, str] | None = None,
+        executor: Literal["linear", "dataflow", "parallel"] | None = None,
+        tune: bool = False,
+        kernels: str | os.PathLike[str] | None = None,
+        *,
+        layout: Mapping[str, str] | None = None,
+    ) -> None:
+        _check_choice("precision", precision, (None, "tf32", "fp16"))
+        _check_choice("scheduler", scheduler, ("priority",))
+        _check_choice("executor", executor, (None, *EXECUTORS))
+        for name in (layout or {}).values():
+            _check_choice("layout", name, tuple(_LAYOUTS))
+        if backends is not None and (isinstance(backends, str) or not backends):
+            raise InputError(
+                f"backends must be a list of names, such as ['cuda'], got {backends!r}"
+            )
+        self._program = load_program(model)
+        required = [x for x in self._program.inputs if x.name not in self._program.defaults]
+        self.inputs: list[ValueInfo] = required
+        self.outputs: list[ValueInfo] = list(self._program.outputs)
+
+        shapes = {x.name: (x.dtype, x.static_shape) for x in self._program.inputs}
+        static = {
+            name: (dtype, shape) for name, (dtype, shape) in shapes.items() if shape is not None
+        }
+        options = BackendOptions(
+            precision=precision,
+            kernels=None if kernels is None else Path(kernels),
+            static_shapes=len(static) == len(shapes),
+            progress=show_progress,
+        )
+        preference = list(backends or registry.default_backends())
+        opened = {
+            name: registry.open_backend(
+                name, replace(options, feature_layout=_LAYOUTS.get((layout or {}).get(name, "")))
+            )
+            for name in dict.fromkeys([*preference, *(placement or {}).values()])
+        }
+        compiler = Compiler(opened, preference, Constants(evaluate), placement or {}, executor)
+        self._runner: Runner | None = Runner(compiler)
+        self._lock = threading.RLock()
+        if options.static_shapes:
+            segment = self._runner.segment(self._program, static)
+            if segment.plan is not None:
+                self._runner.load(segment)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by name, in the model's order. They belong to the caller.
+
+        numpy arrays in give numpy arrays out. CuPy or DLPack device arrays give CuPy arrays, in
+        order with the current stream.
+        """
+        return self._run(inputs, None)
+
+    def _run(self, inputs: Mapping[str, Any], execute: Execute | None) -> dict[str, Any]:
+        feeds = checked_feeds(self._program, inputs)
+        on_device = not all(isinstance(x, np.ndarray) for x in feeds.values())
+        with self._lock:
+            runner = self._open_runner()
+            for backend in runner.compiler.backends.values():
+                backend.begin_run()
+            execute = execute or (lambda plan, values: plan.run(values, on_device))
+            outputs = runner.run(self._program, feeds, execute)
+        return _owned(outputs, feeds, on_device)
+
+    def _open_runner(self) -> Runner:
+        if self._runner is None:
+            raise InputError("this session is closed")
+        return self._runner
+
+    def close(self) -> None:
+        """Free the device's memory now."""
+        with self._lock:
+            runner, self._runner = self._runner, None
+            for backend in runner.compiler.backends.values() if runner else ():
+                backend.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def _owned(outputs: dict[str, Any], feeds: Mapping[str, Any], on_device: bool) -> dict[str, Any]:
+    """Copies the outputs that are inputs, constants or each other."""
+    taken = {id(x) for x in feeds.values()}
+    for name, array in outputs.items():
+        on_host = isinstance(array, np.ndarray)
+        if on_host and on_device:
+            import cupy
+
+            outputs[name] = cupy.asarray(array)
+        elif id(array) in taken or (on_host and not array.flags.writeable):
+            outputs[name] = array.copy()
+        taken.add(id(array))
+    return outputs
