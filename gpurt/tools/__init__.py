@@ -1,0 +1,1 @@
+"""Validation, profiling and reports."""

@@ -1,0 +1,78 @@
+"""A case: one op on inputs of given types."""
+
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpurt.backends.base import Precision
+from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
+from gpurt.ir.types import FLOAT32, Domain, DType, Shape
+from gpurt.tensor.descriptor import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """An input: uniform random values from `low` to `high`, unless `values` are given."""
+
+    shape: Shape
+    dtype: DType = FLOAT32
+    domain: Domain = Domain.TENSOR
+    constant: bool = False
+    low: float = -2
+    high: float = 2
+    values: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, values: np.ndarray, constant: bool = False) -> "Sample":
+        return cls(values.shape, values.dtype, constant=constant, values=values)
+
+    def draw(self, random: np.random.Generator) -> np.ndarray:
+        if self.values is not None:
+            return self.values
+        if self.dtype.kind == "f":
+            return np.asarray(random.uniform(self.low, self.high, self.shape), self.dtype)
+        if self.dtype.kind == "b":
+            return np.asarray(random.random(self.shape) < 0.5)
+        low = max(int(self.low), np.iinfo(self.dtype).min)
+        return np.asarray(
+            random.integers(low, int(self.high), self.shape, self.dtype, endpoint=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    name: str
+    op: Op
+    inputs: tuple[Sample, ...]
+    precision: Precision = None
+    apis: tuple[str, ...] = ()  # if it aims at the fast kernels of only some APIs
+    output_layout: Layout | None = None  # in place of the dense arrangement's
+
+    @property
+    def id(self) -> str:
+        return f"{self.op.name}-{self.name}"
+
+    def instantiate(self) -> tuple[Node, list[np.ndarray]]:
+        """The node, and the same values for its inputs every time."""
+        random = np.random.default_rng(zlib.crc32(self.id.encode()))
+        values = [sample.draw(random) for sample in self.inputs]
+        inputs = tuple(
+            constant_operand(f"input{i}", value, sample.domain)
+            if sample.constant
+            else Operand(f"input{i}", sample.dtype, sample.shape, sample.domain)
+            for i, (sample, value) in enumerate(zip(self.inputs, values, strict=True))
+        )
+        types = self.op.infer(*(x.type for x in inputs))
+        outputs = tuple(Operand(f"output{i}", *type_) for i, type_ in enumerate(types))
+        return Node(self.op, inputs, outputs, (Source(self.name, self.op.name),)), values
+
+
+CASES: list[Case] = []
+
+
+def cases(listing: Callable[[], Iterable[Case]]) -> Callable[[], Iterable[Case]]:
+    """Adds what the decorated function yields to CASES."""
+    CASES.extend(listing())
+    return listing

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from gpurt.compiler.pipeline import Compiler
+from gpurt.ir.verifier import verify
+from tests.support import BACKENDS, require_backend
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """The name of each backend in turn."""
+    return require_backend(request.param)
+
+
+@pytest.fixture(params=[name for name in BACKENDS if name != "cpu"])
+def kernel_backend(request):
+    """The name of each backend that runs kernels."""
+    return require_backend(request.param)
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder of real models."""
+    folder = os.environ.get("GPURT_TEST_MODELS")
+    if not folder:
+        pytest.skip("GPURT_TEST_MODELS does not name a folder of real models")
+    return Path(folder)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _verify_after_every_pass():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Compiler, "checked", lambda self, graph: verify(graph) or graph)
+        yield
