@@ -51,6 +51,15 @@ class Quantization:
     axis: int | None = None
 
 
+def is_8_bit(dtype: DType) -> bool:
+    return dtype in (INT8, UINT8)
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """Sums of 8-bit integers, and of their products, are int32."""
+    return INT32 if is_8_bit(dtype) else dtype
+
+
 def format_shape(shape: tuple[int | str | None, ...]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
 

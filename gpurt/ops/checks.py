@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpurt.errors import ModelError
-from gpurt.ir.types import Domain, Shape, TensorType, format_shape
+from gpurt.ir.types import Domain, DType, Shape, TensorType, format_shape, is_8_bit, sum_dtype
 
 
 def require(condition: object, message: str) -> None:
@@ -22,6 +22,16 @@ def require_same_dtype(*operands: TensorType) -> None:
     if any(operand.dtype != operands[0].dtype for operand in operands):
         types = ", ".join(str(operand.dtype) for operand in operands)
         raise ModelError(f"the inputs must have one type, got {types}")
+
+
+def product_dtype(a: TensorType, b: TensorType, zero_points: tuple[int, int]) -> DType:
+    """The type of a sum of products. Only 8-bit factors may differ in type and have zero points."""
+    for factor, zero_point in zip((a, b), zero_points, strict=True):
+        fits = is_8_bit(factor.dtype) and 0 <= zero_point - np.iinfo(factor.dtype).min < 256
+        require(fits or not zero_point, f"{factor.dtype} cannot have the zero point {zero_point}")
+    if not (is_8_bit(a.dtype) and is_8_bit(b.dtype)):
+        require_same_dtype(a, b)
+    return sum_dtype(a.dtype)
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.ir.types import BOOL, DType
+from gpurt.ir.types import BOOL, INT32, DType
 
 
 class Signature(NamedTuple):
     arity: int
     kinds: str  # the numpy dtype kinds that it takes
     gives_bool: bool = False
+    only: DType | None = None  # if it takes just one type
 
 
 def _all(names: str, signature: Signature) -> dict[str, Signature]:
@@ -33,6 +34,13 @@ FUNCTIONS = {
     **_all("equal less less_equal", Signature(2, "fiub", gives_bool=True)),
     **_all("bit_and bit_or bit_xor", Signature(2, "iub")),
     **_all("shift_left shift_right", Signature(2, "iu")),
+    "round_away": Signature(1, "f"),  # ties away from zero
+    # Rounded to fp32 by themselves, as what feeds a quantiser must be: never fused or widened.
+    **_all("strict_mul strict_div", Signature(2, "f")),
+    # Fixed point. fixed_mul is a * b / 2^31, with ties upwards; rounding_shift is a / 2^b for b
+    # from 0 to 31, with ties away from zero.
+    **_all("fixed_mul rounding_shift", Signature(2, "i", only=INT32)),
+    "leading_zeros": Signature(1, "i", only=INT32),
     "where": Signature(3, "fiub"),  # condition, if true, if false
 }
 
@@ -49,6 +57,7 @@ def result_dtype(function: str, arguments: Sequence[DType]) -> DType:
         arguments = arguments[1:]
     if any(dtype != arguments[0] for dtype in arguments):
         raise ModelError(f"{function} needs one type, got {', '.join(map(str, arguments))}")
-    if arguments[0].kind not in signature.kinds:
+    other_type = signature.only is not None and arguments[0] != signature.only
+    if other_type or arguments[0].kind not in signature.kinds:
         raise UnsupportedError(f"{function} is not defined for {arguments[0]}")
     return BOOL if signature.gives_bool else arguments[0]

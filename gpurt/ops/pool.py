@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import Domain, TensorType
+from gpurt.ir.types import Domain, TensorType, sum_dtype
 from gpurt.ops.checks import require, require_domain
 from gpurt.ops.window import Window
 
@@ -27,7 +27,8 @@ class Pool(Op):
         require(self.kind in ("max", "average", "sum"), f"unknown pool {self.kind!r}")
         require(self.kind != "average" or x.dtype.kind == "f", f"cannot average {x.dtype}")
         extent = self.window.output_extent(x.shape[1:-1])
-        return [x._replace(shape=(x.shape[0], *extent, x.shape[-1]))]
+        dtype = sum_dtype(x.dtype) if self.kind == "sum" else x.dtype
+        return [x._replace(dtype=dtype, shape=(x.shape[0], *extent, x.shape[-1]))]
 
     def reduction_length(self, *inputs: TensorType) -> int:
         return self.window.taps

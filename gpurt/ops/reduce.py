@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import TensorType
+from gpurt.ir.types import TensorType, sum_dtype
 from gpurt.ops.checks import require
 
 ReduceKind = Literal["sum", "mean", "prod", "max", "min"]
@@ -27,7 +27,7 @@ class Reduce(Op):
         require(self.kind in ("sum", "mean", "prod", "max", "min"), f"unknown {self.kind!r}")
         require(all(0 <= axis < len(x.shape) for axis in self.axes), f"bad axes {self.axes}")
         shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
-        return [TensorType(x.dtype, shape)]
+        return [TensorType(sum_dtype(x.dtype) if self.kind == "sum" else x.dtype, shape)]
 
     def reduction_length(self, *inputs: TensorType) -> int:
         return math.prod(inputs[0].shape[axis] for axis in self.axes)

@@ -5,7 +5,7 @@
 #include "window.h"
 
 KERNEL conv(INPUT x, INPUT w, RESULT y, int pixels, int depth_in, int depth_out,
-            int pad_d, int pad_h, int pad_w) {
+            int pad_d, int pad_h, int pad_w, int x_zero, int w_zero) {
     SHARED x_type left[TILE_K][TILE_M + TILE_PADDING];
     SHARED x_type right[TILE_K][TILE_N + TILE_PADDING];
     int tiles_n = CEIL_DIVIDE(depth_out, TILE_N), tiles_m = CEIL_DIVIDE(pixels, TILE_M);
@@ -32,12 +32,12 @@ KERNEL conv(INPUT x, INPUT w, RESULT y, int pixels, int depth_in, int depth_out,
             int id = front[pass] + kd * DILATION_D, ih = top[pass] + kh * DILATION_H;
             int iw = side[pass] + kw * DILATION_W;
             left[STAGED_K][STAGED_LINE(pass)] = tap < TAPS && INSIDE_X(id, ih, iw)
-                ? x_load(x_at(image[pass], id, ih, iw, group * depth_in + channel)) : x_convert(0);
+                ? x_centered(x_load(x_at(image[pass], id, ih, iw, group * depth_in + channel))) : x_convert(0);
         }
         UNROLL for (int pass = 0; pass < RIGHT_PASSES; ++pass) {
             int col = first_col + STAGED_LINE(pass);
             right[STAGED_K][STAGED_LINE(pass)] = tap < TAPS && col < depth_out
-                ? w_load(w_at(group * depth_out + col, kd, kh, kw, channel)) : x_convert(0);
+                ? w_centered(w_load(w_at(group * depth_out + col, kd, kh, kw, channel))) : x_convert(0);
         }
         ACCUMULATE_SLICE();
     }

@@ -3,7 +3,8 @@
 
 #include "window.h"
 
-KERNEL depthwise_conv(INPUT x, INPUT w, RESULT y, int threads, int pad_d, int pad_h, int pad_w) {
+KERNEL depthwise_conv(INPUT x, INPUT w, RESULT y, int threads, int pad_d, int pad_h, int pad_w,
+                      int x_zero, int w_zero) {
     if (GLOBAL_ID >= threads) return;
     int channel = MODULO(GLOBAL_ID, y_size4 / VEC) * VEC, run = DIVIDE(GLOBAL_ID, y_size4 / VEC);
     int runs_per_line = CEIL_DIVIDE(y_size3, PIXELS);
@@ -25,7 +26,7 @@ KERNEL depthwise_conv(INPUT x, INPUT w, RESULT y, int threads, int pad_d, int pa
                 bool inside = INSIDE_X(id, ih, iw);
                 x_type values[VEC];
                 x_read(values, x_at(n, 0, 0, 0, DIVIDE(channel, MULTIPLIER)) + (inside ? x_at(0, id, ih, iw, 0) : 0));
-                EACH_LANE sums[p][lane] += (inside ? values[lane] : x_convert(0)) * weights[lane];
+                EACH_LANE sums[p][lane] += (inside ? x_centered(values[lane]) : x_convert(0)) * w_centered(weights[lane]);
             }
         }
     }

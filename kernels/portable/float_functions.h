@@ -44,6 +44,12 @@ FUNCTION float float_min(float a, float b) { return a < b || isnan(a) ? a : b; }
 #endif
 
 FUNCTION float float_sign(float a) { return a > 0.0f ? 1.0f : a < 0.0f ? -1.0f : a; }
+FUNCTION float float_round_away(float a) { return trunc(a + (a < 0.0f ? -0.49999997f : 0.49999997f)); }
+
+// A product that is already a fused multiply-add cannot be fused with the addition after it.
+#define float_strict_mul(a, b) fma(a, b, 0.0f)
+#define float_strict_div(a, b) ((a) / (b))
+
 FUNCTION float float_sigmoid(float a) { return 1.0f / (1.0f + exp(-a)); }
 FUNCTION float float_softplus(float a) { return float_max(a, 0.0f) + log1p(exp(-fabs(a))); }
 

@@ -60,6 +60,30 @@ FUNCTION INTEGER NAMED(shift_right)(INTEGER a, INTEGER count) {
     return a >> count;
 }
 
+#if INTEGER_IS_SIGNED && INTEGER_BITS == 32
+FUNCTION int int_fixed_mul(int a, int b) {
+#ifdef __CUDACC__
+    return to_int((to_int64(a) * b + (1 << 30)) >> 31);  // one wide multiply-add and one shift
+#else
+    uint low = to_uint(a) * to_uint(b);
+    return to_int(to_uint(multiply_high(a, b)) * 2u + (((low >> 30) + 1u) >> 1));
+#endif
+}
+
+FUNCTION int int_rounding_shift(int a, int count) {
+    int mask = to_int((1u << count) - 1u);
+    return (a >> count) + to_int((a & mask) > (mask >> 1) - (a >> 31));
+}
+
+FUNCTION int int_leading_zeros(int a) {
+    int zeros = 32;
+    uint left = to_uint(a);
+    UNROLL for (int bits = 16; bits > 0; bits /= 2)
+        if ((left >> bits) != 0u) { zeros -= bits; left = left >> bits; }
+    return zeros - to_int(left);
+}
+#endif
+
 #undef ZERO
 #undef ONE
 #undef IS_NEGATIVE

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.cpu.reference import compute, reference
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, DType
 from gpurt.ops.elementwise import Elementwise, Expression, Fused, Input, Literal
 
 
@@ -26,6 +26,16 @@ def _power(base: np.ndarray, exponent: np.ndarray) -> Any:
     # numpy refuses negative exponents; their results truncate to 0 unless the base is 1 or -1.
     power = np.power(base, np.abs(exponent))
     return np.where((exponent < 0) & (np.abs(base) != 1), np.zeros_like(power), power)
+
+
+def _round_away(x: np.ndarray) -> Any:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _rounding_shift(a: np.ndarray, count: np.ndarray) -> Any:
+    half = np.int64(1) << count >> 1
+    return np.sign(a) * ((np.abs(a.astype(INT64)) + half) >> count)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -76,6 +86,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "bit_xor": np.bitwise_xor,
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
+    "round_away": _round_away,
+    "strict_mul": lambda a, b: a.astype(FLOAT32) * b.astype(FLOAT32),
+    "strict_div": lambda a, b: a.astype(FLOAT32) / b.astype(FLOAT32),
+    "fixed_mul": lambda a, b: (a.astype(INT64) * b + 2**30) >> 31,
+    "rounding_shift": _rounding_shift,
+    "leading_zeros": lambda a: np.where(a < 0, 0, 32 - np.frexp(a.astype(FLOAT64))[1]),
     "where": np.where,
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.cpu.reference import reference
-from gpurt.ir.types import DType
+from gpurt.ir.types import DType, sum_dtype
 from gpurt.ops.reduce import Reduce, Softmax
 
 
@@ -31,7 +31,7 @@ def reduce(op: Reduce, x: np.ndarray) -> Any:
     if op.kind == "prod":
         return x.prod(op.axes, x.dtype, keepdims=True)
     # numpy sums pairwise only along the innermost axis; float64 keeps the others as accurate.
-    total = x.sum(op.axes, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=True)
+    total = x.sum(op.axes, np.float64 if x.dtype.kind == "f" else sum_dtype(x.dtype), keepdims=True)
     if op.kind == "sum":
         return total
     count = math.prod(x.shape[axis] for axis in op.axes)

@@ -12,7 +12,7 @@ from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
 from gpurt.backends.gpu.scalars import compute_type, limits, literal
 from gpurt.errors import DeviceError
-from gpurt.ir.types import FLOAT16, INT32, INT64, UINT32, UINT64
+from gpurt.ir.types import FLOAT16, INT32, INT64, UINT32, UINT64, is_8_bit
 from gpurt.ops.views import coalesce
 from gpurt.tensor.tensor import Tensor
 
@@ -122,6 +122,9 @@ class _Writer:
         self.define(f"{name}_type", type_name)
         self.define(f"{name}_storage", storage)
         self.define(f"{name}_convert", f"to_{type_name}")
+        if f"{name}_centered" in self.mentioned:
+            less_zero = f" - {name}_zero" if is_8_bit(tensor.dtype) else ""
+            self.define(f"{name}_centered(value_)", f"((value_){less_zero})")
         self.define(f"{name}_function(function)", f"{type_name}_##function")
         if not self.mentioned.isdisjoint((f"{name}_lowest", f"{name}_highest")):
             for macro, text in zip(("lowest", "highest"), limits(tensor.dtype), strict=True):

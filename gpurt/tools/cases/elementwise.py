@@ -52,7 +52,7 @@ def functions() -> Iterator[Case]:
             low, high = _RANGES.get(function, (-4, 4))
             yield _call(function, function, *[Sample((5, 7), low=low, high=high)] * signature.arity)
         if "i" in signature.kinds:
-            low, high = (0, 6) if function in ("shift_left", "shift_right") else (-6, 6)
+            low, high = (0, 6) if "shift" in function else (-6, 6)
             right = Sample((5, 7), types.INT32, low=low, high=high)
             inputs = (Sample((5, 7), types.INT32, low=-9, high=9), right)[: signature.arity]
             yield _call(f"{function} int32", function, *inputs)

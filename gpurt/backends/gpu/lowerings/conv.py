@@ -24,6 +24,10 @@ def too_many_axes(op: Conv | Pool, node: Node, target: Target) -> str | None:
     return "its windows have at most 3 axes" if len(op.window.size) > 3 else None
 
 
+def _pads_and_zeros(op: Conv) -> dict[str, int]:
+    return {**window_pads(op.window), "x_zero": op.zero_points[0], "w_zero": op.zero_points[1]}
+
+
 def _depth_last(filters: np.ndarray) -> np.ndarray:
     return np.moveaxis(filters, 0, -1)
 
@@ -50,7 +54,7 @@ def depthwise(op: Conv, site: Site) -> Iterator[Variant]:
             "portable/depthwise_conv.c",
             geometry.groups_for(threads(pixels), _DEPTHWISE_GROUP_SIZE),
             _DEPTHWISE_GROUP_SIZE,
-            {"x": x, "w": w, "y": y, "threads": threads(pixels), **window_pads(op.window)},
+            {"x": x, "w": w, "y": y, "threads": threads(pixels), **_pads_and_zeros(op)},
             {"PIXELS": pixels, "MULTIPLIER": multiplier, **window_defines(op.window)},
             vector,
         )
@@ -74,7 +78,7 @@ def implicit_gemm(op: Conv, site: Site) -> Iterator[Variant]:
                 "pixels": pixels,
                 "depth_in": w.shape[-1],
                 "depth_out": depth_out,
-                **window_pads(op.window),
+                **_pads_and_zeros(op),
             },
             tile.defines | window_defines(op.window),
             math.gcd(widest_vector(y.tensor), tile.thread_cols, depth_out),

@@ -31,6 +31,8 @@ def matmul(op: MatMul, site: Site) -> Iterator[Variant]:
                 "rows": rows,
                 "cols": cols,
                 "depth": a.shape[-1],
+                "a_zero": op.zero_points[0],
+                "b_zero": op.zero_points[1],
             },
             tile.defines,
             math.gcd(widest_vector(y.tensor), tile.thread_cols),
