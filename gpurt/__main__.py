@@ -1,0 +1,3 @@
+from gpurt.cli.main import main
+
+raise SystemExit(main())

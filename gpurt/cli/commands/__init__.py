@@ -1,0 +1,1 @@
+"""One module per command. Each imports numpy and the runtime only inside its functions."""

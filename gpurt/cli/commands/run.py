@@ -1,0 +1,84 @@
+"""gpurt run"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from gpurt.cli.app import command
+from gpurt.cli.options import ModelOptions
+from gpurt.cli.output import note, print_json, print_table
+from gpurt.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_SECONDS_OF_TIMING = 0.1
+
+
+@command
+def run(
+    options: ModelOptions,
+    output: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the outputs.")] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Class names, one a line: prints the top 5.")
+    ] = None,
+) -> None:
+    """Run a model, and show or save its outputs."""
+    from gpurt.cli.labels import read_labels, top_classes
+    from gpurt.tools import latency
+
+    if output and output.suffix.lower() != ".npz":
+        raise InputError(f"--output writes a .npz file; name it {output.stem or 'outputs'}.npz")
+    names = read_labels(labels) if labels else None
+    with options.open_session() as session:
+        feeds = options.feeds(session)
+        outputs = session.run(feeds)
+        if output:
+            _save(output, outputs)
+        runs = latency.runs_within(_SECONDS_OF_TIMING, session, feeds)
+        result: dict[str, Any] = {
+            "outputs": [_summary(name, array) for name, array in outputs.items()],
+            "device": latency.devices_used(session, feeds),
+            "latency_ms": latency.median_ms(latency.end_to_end_seconds, session, feeds, runs),
+        }
+    if names:
+        result["top5"] = top_classes(session.outputs, outputs, names, 5)
+    if options.json:
+        print_json(result)
+    else:
+        _show(result)
+
+
+def _save(path: Path, outputs: "dict[str, np.ndarray]") -> None:
+    from gpurt.cli.array_files import write_arrays
+
+    write_arrays(path, outputs)
+    note(f"saved the outputs in {path}")
+
+
+def _summary(name: str, array: "np.ndarray") -> dict[str, Any]:
+    figures = (array.min(), array.mean(dtype=float), array.max()) if array.size else ()
+    described = {"name": name, "dtype": str(array.dtype), "shape": array.shape}
+    return described | dict(zip(("min", "mean", "max"), map(float, figures), strict=False))
+
+
+def _show(result: dict[str, Any]) -> None:
+    from gpurt.ir.types import format_shape
+
+    if "top5" in result:
+        rows = [
+            (f"{c['probability']:.1%}", f"{c['score']:.4g}", c["index"], c["label"])
+            for c in result["top5"]
+        ]
+        print_table(("probability", "score", "class", "label"), rows)
+    else:
+        figures = ("min", "mean", "max")
+        summaries = [
+            [y["name"], y["dtype"], format_shape(y["shape"])]
+            + [f"{y[figure]:.6g}" for figure in figures if figure in y]
+            for y in result["outputs"]
+        ]
+        print_table(("output", "type", "shape", *figures), summaries)
+    print(f"device: {result['device']}")
+    print(f"latency: {result['latency_ms']:.3f} ms, numpy to numpy")

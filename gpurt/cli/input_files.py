@@ -1,0 +1,75 @@
+"""Reads the files that --input names."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gpurt.cli.array_files import read_arrays
+from gpurt.cli.output import note
+from gpurt.errors import InputError
+from gpurt.ir.graph import ValueInfo
+from gpurt.ir.types import Shape, format_shape
+from gpurt.runtime.feeds import suggestion
+from gpurt.runtime.session import Session
+from gpurt.tools.images import read_image
+
+
+def named(text: str, session: Session, flag: str) -> tuple[ValueInfo, str]:
+    """Splits NAME=VALUE. The name may be left out if the model has one input."""
+    for info in session._program.inputs:
+        if text.startswith(f"{info.name}="):
+            return info, text[len(info.name) + 1 :]
+    names = [info.name for info in session.inputs]
+    listed = ", ".join(map(repr, names)) or "no inputs"
+    if "=" in text and not Path(text).exists():
+        name = text.partition("=")[0]
+        raise InputError(
+            f"the model has no input {name!r}{suggestion(name, names)}; it takes {listed}"
+        )
+    if len(names) != 1:
+        raise InputError(f"say which input, as in {flag} NAME={text}; the model takes {listed}")
+    return session.inputs[0], text
+
+
+def read_inputs(
+    session: Session,
+    arguments: Sequence[str],
+    shapes: Mapping[str, Shape],
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
+) -> dict[str, np.ndarray]:
+    feeds: dict[str, np.ndarray] = {}
+    has_image = False
+    for text in arguments:
+        if text.lower().endswith(".npz") and ("=" not in text or Path(text).exists()):
+            found = read_arrays(Path(text))
+            if len(session.inputs) == 1 and list(found) == ["arr_0"]:  # np.savez(path, x)
+                found = {session.inputs[0].name: found["arr_0"]}
+        else:
+            info, file = named(text, session, "--input")
+            if file.lower().endswith((".npy", ".npz")):
+                found = {info.name: _only_array(Path(file), info.name)}
+            else:
+                image, steps = read_image(Path(file), info, shapes.get(info.name), mean, std)
+                note(f"{info.name}: {steps}")
+                found, has_image = {info.name: image}, True
+        if twice := feeds.keys() & found.keys():
+            raise InputError(f"the input {min(twice)!r} is given twice")
+        feeds |= found
+    if (mean or std) and not has_image:
+        raise InputError("--mean and --std apply to images only, and no --input is an image")
+    for name in feeds.keys() & shapes.keys():
+        if feeds[name].shape != shapes[name]:
+            raise InputError(
+                f"--shape makes {name!r} {format_shape(shapes[name])}, "
+                f"but its file holds {format_shape(feeds[name].shape)}"
+            )
+    return feeds
+
+
+def _only_array(path: Path, name: str) -> np.ndarray:
+    arrays = read_arrays(path)
+    if name not in arrays and len(arrays) != 1:
+        raise InputError(f"{path} has no array {name!r}; it has {', '.join(map(repr, arrays))}")
+    return arrays[name] if name in arrays else next(iter(arrays.values()))

@@ -1,0 +1,124 @@
+"""The options that commands share. A command takes them all as `options: ModelOptions`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from gpurt.cli.output import note
+from gpurt.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gpurt.runtime.session import Session
+
+
+def _option(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=help, show_default=False)
+
+
+BackendOption = Annotated[
+    list[str] | None,
+    _option("--backend", "NAME", "cuda, cuda:1, opencl, vulkan or cpu; repeat in order of choice."),
+]
+PrecisionOption = Annotated[
+    str | None, _option("--precision", "tf32|fp16", "By default, the model's own types.")
+]
+KernelsOption = Annotated[
+    Path | None, _option("--kernels", "DIR", "A folder whose files shadow the built-in kernels.")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """A model, how to load it, and what to feed it."""
+
+    model: Annotated[str, Argument(metavar="MODEL", help="The model's file.")]
+    backends: BackendOption = None
+    precision: PrecisionOption = None
+    input_files: Annotated[
+        list[str] | None,
+        _option("--input", "[NAME=]FILE", "A .npy, .npz or image file; others are generated."),
+    ] = None
+    shapes: Annotated[
+        list[str] | None, _option("--shape", "[NAME=]1x3x224x224", "For a dynamic input.")
+    ] = None
+    mean: Annotated[
+        str | None, _option("--mean", "R,G,B", "Subtracted from an image's pixels, in 0..1.")
+    ] = None
+    std: Annotated[str | None, _option("--std", "R,G,B", "Then divides them.")] = None
+    seed: Annotated[int, Option(min=0, help="Of the generated inputs.")] = 0
+    placements: Annotated[
+        list[str] | None, _option("--place", "KEY=BACKEND", "For an op type or a node's name.")
+    ] = None
+    layouts: Annotated[
+        list[str] | None, _option("--layout", "BACKEND=NCHW", "Force a backend's layout.")
+    ] = None
+    scheduler: Annotated[str, Option(metavar="priority|measured")] = "priority"
+    executor: Annotated[
+        str | None, _option("--executor", "linear|dataflow|parallel", "By default, the best.")
+    ] = None
+    tune: Annotated[bool, Option("--tune", help="Measure kernel variants.")] = False
+    kernels: KernelsOption = None
+    json: JsonOption = False
+
+    @property
+    def session_options(self) -> dict[str, Any]:
+        """The keyword arguments of `gpurt.Session`."""
+        return {
+            "backends": self.backends or None,
+            "precision": self.precision,
+            "scheduler": self.scheduler,
+            "placement": _pairs("--place", "Softmax=cpu", self.placements),
+            "executor": self.executor,
+            "tune": self.tune,
+            "kernels": self.kernels,
+            "layout": _pairs("--layout", "opencl=NCHW", self.layouts),
+        }
+
+    def open_session(self, **overrides: Any) -> "Session":
+        from gpurt.runtime.session import Session
+
+        return Session(self.model, **self.session_options | overrides)
+
+    def feeds(self, session: "Session") -> "dict[str, np.ndarray]":
+        """Reads the given inputs and generates the rest. Says on stderr what it did."""
+        from gpurt.cli.input_files import named, read_inputs
+        from gpurt.ir.types import format_shape
+        from gpurt.tools.inputs import generate_inputs
+
+        pairs = (named(text, session, "--shape") for text in self.shapes or ())
+        shapes = {info.name: _shape(text) for info, text in pairs}
+        mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
+        given = read_inputs(session, self.input_files or (), shapes, mean, std)
+        feeds = generate_inputs(session, given, shapes, self.seed)
+        if made := [f"{n} ({format_shape(x.shape)})" for n, x in feeds.items() if n not in given]:
+            note(f"generated from seed {self.seed}: {', '.join(made)}")
+        return feeds
+
+
+def _pairs(flag: str, example: str, texts: list[str] | None) -> dict[str, str] | None:
+    pairs = {}
+    for text in texts or ():
+        key, _, value = text.rpartition("=")
+        if not key or not value:
+            raise InputError(f"{flag} takes a pair such as {example}, got {text!r}")
+        pairs[key] = value
+    return pairs or None
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,18}([x,][0-9]{1,18})*", text):
+        raise InputError(f"--shape takes sizes such as 1x3x224x224, got {text!r}")
+    return tuple(map(int, re.split("[x,]", text)))
+
+
+def _numbers(flag: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"{flag} takes numbers such as 0.5,0.5,0.5, got {text!r}") from None

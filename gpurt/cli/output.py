@@ -1,0 +1,49 @@
+"""Results go to stdout, and remarks to stderr, so that --json stays clean."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gpurt.errors import InputError
+
+
+def note(message: str) -> None:
+    print(f"gpurt: {message}", file=sys.stderr)
+
+
+def save(path: Path, content: bytes) -> None:
+    """Writes the whole file or, on an error or Ctrl-C, leaves what was there."""
+    from gpurt.cache import write_atomically
+
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """NaN and infinity, which JSON lacks, become null."""
+    print(json.dumps(_finite(result), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are plain text. In a pipe, no row is wrapped."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(title, overflow="fold") for title in header), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    width = None if sys.stdout.isatty() else 1000
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
