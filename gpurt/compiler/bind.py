@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpurt.errors import Error
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.builder import Builder, Constants, ValueNeeded
@@ -42,21 +41,11 @@ def bind(
     for statement in program.statements[start:]:
         if not isinstance(statement, Computation):
             break
-        builder.sources = (statement.source,)
-        operands = [made.get(name) or program.constants.get(name) for name in statement.inputs]
         try:
-            results = statement.lower(builder, operands)
+            statement.add_to(builder, made, program.constants)
         except ValueNeeded as needed:
             question[QUESTION] = needed.operand
             break
-        except Error as error:
-            name, op_type = statement.source
-            raise type(error)(f"{op_type} node {name!r}: {error}") from None
-        for name, operand in zip(statement.outputs, results, strict=False):
-            if name:
-                made[name] = operand
-                if operand.definition is not None and operand.definition.sources is builder.sources:
-                    operand.name = name
         end, answers_before_end = end + 1, builder.answers_used
     live = {name: x for name, x in made.items() if program.last_uses.get(name, -1) >= end}
     graph = Graph(graph_inputs, (), live | question).with_nodes(builder.nodes)

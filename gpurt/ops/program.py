@@ -4,18 +4,29 @@ A frontend decides once what each source node means. The runtime replays those d
 Graph for every set of input shapes, so the graph and its passes only ever see numbers.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpurt.errors import Error
 from gpurt.ir.graph import Graph, Op, Operand, Source, ValueInfo
 from gpurt.ops.builder import Builder
 
 Lower = Callable[[Builder, Sequence[Operand | None]], Sequence[Operand]]
 RunProgram = Callable[["Program", Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 Drive = Callable[[RunProgram, Sequence[np.ndarray | None]], Sequence[np.ndarray]]
+
+
+@contextlib.contextmanager
+def blamed_on(source: Source) -> Iterator[None]:
+    """Errors raised within name that node."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{source.op_type} node {source.name!r}: {error}") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +43,24 @@ class Computation(Statement):
     """Becomes nodes of the graph."""
 
     lower: Lower
+    bodies: tuple["Program", ...] = ()  # that `lower` may inline
+
+    def add_to(
+        self,
+        builder: Builder,
+        made: dict[str, Operand],
+        constants: Mapping[str, Operand],
+        callers: tuple[Source, ...] = (),
+    ) -> None:
+        """Looks its inputs up in `made` or `constants`, and enters its outputs in `made`."""
+        builder.sources = sources = (self.source, *callers)
+        with blamed_on(self.source):
+            results = self.lower(builder, [made.get(x) or constants.get(x) for x in self.inputs])
+        for name, operand in zip(self.outputs, results, strict=False):
+            if name:
+                made[name] = operand
+                if operand.definition is not None and operand.definition.sources is sources:
+                    operand.name = name
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +79,6 @@ class Program:
     statements: list[Statement]  # in an order in which they can run
     defaults: dict[str, np.ndarray] = field(default_factory=dict)  # inputs that may be left out
     metadata: dict[str, str] = field(default_factory=dict)
-    inner_sources: tuple[Source, ...] = ()  # of nodes that a statement inlines
 
     @functools.cached_property
     def last_uses(self) -> dict[str, int]:
@@ -59,9 +87,9 @@ class Program:
         return uses | {output.name: len(self.statements) for output in self.outputs}
 
     def sources(self) -> list[Source]:
-        found = [statement.source for statement in self.statements] + list(self.inner_sources)
+        found = [statement.source for statement in self.statements]
         for statement in self.statements:
-            if isinstance(statement, ControlFlow):
+            if isinstance(statement, Computation | ControlFlow):
                 found += [source for body in statement.bodies for source in body.sources()]
         return found
 

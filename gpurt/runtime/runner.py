@@ -16,7 +16,7 @@ from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan import Plan
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.types import DType, Shape
-from gpurt.ops.program import ControlFlow, Program
+from gpurt.ops.program import ControlFlow, Program, blamed_on
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.loaded_plan import LoadedPlan, release
 
@@ -83,7 +83,8 @@ class Runner:
         def run_body(body: Program, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             return {name: _on_host(y) for name, y in self.run(body, feeds, execute).items()}
 
-        results = statement.drive(run_body, inputs)
+        with blamed_on(statement.source):
+            results = statement.drive(run_body, inputs)
         values |= {name: y for name, y in zip(statement.outputs, results, strict=False) if name}
 
     def segment(
