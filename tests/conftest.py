@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from gpurt.compiler.pipeline import Compiler
+from gpurt.compiler.plan_verifier import verify_plan
 from gpurt.ir.verifier import verify
 from tests.support import BACKENDS, require_backend
 
@@ -33,4 +34,5 @@ def models():
 def _verify_after_every_pass():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Compiler, "checked", lambda self, graph: verify(graph) or graph)
+        patch.setattr(Compiler, "checked_plan", lambda self, plan: verify_plan(plan) or plan)
         yield

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpurt.backends.base import Backend, Form
+from gpurt.compiler.frontend_layout import feature_axes, frontend_layouts
 from gpurt.compiler.precision import choose_halves
+from gpurt.ir.codecs import Codec
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import FLOAT16, Domain
 from gpurt.ops.views import View
@@ -17,7 +19,7 @@ class Layouts(NamedTuple):
 
 
 def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
-    halves = choose_halves(graph, backends)
+    halves, frontends = choose_halves(graph, backends), frontend_layouts(graph)
     layouts = Layouts({}, set())
     described = {x: _row_major(x) for x in graph.inputs.values()}
     for node in graph.nodes:
@@ -29,12 +31,23 @@ def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
             described[node.output] = viewed or _row_major(node.output)
             continue
         assert node.backend is not None
+        backend = backends[node.backend]
         inputs = [described[x] for x in node.inputs if x in described]
         for y in node.outputs:
-            layout = _layout(node, y, inputs, backends[node.backend])
+            layout = forced_layout(y, frontends, backend) or _layout(node, y, inputs, backend)
             layouts.forms[y] = Form(FLOAT16 if y in halves else y.dtype, layout)
             described[y] = layout.describe(y.dtype, y.shape)
     return layouts
+
+
+def forced_layout(
+    x: Operand, frontends: Mapping[Operand, Codec], backend: Backend
+) -> Layout | None:
+    """What the user's `layout=` asks for, if there is one and the operand is a feature."""
+    forced, axes = backend.options.feature_layout, feature_axes(x, frontends.get(x))
+    if forced is None or axes is None:
+        return None
+    return Layout(tuple(axes[i] for i in forced.decoding(x.rank)))
 
 
 def _row_major(operand: Operand) -> Descriptor:

@@ -36,6 +36,7 @@ def plan_memory(
     outputs: Iterable[Tensor],
     backends: Mapping[str, Backend],
     in_order: bool,
+    planner: str = "reuse",
 ) -> MemoryPlan:
     """Unless `in_order`, the plan holds for any order or overlap that `Step.after` allows."""
     moments = [inputs, *([*s.inputs, *s.outputs, *s.task.scratch] for s in steps), outputs]
@@ -55,8 +56,7 @@ def plan_memory(
     addresses: dict[RootTensor, Address] = {}
     buffer_bytes = {}
     for name, own in by_backend.items():
-        _find_neighbours(own)
-        placed, buffer_bytes[name] = _place(own, backends[name])
+        placed, buffer_bytes[name] = _place(own, backends[name], planner)
         addresses |= placed
     return MemoryPlan(addresses, buffer_bytes, _peak(lives.values(), len(moments)))
 
@@ -83,28 +83,52 @@ def _find_neighbours(lives: Sequence[_Life]) -> None:
                 lives[i].neighbours.append(life)
 
 
-def _place(lives: Sequence[_Life], backend: Backend) -> tuple[dict[RootTensor, Address], list[int]]:
-    """Largest first, each at the lowest address that no neighbour has."""
+def _place(
+    lives: Sequence[_Life], backend: Backend, planner: str
+) -> tuple[dict[RootTensor, Address], list[int]]:
+    """Planners see one address space, which is cut into buffers every `limit` bytes."""
     limit = backend.max_buffer_bytes // ROOT_ALIGNMENT * ROOT_ALIGNMENT
-    starts: dict[_Life, int] = {}
+    if (largest := max(life.nbytes for life in lives)) > limit:
+        raise UnsupportedError(
+            f"a tensor needs {largest:,} bytes, and {backend.name} allows {limit:,} in one "
+            "buffer; use a smaller batch"
+        )
+    addresses: dict[RootTensor, Address] = {}
     sizes: dict[int, int] = defaultdict(int)
+    for life, start in PLANNERS[planner](lives, limit).items():
+        address = addresses[life.root] = Address(*divmod(start, limit))
+        sizes[address.buffer] = max(sizes[address.buffer], address.start + life.nbytes)
+    return addresses, [sizes[buffer] for buffer in range(max(sizes) + 1)]
+
+
+def _reuse(lives: Sequence[_Life], limit: int) -> dict[_Life, int]:
+    """Largest first, each at the lowest address that no neighbour has."""
+    _find_neighbours(lives)
+    starts: dict[_Life, int] = {}
     for life in sorted(lives, key=lambda life: -life.nbytes):
-        if life.nbytes > limit:
-            raise UnsupportedError(
-                f"a tensor needs {life.nbytes:,} bytes, and {backend.name} allows {limit:,} in one "
-                "buffer; use a smaller batch"
-            )
         start = 0
         for taken, size in sorted((starts[n], n.nbytes) for n in life.neighbours if n in starts):
             if start + life.nbytes <= taken:
                 break
-            start = max(start, taken + size)
-            if start % limit + life.nbytes > limit:
-                start = round_up(start, limit)
+            start = _in_one_buffer(max(start, taken + size), life, limit)
         starts[life] = start
-        sizes[start // limit] = max(sizes[start // limit], start % limit + life.nbytes)
-    addresses = {life.root: Address(*divmod(start, limit)) for life, start in starts.items()}
-    return addresses, [sizes[buffer] for buffer in range(max(sizes) + 1)]
+    return starts
+
+
+def _bump(lives: Sequence[_Life], limit: int) -> dict[_Life, int]:
+    """Each after the last, so that every tensor survives the run. For debugging."""
+    starts, end = {}, 0
+    for life in lives:
+        starts[life] = _in_one_buffer(end, life, limit)
+        end = starts[life] + life.nbytes
+    return starts
+
+
+PLANNERS = {"reuse": _reuse, "bump": _bump}
+
+
+def _in_one_buffer(start: int, life: _Life, limit: int) -> int:
+    return start if start % limit + life.nbytes <= limit else round_up(start, limit)
 
 
 def _peak(lives: Iterable[_Life], moments: int) -> int:

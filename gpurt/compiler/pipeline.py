@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpurt.backends.base import Backend
+from gpurt.compiler.concurrency import best_executor
 from gpurt.compiler.fuse import fuse
 from gpurt.compiler.layout import choose_layouts
 from gpurt.compiler.memory import plan_memory
-from gpurt.compiler.plan import Plan, Step
+from gpurt.compiler.plan import Plan
 from gpurt.compiler.schedule import force_placements, schedule_by_priority
 from gpurt.compiler.simplify import simplify
 from gpurt.compiler.steps import Steps
 from gpurt.compiler.sub_tensors import assign_tensors
+from gpurt.compiler.tuner import Tuner
 from gpurt.ir.graph import Graph
 from gpurt.ops.builder import Constants
 
@@ -23,6 +25,8 @@ class Compiler:
     constants: Constants
     placement: Mapping[str, str] = field(default_factory=dict)
     executor: str | None = None
+    planner: str = "reuse"
+    tuner: Tuner | None = None
 
     def compile(self, graph: Graph) -> Plan:
         graph = self.checked(force_placements(self.checked(graph), self.placement))
@@ -31,21 +35,24 @@ class Compiler:
         graph = self.checked(fuse(graph, self.constants))
         tensors = assign_tensors(graph, choose_layouts(graph, self.backends))
         made = Steps(graph, self.backends, tensors)
-        executor = self.executor or _best_executor(made.steps)
+        if self.tuner:
+            self.tuner.tune(made.steps)
+        executor = self.executor or best_executor(made.steps)
         memory = plan_memory(
             made.steps,
             made.inputs.values(),
             made.outputs.values(),
             self.backends,
             in_order=executor == "linear",
+            planner=self.planner,
         )
-        return Plan(graph, self.backends, made.inputs, made.outputs, made.steps, executor, memory)
+        plan = Plan(graph, self.backends, made.inputs, made.outputs, made.steps, executor, memory)
+        return self.checked_plan(plan)
 
     def checked(self, graph: Graph) -> Graph:
         """Tests replace this with the verifier."""
         return graph
 
-
-def _best_executor(steps: Sequence[Step]) -> str:
-    branches = any(i - 1 not in step.after for i, step in enumerate(steps) if i > 0)
-    return "parallel" if branches and all(s.backend.overlaps_steps for s in steps) else "linear"
+    def checked_plan(self, plan: Plan) -> Plan:
+        """Tests replace this with the plan verifier."""
+        return plan

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpurt.backends.base import Backend, Form
+from gpurt.compiler.frontend_layout import frontend_layouts
+from gpurt.compiler.layout import forced_layout
 from gpurt.compiler.matcher import Matcher
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.precision import narrows
@@ -32,6 +34,7 @@ class Steps:
         self, graph: Graph, backends: Mapping[str, Backend], tensors: Mapping[Operand, Tensor]
     ) -> None:
         self._backends, self._tensors, self._matcher = backends, tensors, Matcher(graph)
+        self._frontends = frontend_layouts(graph)
         self._held: dict[Operand, Held] = {}
         self._copies: dict[Operand, list[Held]] = defaultdict(list)
         self._filled: dict[tuple[RootTensor, int, Operand], Held] = {}
@@ -115,7 +118,8 @@ class Steps:
                 return held
         source = (here or forms)[0]
         given = source.tensor.descriptor
-        plain = Form(given.dtype if narrows(backend) else x.dtype, Layout(given.order))
+        layout = forced_layout(x, self._frontends, backend) or Layout(given.order)
+        plain = Form(given.dtype if narrows(backend) else x.dtype, layout)
         described = given if here else plain.layout.describe(plain.dtype, x.shape)
         form = backend.better_form(node, position, described) or plain
         why = (

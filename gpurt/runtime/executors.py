@@ -1,40 +1,65 @@
 """Executors: each turns a plan whose tensors have memory into something to call for every run."""
 
+import heapq
 import itertools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterable
 
 from gpurt.backends.base import Replay
+from gpurt.compiler.concurrency import ranks
 from gpurt.compiler.plan import Plan, Transfer
+from gpurt.runtime.recordings import Observer, in_sequence, record_steps
+from gpurt.runtime.workers import on_a_thread_per_backend
 
 
-def _in_sequence(plan: Plan, overlap: bool) -> Replay:
+def linear(plan: Plan, observer: Observer | None = None) -> Replay:
+    """One step at a time, in the plan's order."""
+    return _in_order(plan, range(len(plan.steps)), observer)
+
+
+def dataflow(plan: Plan, observer: Observer | None = None) -> Replay:
+    """One step at a time: of those that are ready, the one with the longest path ahead of it.
+
+    Readiness does not depend on the data, so the queue is drained once and its order is recorded.
+    """
+    rank, users = ranks(plan.steps), defaultdict(list)
+    for position, step in enumerate(plan.steps):
+        for earlier in step.after:
+            users[earlier].append(position)
+    missing = [len(step.after) for step in plan.steps]
+    ready = sorted((-rank[i], i) for i, count in enumerate(missing) if count == 0)
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready)[1])
+        for user in users[order[-1]]:
+            missing[user] -= 1
+            if missing[user] == 0:
+                heapq.heappush(ready, (-rank[user], user))
+    return _in_order(plan, order, observer)
+
+
+def parallel(plan: Plan, observer: Observer | None = None) -> Replay:
+    """All backends at once, and each with its independent steps at once if it can do that."""
+    if len({step.backend for step in plan.steps}) > 1 or any(
+        isinstance(step.task, Transfer) for step in plan.steps
+    ):
+        return on_a_thread_per_backend(plan, observer)
+    return record_steps(plan, range(len(plan.steps)), observer, overlap=True)
+
+
+def _in_order(plan: Plan, order: Iterable[int], observer: Observer | None) -> Replay:
     """Neighbouring steps of one backend become one recording."""
-    replays: list[Replay] = []
-    runs = itertools.groupby(
-        enumerate(plan.steps),
-        key=lambda item: item[1].task if isinstance(item[1].task, Transfer) else item[1].backend,
-    )
-    for owner, run in runs:
-        if isinstance(owner, Transfer):
-            replays.append(owner.run)
-            continue
-        positions, steps = zip(*run, strict=True)
-        after = [[i - positions[0] for i in step.after if i >= positions[0]] for step in steps]
-        replays.append(owner.record([step.task for step in steps], after if overlap else None))
 
-    def replay_all() -> None:
-        for replay in replays:
-            replay()
+    def owner(position: int) -> object:
+        step = plan.steps[position]
+        return step.task if isinstance(step.task, Transfer) else step.backend
 
-    return replay_all
+    runs = itertools.groupby(order, owner)
+    return in_sequence([record_steps(plan, list(run), observer) for _, run in runs])
 
 
-def linear(plan: Plan) -> Replay:
-    return _in_sequence(plan, overlap=False)
-
-
-def parallel(plan: Plan) -> Replay:
-    return _in_sequence(plan, overlap=True)
-
-
-EXECUTORS: dict[str, Callable[[Plan], Replay]] = {"linear": linear, "parallel": parallel}
+EXECUTORS = {
+    "linear": linear,
+    "dataflow": dataflow,
+    "parallel": parallel,
+}

@@ -3,27 +3,25 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from gpurt.backends import registry
 from gpurt.backends.base import BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
+from gpurt.compiler.memory import PLANNERS
 from gpurt.compiler.pipeline import Compiler
+from gpurt.compiler.tuner import Tuner
 from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
-from gpurt.ir.codecs import NCHW, NHWC
 from gpurt.ir.graph import ValueInfo
 from gpurt.ops.builder import Constants
+from gpurt.runtime.backend_choice import choose_backends
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.runner import Execute, Runner
-
-_LAYOUTS = {"NCHW": NCHW, "NHWC": NHWC}
 
 
 class Session:
@@ -37,9 +35,10 @@ class Session:
         scheduler: "priority" gives each op the first backend that can run it.
         placement: Backends for source op types or node names, as {"Softmax": "cpu"}.
         executor: "linear", "dataflow" or "parallel". None takes the best for each plan.
-        tune: Measure kernel variants, and keep the choices in the cache.
+        tune: Measure kernel variants, and keep the choices in the cache for all later sessions.
         kernels: A folder whose files shadow the built-in kernel files.
         layout: Forces the layout of features, as {"opencl": "NCHW"}.
+        planner: "reuse" lets tensors share memory. "bump" does not, which helps in debugging.
     """
 
     def __init__(
@@ -54,16 +53,12 @@ class Session:
         kernels: str | os.PathLike[str] | None = None,
         *,
         layout: Mapping[str, str] | None = None,
+        planner: Literal["reuse", "bump"] = "reuse",
     ) -> None:
         _check_choice("precision", precision, (None, "tf32", "fp16"))
         _check_choice("scheduler", scheduler, ("priority",))
         _check_choice("executor", executor, (None, *EXECUTORS))
-        for name in (layout or {}).values():
-            _check_choice("layout", name, tuple(_LAYOUTS))
-        if backends is not None and (isinstance(backends, str) or not backends):
-            raise InputError(
-                f"backends must be a list of names, such as ['cuda'], got {backends!r}"
-            )
+        _check_choice("planner", planner, tuple(PLANNERS))
         self._program = load_program(model)
         required = [x for x in self._program.inputs if x.name not in self._program.defaults]
         self.inputs: list[ValueInfo] = required
@@ -79,14 +74,16 @@ class Session:
             static_shapes=len(static) == len(shapes),
             progress=show_progress,
         )
-        preference = list(backends or registry.default_backends())
-        opened = {
-            name: registry.open_backend(
-                name, replace(options, feature_layout=_LAYOUTS.get((layout or {}).get(name, "")))
-            )
-            for name in dict.fromkeys([*preference, *(placement or {}).values()])
-        }
-        compiler = Compiler(opened, preference, Constants(evaluate), placement or {}, executor)
+        chosen = choose_backends(self._program, options, backends, placement, layout)
+        compiler = Compiler(
+            chosen.backends,
+            chosen.preference,
+            Constants(evaluate),
+            chosen.placement,
+            executor,
+            planner,
+            Tuner(measure=tune),
+        )
         self._runner: Runner | None = Runner(compiler)
         self._lock = threading.RLock()
         if options.static_shapes:

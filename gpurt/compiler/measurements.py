@@ -1,0 +1,70 @@
+"""Measurements that are kept in the cache: a versioned JSON file of entries, by device and key."""
+
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import filelock
+
+from gpurt.backends.base import Backend
+from gpurt.cache import cache_directory, write_atomically
+
+log = logging.getLogger("gpurt")
+
+Entries = dict[str, dict[str, Any]]
+_LOCK_SECONDS = 10
+
+
+def device_key(backend: Backend) -> str:
+    """All that a measurement depends on, apart from what was measured."""
+    info, precision = backend.info, backend.options.precision
+    api = backend.name.partition(":")[0]
+    return ", ".join(filter(None, (api, info.name, info.driver, precision)))
+
+
+class MeasurementFile:
+    """A missing, damaged or foreign file counts as empty, so its entries are measured again."""
+
+    def __init__(self, name: str, version: int, is_valid: Callable[[Any], bool]) -> None:
+        self.path = cache_directory() / f"{name}-v{version}.json"
+        self._version, self._is_valid = version, is_valid
+        self._entries = self._read()
+        self._unsaved: Entries = {}
+
+    def of(self, backend: Backend) -> dict[str, Any]:
+        return self._entries.get(device_key(backend), {})
+
+    def put(self, backend: Backend, key: str, value: Any) -> None:
+        for entries in (self._entries, self._unsaved):
+            entries.setdefault(device_key(backend), {})[key] = value
+
+    def save(self) -> None:
+        """Keeps what other processes have saved meanwhile."""
+        if not self._unsaved:
+            return
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(self.path.with_suffix(".lock"), _LOCK_SECONDS):
+                entries = self._read()
+                for device, new in self._unsaved.items():
+                    entries.setdefault(device, {}).update(new)
+                content = json.dumps({"version": self._version, "devices": entries}, indent=1)
+                write_atomically(self.path, content.encode())
+        except OSError as error:
+            log.warning("Measurements were not saved in %s: %s", self.path, error)
+        self._unsaved = {}
+
+    def _read(self) -> Entries:
+        try:
+            content = json.loads(self.path.read_bytes())
+            entries: Entries = content["devices"]
+            values = (value for device in entries.values() for value in device.values())
+            if content["version"] == self._version and all(map(self._is_valid, values)):
+                return entries
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            pass
+        log.info("%s is damaged, and will be measured again", self.path)
+        return {}
