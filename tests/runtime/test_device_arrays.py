@@ -1,0 +1,89 @@
+"""CuPy and DLPack arrays in and out. These need a CUDA device."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gpurt import GraphBuilder, InputError, Session
+from tests.support import normal, require_backend
+
+SHAPE = (256, 1024)
+
+
+@pytest.fixture
+def cupy():
+    require_backend("cuda")
+    return pytest.importorskip("cupy")
+
+
+def doubling(*backends):
+    b = GraphBuilder()
+    x = b.input("x", SHAPE)
+    outputs = {"y": b.elementwise("add", x, x), "same": x, "constant": b.constant([1, 2])}
+    return Session(b.build(outputs), backends or ["cuda"])
+
+
+class Foreign:
+    """An array of another library, which offers DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, Foreign, lambda x: x.T.copy().T])
+@pytest.mark.parametrize("backend", ["cuda", "cpu"])
+def test_device_arrays_in_give_device_arrays_that_the_caller_owns(cupy, wrap, backend):
+    session, x = doubling(backend), cupy.asarray(normal(*SHAPE))
+    outputs = session.run({"x": wrap(x)})
+    session.run({"x": cupy.zeros_like(x)})
+    assert all(isinstance(y, cupy.ndarray) for y in outputs.values())
+    np.testing.assert_array_equal(outputs["y"].get(), 2 * x.get())
+    np.testing.assert_array_equal(outputs["same"].get(), x.get())
+    assert outputs["same"].data.ptr != x.data.ptr
+
+
+def test_nothing_passes_through_the_host(cupy, monkeypatch):
+    session = doubling()
+    for copy in ("read", "write"):
+        monkeypatch.setattr(f"gpurt.backends.cuda.queue.CudaQueue.{copy}", None)
+    assert session.run({"x": cupy.ones(SHAPE, "f4")})["y"].min() == 2
+
+
+def test_runs_are_ordered_with_whichever_stream_is_current(cupy):
+    session = doubling()
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() { for (long t = clock64(); clock64() < t + 2e7;); }',
+        "spin",
+    )
+    streams, sums = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)], []
+    for value in range(1, 7):
+        with streams[value % 2]:
+            x = cupy.zeros(SHAPE, "f4")
+            spin((1,), (1,), ())
+            x.fill(value)
+            sums.append(session.run({"x": x})["y"].sum())
+    cupy.cuda.Device().synchronize()
+    assert [int(total) for total in sums] == [2 * value * x.size for value in range(1, 7)]
+
+
+def test_a_device_array_is_checked_like_any_other(cupy):
+    with pytest.raises(InputError, match="must be float32, got float64"):
+        doubling().run({"x": cupy.zeros(SHAPE)})
+
+
+def test_a_run_maps_no_vendor_library_of_kernels(cupy):
+    script = """
+import gpurt, numpy as np
+b = gpurt.GraphBuilder()
+y = b.conv(b.input("x", (1, 8, 8, 8)), b.constant(np.ones((8, 8, 3, 3), "f4")))
+session = gpurt.Session(b.build({"y": b.matmul(y, y)}), ["cuda"], "fp16")
+session.run({"x": np.ones((1, 8, 8, 8), "f4")})
+print(open("/proc/self/maps").read())
+"""
+    maps = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "libcuda.so" in maps
+    assert not {
+        line.split()[-1] for line in maps.splitlines() if "cublas" in line or "cudnn" in line
+    }
