@@ -166,6 +166,12 @@ class Backend(ABC):
     def begin_run(self) -> None:  # noqa: B027 (optional)
         """Called on the caller's thread before each run."""
 
+    def request_faults(self) -> None:  # noqa: B027 (optional)
+        """Have word of bad indices come along with the next read."""
+
+    def raise_faults(self) -> None:  # noqa: B027 (optional)
+        """Raise InputError if word has come that a kernel met a bad index."""
+
     @abstractmethod
     def finish(self) -> None:
         """Wait for all work."""

@@ -34,10 +34,19 @@ class LoadedPlan:
     def fetch(self, on_device: bool = False) -> dict[str, Any]:
         """With `on_device`, outputs that lie on a CUDA device stay there."""
         outputs = {}
+        awaited = [
+            backend
+            for backend in self.plan.backends.values()
+            if not (on_device and backend.takes_device_arrays)
+        ]
+        for backend in awaited:
+            backend.request_faults()
         for name, tensor in self.plan.outputs.items():
             backend = self.plan.backends[tensor.root.backend]
             stays = on_device and backend.takes_device_arrays
             outputs[name] = backend.read_device_array(tensor) if stays else backend.read(tensor)
+        for backend in awaited:
+            backend.raise_faults()
         return outputs
 
     def run(self, values: Mapping[str, Any], on_device: bool = False) -> dict[str, Any]:

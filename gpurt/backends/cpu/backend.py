@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.backends.base import Backend, DeviceInfo, Replay, Task
 from gpurt.backends.cpu.reference import evaluate
-from gpurt.errors import DeviceError
+from gpurt.errors import DeviceError, InputError
 from gpurt.ir.graph import Node
 from gpurt.tensor.tensor import Tensor
 
@@ -27,7 +27,11 @@ class NumpyTask(Task):
 
     def run(self) -> None:
         types = [operand.type for operand in self.node.outputs]
-        results = evaluate(self.node.op, [_array(x) for x in self.inputs], types)
+        try:
+            results = evaluate(self.node.op, [_array(x) for x in self.inputs], types)
+        except InputError as error:
+            name, op_type = self.node.sources[0]
+            raise InputError(f"{op_type} node {name!r}: {error}") from None
         for tensor, result in zip(self.outputs, results, strict=True):
             _array(tensor)[...] = result
 

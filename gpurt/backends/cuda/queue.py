@@ -10,11 +10,22 @@ import numpy as np
 from gpurt.backends.base import Replay
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.graph import CudaGraph
-from gpurt.backends.gpu.device import Command, Queue
+from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
 from gpurt.tensor.tensor import Tensor
 
 _STAGING_BYTES = 8 << 20
 _CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
+
+
+class _PinnedMirror(Mirror):
+    """Kernels write straight into host memory, so watching it costs nothing."""
+
+    def request(self) -> None:
+        pass
+
+    def clear(self) -> None:
+        self.queue.finish()
+        self.seen[:] = 0
 
 
 class CudaQueue(Queue):
@@ -55,6 +66,11 @@ class CudaQueue(Queue):
                 self.finish()
                 data[first : first + size] = self._staging[:size]
         return data
+
+    def mirror(self, device: Device, nbytes: int) -> Mirror:
+        with self._device:
+            pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
+        return _PinnedMirror(self, pinned, np.frombuffer(pinned, np.uint8, nbytes))
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         dense = array if array.flags.c_contiguous else cupy.ascontiguousarray(array)

@@ -12,6 +12,7 @@ from gpurt.backends.base import Backend, BackendOptions, Form, Replay, Task
 from gpurt.backends.gpu import lowering
 from gpurt.backends.gpu import lowerings as lowerings  # registers them
 from gpurt.backends.gpu.device import Command, Device, Source
+from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.source import make_source
@@ -30,9 +31,10 @@ class GpuBackend(Backend):
         self.name, self.device, self.info = name, device, device.info
         self.overlaps_steps = device.overlaps_commands
         self.max_buffer_bytes = device.capabilities.max_buffer_bytes
-        self.target = lowering.Target(name, device.capabilities, options)
         self.files = KernelFiles(options.kernels)
         self.queue = device.queue()
+        self._faults = Faults(name, device, self.queue)
+        self.target = lowering.Target(name, device.capabilities, options, self._faults)
         self.takes_device_arrays = self.queue.takes_device_arrays
         # On a CPU, compiling costs more than division does, so kernels are shared among sizes.
         self._bake_sizes = options.static_shapes and device.info.is_gpu
@@ -110,6 +112,7 @@ class GpuBackend(Backend):
 
     def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:
         self.prepare(tasks)
+        self._faults.allocate()
         commands: list[Command] = []
         ends: list[Sequence[int]] = []  # for each task, the commands whose ends are its end
         for position, task in enumerate(tasks):
@@ -125,12 +128,24 @@ class GpuBackend(Backend):
 
     def begin_run(self) -> None:
         self.queue.begin_run()
+        self.raise_faults()  # of an earlier run whose outputs stayed on the device
+
+    def request_faults(self) -> None:
+        self._faults.request()
+
+    def raise_faults(self) -> None:
+        if error := self._faults.take():
+            raise error
 
     def finish(self) -> None:
         self.queue.finish()
 
     def time(self, replay: Replay) -> float:
-        return self.queue.time(replay)
+        seconds = self.queue.time(replay)
+        # Timed steps run on whatever their memory holds, so their bad indices mean nothing.
+        self._faults.request()
+        self._faults.take()
+        return seconds
 
 
 def _launches(task: Task) -> list[Launch]:

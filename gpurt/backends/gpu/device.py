@@ -101,11 +101,33 @@ class Queue(ABC):
     def begin_run(self) -> None:  # noqa: B027 (optional)
         """Called on the caller's thread before each run."""
 
+    def mirror(self, device: "Device", nbytes: int) -> "Mirror":
+        return Mirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
+
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         raise NotImplementedError
 
     def read_device_array(self, tensor: Tensor) -> Any:
         raise NotImplementedError
+
+
+class Mirror:
+    """A small buffer that the host watches. An API can override this to do so without waiting."""
+
+    def __init__(self, queue: Queue, buffer: Any, seen: np.ndarray) -> None:
+        self.queue, self.buffer, self.seen = queue, buffer, seen
+
+    def request(self) -> None:
+        """Have `contents` show all the work so far, once a later read has returned."""
+        self.seen[:] = self.queue.read(self.buffer, 0, self.seen.size)
+
+    def contents(self) -> np.ndarray:
+        return self.seen
+
+    def clear(self) -> None:
+        self.queue.finish()
+        self.seen[:] = 0
+        self.queue.write(self.buffer, 0, self.seen)
 
 
 class Device(ABC):

@@ -1,14 +1,16 @@
 """How lowerings register themselves, and what they are given."""
 
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from gpurt.backends.base import BackendOptions, Form
 from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Result, Variant
 from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import DType, Shape
@@ -19,13 +21,15 @@ from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     """Where a node is to run."""
 
     backend: str
     device: Capabilities
     options: BackendOptions
+    faults: Faults
+    tables: MutableMapping[Hashable, Tensor] = field(default_factory=weakref.WeakValueDictionary)
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,9 @@ class Site:
         return RootTensor(self.target.backend, dtype, shape)
 
     def table(self, value: np.ndarray) -> Tensor:
-        """A constant that the lowering has computed."""
-        return ConstantTensor(self.target.backend, value.dtype, value)
+        """A constant that the lowering has computed. Equal ones share their memory."""
+        table = ConstantTensor(self.target.backend, value.dtype, value)
+        return self.target.tables.setdefault((value.dtype, value.shape, value.tobytes()), table)
 
 
 def packed(constant: Tensor, pack: Callable[..., np.ndarray], *settings: Hashable) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from gpurt.backends.base import DeviceInfo, Replay
-from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue, Source
+from gpurt.backends.gpu.device import Capabilities, Command, Device, Mirror, Queue, Source
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.cache import BinaryCache
 from gpurt.errors import DeviceError
@@ -82,6 +82,22 @@ class OpenClDevice(Device):
         return OpenClQueue(self.context)
 
 
+class _QueuedMirror(Mirror):
+    """Its copy waits in the queue, and ends with the next read."""
+
+    queue: "OpenClQueue"
+    _copy: cl.Event | None = None
+
+    def request(self) -> None:
+        self._copy = self.queue.start_read(self.buffer, self.seen)
+
+    def contents(self) -> np.ndarray:
+        if self._copy is not None:
+            self._copy.wait()
+            self._copy = None
+        return self.seen
+
+
 class OpenClQueue(Queue):
     def __init__(self, context: cl.Context) -> None:
         self._context = context
@@ -97,6 +113,13 @@ class OpenClQueue(Queue):
         with _reported("run a kernel or return its result"):
             cl.enqueue_copy(self._queue, data, buffer, src_offset=start)
         return data
+
+    def start_read(self, buffer: cl.Buffer, data: np.ndarray) -> cl.Event:
+        with _reported("run a kernel or return its result"):
+            return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
+
+    def mirror(self, device: Device, nbytes: int) -> Mirror:
+        return _QueuedMirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
 
     def record(self, commands: Sequence[Command]) -> Replay:
         launches = [_bind(command) for command in commands]

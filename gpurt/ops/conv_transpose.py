@@ -1,0 +1,93 @@
+"""Transposed convolution, spelled as a plain one so that it shares the fast kernels.
+
+Output o = q * stride + phase sums x[q - t] * w[t * stride + phase] over t. So each phase is a
+convolution of stride 1. One Conv makes all the phases as channels, and views interleave them.
+"""
+
+import math
+from collections.abc import Sequence
+
+from gpurt.ir.codecs import NHWC, OHWI, Codec
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import ceil_div
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+from gpurt.ops.conv import Conv
+from gpurt.ops.window import Window
+
+
+def conv_transpose(
+    b: Builder,
+    x: Operand,
+    w: Operand,
+    bias: Operand | None,
+    features: Codec,
+    kept: Sequence[range],
+    strides: Sequence[int],
+    dilations: Sequence[int] | None = None,
+    groups: int = 1,
+) -> Operand:
+    """`w` is [input depth, output depth of a group, spatial axes...].
+
+    `kept` has, for each spatial axis, the wanted positions of the uncropped result. They may lie
+    beyond its edges, where only the bias remains.
+    """
+    x = b.transpose(x, features.encoding(x.rank))
+    rank, extent, dilations = x.rank - 2, x.shape[1:-1], dilations or (1,) * (x.rank - 2)
+    require(
+        w.rank == x.rank and groups > 0 and w.shape[0] == x.shape[-1] and w.shape[0] % groups == 0,
+        f"{x.shape[-1]} input channels in {groups} group(s) do not fit the filter {w!r}",
+    )
+    require(
+        len(strides) == len(dilations) == len(kept) == rank and min(*strides, *dilations) > 0,
+        f"the strides and the dilations must be {rank} positive numbers each",
+    )
+    depth = w.shape[1]
+    filters = _phase_filters(b, w, strides, dilations, groups)
+    gaps = [d if stride == 1 else 1 for d, stride in zip(dilations, strides, strict=True)]
+    pads, crops = [], {}
+    for axis, (length, stride, wanted) in enumerate(zip(extent, strides, kept, strict=True)):
+        reach = (filters.shape[1 + axis] - 1) * gaps[axis]
+        first = min(wanted.start // stride, reach)
+        pads.append((reach - first, max(ceil_div(wanted.stop, stride) - length, 0)))
+        crops[1 + axis] = range(wanted.start - first * stride, wanted.stop - first * stride)
+    window = Window.over(extent, filters.shape[1:-1], None, gaps, pads)
+    y = b.conv(Conv(window, groups), x, filters, NHWC, OHWI)
+    if bias is not None:
+        require(bias.shape == (groups * depth,), f"expected one bias per channel, got {bias!r}")
+        each = b.broadcast(b.reshape(bias, (groups, 1, depth)), (groups, math.prod(strides), depth))
+        y = b.call("add", y, b.reshape(each, y.shape[-1:]))
+    count, *pixels, _ = y.shape
+    phases = b.reshape(y, (count, *pixels, groups, *strides, depth))
+    pairs = [axis for i in range(1, rank + 1) for axis in (i, i + rank + 1)]
+    woven = b.transpose(phases, (0, *pairs, rank + 1, 2 * rank + 2))
+    sizes = [size * stride for size, stride in zip(pixels, strides, strict=True)]
+    y = b.slice(b.reshape(woven, (count, *sizes, groups * depth)), crops)
+    return b.transpose(y, features.decoding(y.rank))
+
+
+def _phase_filters(
+    b: Builder, w: Operand, strides: Sequence[int], dilations: Sequence[int], groups: int
+) -> Operand:
+    """An OHWI filter whose output channels are (group, phases..., channel)."""
+    rank, depth_in, depth_out = len(strides), w.shape[0] // groups, w.shape[1]
+    for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True), start=2):
+        if stride > 1 and dilation > 1:
+            w = _dilated(b, w, axis, dilation)
+    pads = [(0, -size % stride) for size, stride in zip(w.shape[2:], strides, strict=True)]
+    w = b.pad(w, [(0, 0), (0, 0), *pads])
+    taps = [size // stride for size, stride in zip(w.shape[2:], strides, strict=True)]
+    split = [size for pair in zip(taps, strides, strict=True) for size in pair]
+    w = b.reshape(w, (groups, depth_in, depth_out, *split))
+    tap_axes = range(3, 3 + 2 * rank, 2)
+    w = b.slice(w, {axis: range(w.shape[axis])[::-1] for axis in tap_axes})
+    w = b.transpose(w, (0, *(axis + 1 for axis in tap_axes), 2, *tap_axes, 1))
+    return b.reshape(w, (groups * math.prod(strides) * depth_out, *taps, depth_in))
+
+
+def _dilated(b: Builder, w: Operand, axis: int, dilation: int) -> Operand:
+    before, size, after = w.shape[:axis], w.shape[axis], w.shape[axis + 1 :]
+    lines = b.reshape(w, (math.prod(before) * size, 1, math.prod(after)))
+    spaced = b.pad(lines, [(0, 0), (0, dilation - 1), (0, 0)])
+    whole = b.reshape(spaced, (*before, size * dilation, *after))
+    return b.slice(whole, {axis: range((size - 1) * dilation + 1)})

@@ -1,0 +1,39 @@
+"""Ops that compare the elements along an axis. NaN counts as larger than any number."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpurt.ir.graph import Op, Operand
+from gpurt.ir.types import INT64, TensorType
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import normalize_axis, require
+
+Extreme = Literal["max", "min"]
+
+
+@dataclass(frozen=True)
+class ArgReduce(Op):
+    """The position of the first (or `last`) extreme element, or of a NaN if there is one."""
+
+    name = "arg_reduce"
+    follows_layout = True
+    kind: Extreme
+    axis: int
+    last: bool = False
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        (x,) = inputs
+        require(x.shape[self.axis], f"an empty axis has no {self.kind}")
+        return [TensorType(INT64, (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]))]
+
+    def reduction_length(self, *inputs: TensorType) -> int:
+        return inputs[0].shape[self.axis]
+
+
+def arg_reduce(
+    b: Builder, kind: Extreme, x: Operand, axis: int, keep_axis: bool = False, last: bool = False
+) -> Operand:
+    """As numpy.argmax or numpy.argmin. The result is int64."""
+    axis = normalize_axis(axis, x.rank)
+    y = b.apply(ArgReduce(kind, axis, last), x)
+    return y if keep_axis else b.reshape(y, x.shape[:axis] + x.shape[axis + 1 :])

@@ -1,0 +1,134 @@
+"""Resizing. Every framework's coordinate rule becomes a start and a step here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpurt.ir.graph import Op, Operand
+from gpurt.ir.types import FLOAT32, TensorType
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+
+Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+
+
+class Sampling(NamedTuple):
+    """Along `axis`, output i of `size` lies at the input's position start + i * step."""
+
+    axis: int
+    size: int
+    start: float
+    step: float
+    stretch: float = 1.0  # widens the filter, against aliasing
+
+    @classmethod
+    def by_rule(
+        cls, rule: str, axis: int, length: int, size: int, scale: float | None = None
+    ) -> "Sampling":
+        """From `length` elements to `size`. The rules have ONNX's names."""
+        step = 1 / scale if scale else length / max(size, 1)
+        centred = (step - 1) / 2
+        rules = {
+            "asymmetric": (0.0, step),
+            "align_corners": (0.0, (length - 1) / max(size - 1, 1)),
+            "half_pixel": (centred, step),
+            "half_pixel_symmetric": (centred + (length - size * step) / 2, step),
+            "pytorch_half_pixel": (centred if size > 1 else 0.0, step),
+            "tf_half_pixel_for_nn": (step / 2, step),
+        }
+        require(rule in rules, f"unknown coordinate rule {rule!r}")
+        return cls(axis, size, *rules[rule])
+
+    @property
+    def positions(self) -> np.ndarray:
+        return self.start + np.arange(self.size) * self.step
+
+    @property
+    def rounded_positions(self) -> np.ndarray:
+        """For decisions: a position that misses a whole or a half by rounding error hits it."""
+        return np.asarray((self.positions + 1).astype(FLOAT32) - 1)
+
+
+@dataclass(frozen=True)
+class Interpolation:
+    kind: Literal["nearest", "linear", "cubic"]
+    rounding: Rounding = "floor"  # of "nearest"
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False  # taps beyond an edge count for nothing, and not as the edge
+
+    def taps(self, sampling: Sampling, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs that make each output, and their weights: both [outputs, taps]."""
+        if self.kind == "nearest":
+            indices = self._nearest(sampling.rounded_positions)[:, None]
+            weights = np.ones(indices.shape)
+        else:
+            reach, positions = self.reach(sampling), sampling.positions[:, None]
+            indices = np.floor(positions) + np.arange(1 - reach, reach + 1)
+            weights = self._weights(np.abs(indices - positions) / sampling.stretch)
+            if self.exclude_outside:
+                weights = np.where((indices >= 0) & (indices < length), weights, 0)
+            total = weights.sum(1, keepdims=True)
+            weights = weights / np.where(total == 0, 1, total)
+        return indices.clip(0, length - 1).astype(np.int32), weights
+
+    def reach(self, sampling: Sampling) -> int:
+        """How many taps lie on each side of a position."""
+        return math.ceil((2 if self.kind == "cubic" else 1) * sampling.stretch)
+
+    def _nearest(self, positions: np.ndarray) -> np.ndarray:
+        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(self.rounding, 0)
+        upwards = self.rounding in ("ceil", "round_prefer_floor")
+        return np.asarray((np.ceil if upwards else np.floor)(positions + shift))
+
+    def _weights(self, distance: np.ndarray) -> np.ndarray:
+        if self.kind == "linear":
+            return np.asarray(np.maximum(1 - distance, 0))
+        a = self.cubic_coefficient
+        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+        far = a * (distance - 1) * (distance - 2) ** 2
+        return np.asarray(np.select([distance <= 1, distance < 2], [near, far]))
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    """Resamples one or two axes."""
+
+    name = "resize"
+    takes_epilogue = True
+    follows_layout = True
+    interpolation: Interpolation
+    samplings: tuple[Sampling, ...]
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        (x,) = inputs
+        require(len(self.samplings) in (1, 2), "one op resizes one or two axes")
+        exact = self.interpolation.kind == "nearest"
+        require(exact or x.dtype.kind == "f", f"cannot interpolate {x.dtype}")
+        sizes = {sampling.axis: sampling.size for sampling in self.samplings}
+        require(min(sizes.values()) >= 0, f"cannot resize to {list(sizes.values())}")
+        require(all(x.shape[i] or not sizes[i] for i in sizes), "cannot enlarge an empty axis")
+        return [TensorType(x.dtype, tuple(sizes.get(i, n) for i, n in enumerate(x.shape)))]
+
+    def reduction_length(self, *inputs: TensorType) -> int:
+        if self.interpolation.kind == "nearest":
+            return 1
+        return math.prod(2 * self.interpolation.reach(sampling) for sampling in self.samplings)
+
+
+def resize(
+    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
+) -> Operand:
+    """Any number of axes. Integers are interpolated as floats, then rounded and saturated."""
+    changing = [s for s in samplings if not np.array_equal(s.positions, range(x.shape[s.axis]))]
+    as_floats = changing and interpolation.kind != "nearest" and x.dtype.kind in "iu"
+    y = b.cast(x, FLOAT32) if as_floats else x
+    for first in range(0, len(changing), 2):
+        y = b.apply(Resize(interpolation, tuple(changing[first : first + 2])), y)
+    if not as_floats:
+        return y
+    limits = np.iinfo(x.dtype)
+    highest = min(limits.max, float(np.nextafter(np.float32(limits.max + 1), np.float32(0))))
+    return b.cast(b.clip(b.call("round", y), limits.min, highest), x.dtype)
