@@ -1,10 +1,13 @@
-// Copies rows of DEPTH elements into rows of PADDED_DEPTH that end in zeros, so that a later
-// kernel can load whole vectors from, say, an image of three channels.
+// Copies x[row, pixel, channel] into a larger y that has zeros before and after its pixels and after
+// its channels, so that a later kernel can load whole vectors from, say, a three-channel image.
 
-KERNEL widen(INPUT x, OUTPUT y, int vectors) {
+KERNEL widen(INPUT x, OUTPUT y, MAP x_line, int x_pixel, int vectors, int width, int padded_width, int before) {
     if (GLOBAL_ID >= vectors) return;
-    int row = DIVIDE(GLOBAL_ID, PADDED_DEPTH / VEC), col = MODULO(GLOBAL_ID, PADDED_DEPTH / VEC) * VEC;
+    int place = DIVIDE(GLOBAL_ID, PADDED_DEPTH / VEC), channel = MODULO(GLOBAL_ID, PADDED_DEPTH / VEC) * VEC;
+    int pixel = MODULO(place, padded_width) - before;
+    int from = x_line(DIVIDE(place, padded_width)) + pixel * x_pixel;
     x_type values[VEC];
-    EACH_LANE values[lane] = col + lane < DEPTH ? x_load(x_row(row) + (col + lane) * x_step) : x_convert(0);
-    y_write(y_row(row) + col * y_step, values);
+    EACH_LANE values[lane] = INSIDE(pixel, width) && channel + lane < DEPTH
+        ? x_load(from + (channel + lane) * x_step) : x_convert(0);
+    y_write(y_row(place) + channel * y_step, values);
 }

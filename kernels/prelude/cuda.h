@@ -79,12 +79,13 @@ template <typename Storage, int WIDTH> union Vector {
     Words<sizeof(Storage) * WIDTH> words;
     Storage lane[WIDTH];
     uint pair[(WIDTH + 1) / 2];
+    __device__ void load(const Storage* from) { words = *(const decltype(words)*)from; }
 };
 
 template <int WIDTH, typename Storage, typename Type>
 FUNCTION void load_vector(const Storage* from, Type* values) {
     Vector<Storage, WIDTH> wide;
-    wide.words = *(const decltype(wide.words)*)from;
+    wide.load(from);
     UNROLL for (int lane = 0; lane < WIDTH; ++lane) values[lane] = wide.lane[lane];
 }
 
@@ -110,8 +111,13 @@ template <int WIDTH> FUNCTION void store_vector(half* to, const float* values) {
 #define LOAD_VECTOR_HALF LOAD_VECTOR
 #define STORE_VECTOR_HALF STORE_VECTOR
 
-// A launch may define RESIDENT_GROUPS, to cap registers so that this many groups fit on a unit.
-#ifdef RESIDENT_GROUPS
+struct alignas(64) TensorMap { uint64 opaque[16]; };
+
+// A launch may define RESIDENT_GROUPS, to cap registers so that this many groups fit on a unit, and
+// with it CLUSTER, for this many neighbouring groups to run together and see each other's memory.
+#if defined(CLUSTER)
+#define LAUNCH_BOUNDS __launch_bounds__(WG, RESIDENT_GROUPS) __cluster_dims__(CLUSTER, 1, 1)
+#elif defined(RESIDENT_GROUPS)
 #define LAUNCH_BOUNDS __launch_bounds__(WG, RESIDENT_GROUPS)
 #else
 #define LAUNCH_BOUNDS __launch_bounds__(WG)

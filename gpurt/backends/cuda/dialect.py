@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from gpurt.backends.gpu.device import BufferParameter, Dialect, ScalarParameter
+from gpurt.backends.gpu.launch import TensorMap
 from gpurt.ir import types
 from gpurt.tensor.tensor import ConstantTensor
 
 
 class CudaDialect(Dialect):
     prelude = "prelude/cuda.h"
+    holds_packed_vectors = True
     type_names = {  # noqa: RUF012 (a ClassVar of the base)
         types.BOOL: "uchar",
         types.INT8: "signed char",
@@ -37,6 +39,8 @@ class CudaDialect(Dialect):
         return f'extern "C" __global__ void LAUNCH_BOUNDS {entry}_kernel({listed}) {{{wait}'
 
     def _pointer(self, buffer: BufferParameter) -> str:
+        if isinstance(buffer.tensor, TensorMap):
+            return f"const __grid_constant__ TensorMap {buffer.name}"
         element = self.type_names[buffer.tensor.dtype]
         if buffer.writable:
             return f"{element}* {buffer.name}"

@@ -9,8 +9,11 @@ from typing import Any
 import cupy
 
 from gpurt.backends.cuda.driver import call, driver
+from gpurt.backends.cuda.tensor_map import encode
 from gpurt.backends.gpu.device import Command
 from gpurt.backends.gpu.lanes import assign_lanes
+from gpurt.backends.gpu.launch import TensorMap
+from gpurt.tensor.tensor import Tensor
 
 _MAX_STREAMS = 8
 
@@ -70,9 +73,12 @@ def _launch(command: Command, stream: int, start_early: bool) -> None:
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = [early], 1
-    values = [
-        struct.pack("Q", b.tensor.root.buffer.ptr + b.tensor.byte_offset) for b in source.buffers
-    ]
+    values = [_argument(buffer.tensor) for buffer in source.buffers]
     values += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
     pointers = (ctypes.c_char_p * len(values))(*values)
     call(driver.cuLaunchKernelEx, config, command.kernel.function, ctypes.addressof(pointers), 0)
+
+
+def _argument(tensor: Tensor) -> bytes:
+    address = tensor.root.buffer.ptr + tensor.byte_offset
+    return encode(tensor, address) if isinstance(tensor, TensorMap) else struct.pack("Q", address)

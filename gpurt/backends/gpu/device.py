@@ -55,6 +55,8 @@ class Dialect(ABC):
 
     prelude: ClassVar[str]
     type_names: ClassVar[dict[DType, str]]  # of elements in memory
+    # Its prelude has Vector, in which an epilogue's inputs wait unconverted, in fewer registers.
+    holds_packed_vectors: ClassVar[bool] = False
 
     @abstractmethod
     def signature(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from gpurt.backends.base import Task
 from gpurt.ir.types import Shape
 from gpurt.ops.elementwise import Expression
-from gpurt.tensor.tensor import RootTensor, Tensor
+from gpurt.ops.window import Window
+from gpurt.tensor.tensor import RootTensor, Tensor, TensorView
 
 
 class IndexMap(NamedTuple):
@@ -44,6 +45,17 @@ class Result:
     def viewed(self, view: Callable[[Tensor], Tensor]) -> "Result":
         """The output and the sides, all through the same view."""
         return self.with_tensors([view(tensor) for tensor in self.tensors])
+
+
+class TensorMap(TensorView):
+    """For a TENSOR_MAP parameter: a tensor as Hopper's copy engine reads it, a box at a time.
+
+    A box is `rows` rows of `row_bytes`. With a window, a row is one tap of an output pixel.
+    """
+
+    def __init__(self, tensor: Tensor, rows: int, row_bytes: int, window: Window | None) -> None:
+        super().__init__(tensor.root, tensor.descriptor)
+        self.rows, self.row_bytes, self.window = rows, row_bytes, window
 
 
 Argument = Tensor | Result | IndexMap | int | float | None

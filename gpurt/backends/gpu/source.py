@@ -17,7 +17,7 @@ from gpurt.ops.views import coalesce
 from gpurt.tensor.tensor import Tensor
 
 _INTEGER_TYPES = {"int": INT32, "uint": UINT32, "int64": INT64, "uint64": UINT64}
-_TENSOR_KINDS = ("INPUT", "OUTPUT", "OPTIONAL", "OPTIONAL_OUTPUT")
+_TENSOR_KINDS = ("INPUT", "OUTPUT", "OPTIONAL", "OPTIONAL_OUTPUT", "TENSOR_MAP")
 _EACH_LANE = "UNROLL for (int lane_ = 0; lane_ < VEC; ++lane_)"
 
 
@@ -137,7 +137,7 @@ class _Writer:
         if self.mentioned.isdisjoint((f"{name}_read", f"{name}_write")):
             return
         width = self.launch.vector
-        if width > 1 and tensor.descriptor.holds_vectors(width):
+        if self.is_wide(tensor):
             read = f"LOAD_VECTOR{half}({place}, {width}, values_)"
             write = f"STORE_VECTOR{half}({place}, {width}, values_)"
         else:
@@ -148,6 +148,9 @@ class _Writer:
         self.define(f"{name}_read(values_, at_)", f"{{ {read}; }}")
         if writable:
             self.define(f"{name}_write(at_, values_)", f"{{ {write}; }}")
+
+    def is_wide(self, tensor: Tensor) -> bool:
+        return self.launch.vector > 1 and tensor.descriptor.holds_vectors(self.launch.vector)
 
     def geometry(self, name: str, tensor: Tensor) -> None:
         shape, strides, mentioned = tensor.shape, tensor.strides, self.mentioned
@@ -174,12 +177,18 @@ class _Writer:
         )
         self.tensor(name, result.tensor, writable=True)
         declare, fetch = "", ""
+        inputs = ["(values_)[lane_]"] * result.accumulated
         for side, tensor in zip(sides, result.sides, strict=True):
             self.tensor(side, tensor, writable=False)
-            declare += f"{side}_type {side}_values[slots_][VEC]; "
-            fetch += f"{side}_read({side}_values[slot_], {side}_row(row_) + (col_) * {side}_step) "
-        inputs = ["(values_)[lane_]"] * result.accumulated
-        inputs += [f"{side}_values[slot_][lane_]" for side in sides]
+            held, at = f"{side}_values[slot_]", f"{side}_row(row_) + (col_) * {side}_step"
+            if self.dialect.holds_packed_vectors and self.is_wide(tensor):
+                declare += f"Vector<{side}_storage, VEC> {side}_values[slots_]; "
+                fetch += f"{held}.load({side} + ({at})); "
+                inputs.append(f"{held}.lane[lane_]")
+            else:
+                declare += f"{side}_type {side}_values[slots_][VEC]; "
+                fetch += f"{side}_read({held}, {at}) "
+                inputs.append(f"{held}[lane_]")
         code, value = "", inputs[0]
         if result.epilogue is not None:
             self.types.update(compute_type(term.dtype) for term in result.epilogue)

@@ -15,7 +15,7 @@ def permutes() -> Iterator[Case]:
     yield Case("ragged", Permute(), (Sample((67, 3, 70)),))
     yield Case("vectors fp16", Permute(), (Sample((72, 2, 3, 80), FLOAT16),))
     yield Case("int64", Permute(), (Sample((9, 40), INT64, low=-(2**62), high=2**62),))
-    widened = Layout((0, 1, 2), ((0, 0), (0, 0), (0, 5)), zero_padded=True)
+    widened = Layout((0, 1, 2), ((0, 0), (2, 1), (0, 5)), zero_padded=True)
     yield Case("into zero padding", Permute(), (Sample((5, 9, 3), FLOAT16),), output_layout=widened)
 
 

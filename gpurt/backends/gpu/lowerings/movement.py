@@ -66,13 +66,29 @@ def _tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
 
 
 def _widen(x: Tensor, y: Tensor) -> Launch:
-    order = y.descriptor.order if y.shape[-1] > 1 else range(y.rank)
-    x, whole = x.transposed(order), y.with_padding().transposed(order)
+    """For zeros round the last axis but one, and after the last."""
+    *others, (before, _), (leading, _) = y.descriptor.padding or ()
+    assert not leading
+    assert not any(map(any, others))
+    whole = y.with_padding()
     vector = widest_vector(whole)
-    vectors = whole.size // vector
-    arguments: dict[str, Argument] = {"x": x, "y": whole, "vectors": vectors}
-    defines: dict[str, int | str] = {"DEPTH": x.shape[-1], "PADDED_DEPTH": whole.shape[-1]}
-    return Launch("portable/widen.c", groups_for(vectors), GROUP_SIZE, arguments, defines, vector)
+    return Launch(
+        "portable/widen.c",
+        groups_for(whole.size // vector),
+        GROUP_SIZE,
+        {
+            "x": x,
+            "y": whole,
+            "x_line": IndexMap.over(x, range(x.rank - 2)),
+            "x_pixel": x.strides[-2],
+            "vectors": whole.size // vector,
+            "width": x.shape[-2],
+            "padded_width": whole.shape[-2],
+            "before": before,
+        },
+        {"DEPTH": x.shape[-1], "PADDED_DEPTH": whole.shape[-1]},
+        vector,
+    )
 
 
 @lowering(Concat)

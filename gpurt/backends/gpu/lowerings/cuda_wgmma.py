@@ -1,0 +1,105 @@
+"""Conv and MatMul with constant weights through Hopper's wgmma, fed by its copy engine."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpurt.backends.gpu.geometry import window_defines, window_pads
+from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
+from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
+from gpurt.backends.gpu.lowerings.wgmma_tiles import Tiling, slice_bytes_for, tilings
+from gpurt.ir.types import FLOAT32, DType, ceil_div, round_up
+from gpurt.ops.conv import Conv
+from gpurt.ops.matmul import MatMul
+from gpurt.ops.views import coalesce
+
+# What a tensor map can express.
+_LARGEST_STRIDE = 8
+_LARGEST_REACH = 127
+
+
+@lowering(Conv, priority=30)
+@lowering(MatMul, priority=30)
+def wgmma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
+    product = product_of(op, site) if site.device.sm == 90 else None
+    if product is None or product.groups > 1 or product.w.value is None or not _mappable(product):
+        return
+    for tiling in tilings(product, site.target):
+        yield Variant(tiling.name, _launch(product, tiling))
+
+
+def _is_matrix(product: Product) -> bool:
+    """Whether the windows are just the rows of a matrix."""
+    x, window = product.x, product.window
+    pointwise = window.taps == 1 and max(window.strides) == 1 and not any(map(any, window.pads))
+    return pointwise and len(coalesce(x.shape[:-1], x.strides[:-1])) <= 1
+
+
+def _mappable(product: Product) -> bool:
+    x, window = product.x, product.window
+    if any(stride <= 0 for _, stride in coalesce(x.shape, x.strides)):
+        return False
+    flat = x.shape[1] == 1 and window.size[0] == 1 and not any(window.pads[0])
+    reach = max(*window.spans, *map(max, window.pads))
+    fits = max(window.strides) <= _LARGEST_STRIDE and reach <= _LARGEST_REACH
+    return _is_matrix(product) or (flat and fits)
+
+
+def _shared_memory_image(
+    filters: np.ndarray, dtype: DType, slice_bytes: int, run: int
+) -> np.ndarray:
+    """[slice, column, bytes]: columns dealt out as fragments.cuh says, and chunks swizzled."""
+    cols, depth = filters.shape[0], filters.shape[-1]
+    padded_depth = round_up(depth, slice_bytes // dtype.itemsize)
+    padded = np.zeros((round_up(cols, 32), *filters.shape[1:-1], padded_depth), dtype)
+    with np.errstate(over="ignore"):
+        padded[:cols, ..., :depth] = filters
+    if dtype == FLOAT32:  # tensor cores would cut the 13 extra bits off instead of rounding
+        bits = padded.view(np.uint32)
+        np.add(bits, 1 << 12, out=bits, where=np.isfinite(padded))
+    per_slice = slice_bytes // CHUNK_BYTES
+    chunks = (
+        padded.reshape(len(padded), -1).view(f"V{CHUNK_BYTES}").reshape(len(padded), -1, per_slice)
+    )
+    c = np.arange(len(padded))[:, None]
+    true_column = c // (4 * run) * (4 * run) + c % 8 // 2 * run + c % (4 * run) // 8 * 2 + c % 2
+    swizzled = np.arange(per_slice) ^ (c * slice_bytes // 128 % per_slice)
+    image: np.ndarray = np.ascontiguousarray(chunks.transpose(1, 0, 2)[:, true_column, swizzled])
+    return image.view(dtype)
+
+
+def _launch(product: Product, tiling: Tiling) -> Launch:
+    element, window = product.element, product.window
+    slice_bytes = slice_bytes_for(product)
+    slices_per_tap = ceil_div(product.depth * element.dtype.itemsize, slice_bytes)
+    windowed = not _is_matrix(product)
+    return Launch(
+        "cuda/wgmma_product.cu",
+        tiling.groups,
+        tiling.group_size,
+        {
+            "x": TensorMap(product.x, tiling.m, slice_bytes, window if windowed else None),
+            "w": packed(product.w, _shared_memory_image, element.dtype, slice_bytes, product.run),
+            "y": product.y,
+            "rows": product.rows,
+            "cols": product.cols,
+            "slices": window.taps * slices_per_tap,
+            "slices_per_tap": slices_per_tap,
+            "out_h": product.extent[1],
+            "out_w": product.extent[2],
+            **window_pads(window),
+        },
+        {
+            **tiling.defines,
+            **element.defines,
+            **window_defines(window),
+            "MMA_SHAPE": f'"k{element.depth_per_step}.f32.{element.ptx}.{element.ptx}"',
+            "MMA_OPTIONS": '", 1, 1"' if element.ptx == "tf32" else '", 1, 1, 0, 0"',
+            "SLICE_BYTES": slice_bytes,
+            "WINDOWED": windowed,
+            "RUN": product.run,
+        },
+        product.vector,
+        tiling.shared_bytes,
+    )

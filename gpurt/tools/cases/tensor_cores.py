@@ -1,0 +1,48 @@
+"""Cases that aim at CUDA's tensor-core kernels: ragged tiles, every slice width, and splits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ops.matmul import MatMul
+from gpurt.tools.cases.case import Case, Sample, cases
+from gpurt.tools.cases.conv import conv_case
+from gpurt.tools.cases.elementwise import with_epilogue
+
+
+def _products() -> Iterator[Case]:
+    half = FLOAT16
+    yield with_epilogue(
+        conv_case("padded", (3, 11, 9, 128), (264, 3, 3, 128), half, padding="same")
+    )
+    yield conv_case(
+        "strided", (2, 15, 17, 24), (40, 3, 3, 24), half, strides=(2, 2), padding="same"
+    )
+    yield conv_case("strided 1x1", (2, 9, 10, 96), (32, 1, 1, 96), half, strides=(2, 2))
+    yield conv_case(
+        "dilated", (1, 13, 12, 16), (20, 2, 7, 16), half, dilations=(3, 1), padding=[(4, 0), (1, 5)]
+    )
+    yield with_epilogue(conv_case("odd depths", (1, 6, 7, 13), (7, 1, 1, 13), half))
+    stem = conv_case(
+        "stem", (2, 21, 23, 3), (64, 7, 7, 3), half, strides=(2, 2), padding=[(3, 3)] * 2
+    )
+    yield with_epilogue(stem)
+    yield conv_case("grey stem", (1, 12, 9, 1), (8, 5, 5, 1), half, padding="same")
+    yield conv_case("1-D", (3, 50, 32), (32, 3, 32), half, padding="same")
+    yield conv_case("grouped 3-D", (1, 4, 5, 6, 32), (24, 2, 3, 3, 16), half, False, padding="same")
+    weights = Sample((200, 72), half, constant=True)
+    yield with_epilogue(Case("weights", MatMul(), (Sample((2, 70, 200), half), weights)))
+    yield Case("batched", MatMul(), (Sample((2, 3, 37, 21), half), Sample((3, 21, 50), half)))
+    # More tiles than a device runs at once, so that a group makes several.
+    tall = (Sample((70000, 16), half), Sample((16, 32), half, constant=True))
+    yield with_epilogue(Case("tall", MatMul(), tall))
+    tf32 = conv_case("tf32", (2, 9, 9, 36), (68, 3, 3, 36), padding="same")
+    yield replace(with_epilogue(tf32), precision="tf32")
+    stem = conv_case("tf32 stem", (1, 16, 16, 3), (32, 4, 4, 3), FLOAT32, strides=(4, 4))
+    yield replace(stem, precision="tf32")
+
+
+@cases
+def tensor_cores() -> Iterator[Case]:
+    for case in _products():
+        yield replace(case, name=f"tensor cores, {case.name}", apis=("cuda",))

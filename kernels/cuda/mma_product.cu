@@ -1,0 +1,110 @@
+// Convolutions and matrix products on the tensor cores of sm_80 and later, as an implicit product:
+//   y[row, col] = sum over taps and channels of x[the row's window at the tap, channel] * w[col, tap, channel]
+// for each of several independent groups. Channels are adjacent in x and w, and move in 16-byte chunks.
+//
+// A thread group makes TILE_M x TILE_N outputs with WARPS_M x WARPS_N warps, and keeps STAGES slices of
+// CHUNKS chunks per row in flight. With `splits` > 1 it sums only its share of the slices, into
+// y[split, ...], and a second kernel adds the shares.
+
+#include "../portable/window.h"
+#include "async.cuh"
+#define WARP_N (TILE_N / WARPS_N)
+#define M_BLOCKS (TILE_M / WARPS_M / 16)
+#define BLOCK_SPACING 16
+#include "fragments.cuh"
+
+#define CHUNK (16 / (int)sizeof(w_storage))
+#define ROW_BYTES (CHUNKS * 16)
+#define STAGE_BYTES ((TILE_M + TILE_N) * ROW_BYTES)
+#define ROWS_PER_PASS (WG / CHUNKS)
+
+// Chunks are swizzled within a row, so that eight rows' chunks of one index lie in different banks.
+FUNCTION uint chunk_offset(int row, int chunk) { return row * ROW_BYTES + (chunk ^ row * ROW_BYTES / 128 % CHUNKS) * 16; }
+
+FUNCTION void load_fragments(uint (&four)[4], uint address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3]) : "r"(address) : "memory");
+    if (sizeof(w_storage) == 4)  // tensor cores would cut the extra bits off instead of rounding
+        UNROLL for (int i = 0; i < 4; ++i) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(four[i]) : "f"(__uint_as_float(four[i])));
+}
+
+FUNCTION void multiply(SUM* sums, const uint (&a)[4], const uint* b) {
+    asm("mma.sync.aligned.m16n8" MMA_SHAPE " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : SUM_CONSTRAINT(sums[0]), SUM_CONSTRAINT(sums[1]), SUM_CONSTRAINT(sums[2]), SUM_CONSTRAINT(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int rows, int cols, int depth,
+                   int splits, int rows_per_split, int rows_per_group, int cols_per_group,
+                   int out_d, int out_h, int out_w, int pad_d, int pad_h, int pad_w) {
+    extern __shared__ __align__(128) uchar memory[];
+    const int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles = CEIL_DIVIDE(rows, TILE_M) * tiles_n;
+    const int first_col = MODULO(GROUP_ID, tiles_n) * TILE_N;
+    const int first_row = DIVIDE(MODULO(GROUP_ID, tiles), tiles_n) * TILE_M;
+    const int split = MODULO(DIVIDE(GROUP_ID, tiles), splits), group = DIVIDE(GROUP_ID, tiles * splits);
+    const int chunks_per_tap = CEIL_DIVIDE(depth, CHUNK), slices = CEIL_DIVIDE(TAPS * chunks_per_tap, CHUNKS);
+    const int first_slice = DIVIDE(split * slices, splits), end_slice = DIVIDE((split + 1) * slices, splits);
+
+    // A thread loads one chunk of every ROWS_PER_PASS-th row. Rows past the edge repeat the last.
+    const int chunk = LID % CHUNKS, line = LID / CHUNKS;
+    int corner[TILE_M / ROWS_PER_PASS], front[TILE_M / ROWS_PER_PASS], top[TILE_M / ROWS_PER_PASS], side[TILE_M / ROWS_PER_PASS];
+    UNROLL for (int pass = 0; pass < TILE_M / ROWS_PER_PASS; ++pass) {
+        const int row = min(first_row + line + pass * ROWS_PER_PASS, rows - 1);
+        side[pass] = MODULO(row, out_w) * STRIDE_W - pad_w;
+        top[pass] = MODULO(DIVIDE(row, out_w), out_h) * STRIDE_H - pad_h;
+        front[pass] = MODULO(DIVIDE(row, out_w * out_h), out_d) * STRIDE_D - pad_d;
+        corner[pass] = x_group(group) + x_at(DIVIDE(row, out_w * out_h * out_d), front[pass], top[pass], side[pass], 0);
+    }
+    auto load_slice = [&](int slice) {
+        if (slice < end_slice) {
+            const uint stage = shared_address(memory) + MODULO(slice - first_slice, STAGES) * STAGE_BYTES;
+            const int tap = DIVIDE(slice * CHUNKS + chunk, chunks_per_tap);
+            const int channel = MODULO(slice * CHUNKS + chunk, chunks_per_tap) * CHUNK;
+            const int bytes = tap < TAPS ? min(depth - channel, CHUNK) * sizeof(w_storage) : 0;
+            const int kw = MODULO(tap, KERNEL_W), kh = MODULO(DIVIDE(tap, KERNEL_W), KERNEL_H), kd = DIVIDE(tap, KERNEL_W * KERNEL_H);
+            const int dd = kd * DILATION_D, dh = kh * DILATION_H, dw = kw * DILATION_W;
+            UNROLL for (int pass = 0; pass < TILE_M / ROWS_PER_PASS; ++pass) {
+                const bool inside = bytes > 0 && (!PADDED || INSIDE_X(front[pass] + dd, top[pass] + dh, side[pass] + dw));
+                copy_chunk(stage + chunk_offset(line + pass * ROWS_PER_PASS, chunk),
+                           x + (inside ? corner[pass] + x_at(0, dd, dh, dw, channel) : 0), inside ? bytes : 0);
+            }
+            UNROLL for (int pass = 0; pass < TILE_N / ROWS_PER_PASS; ++pass) {
+                const int col = min(first_col + true_column(line + pass * ROWS_PER_PASS), cols - 1);
+                copy_chunk(stage + chunk_offset(TILE_M + line + pass * ROWS_PER_PASS, chunk),
+                           w + (bytes > 0 ? w_group(group) + w_at(col, kd, kh, kw, channel) : 0), bytes);
+            }
+        }
+        commit_chunks();
+    };
+    wait_for_inputs();
+    UNROLL for (int stage = 0; stage < STAGES - 1; ++stage) load_slice(first_slice + stage);
+
+    const int thread = LID % 32, warp_row = LID / 32 / WARPS_N * (16 * M_BLOCKS), warp_col = LID / 32 % WARPS_N * WARP_N;
+    SUM sums[M_BLOCKS][SUMS_PER_BLOCK] = {};
+    for (int slice = first_slice; slice < end_slice; ++slice) {
+        wait_for_chunks<STAGES - 2>();
+        BARRIER();
+        load_slice(slice + STAGES - 1);
+        const uint stage = shared_address(memory) + MODULO(slice - first_slice, STAGES) * STAGE_BYTES;
+        UNROLL for (int step = 0; step < CHUNKS; step += 2) {
+            uint a[M_BLOCKS][4], b[4];
+            UNROLL for (int block = 0; block < M_BLOCKS; ++block)
+                load_fragments(a[block], stage + chunk_offset(warp_row + block * 16 + thread % 16, step + thread / 16));
+            UNROLL for (int col = 0; col < WARP_N; col += 16) {
+                load_fragments(b, stage + chunk_offset(TILE_M + warp_col + col + thread / 16 * 8 + thread % 8, step + thread / 8 % 2));
+                UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
+                    multiply(sums[block] + col / 2, a[block], b);
+                    multiply(sums[block] + col / 2 + 4, a[block], b + 2);
+                }
+            }
+        }
+    }
+
+#define ROW_SHIFT (split * rows_per_split + group * rows_per_group)
+#define COL_SHIFT (group * cols_per_group)
+#define PIECE_ROW(piece) (first_row + warp_row + run_row((piece) / PIECES_PER_RUN, thread))
+#define PIECE_COL(piece) (first_col + warp_col + run_col((piece) / PIECES_PER_RUN, thread) + (piece) % PIECES_PER_RUN * VEC)
+    y_declare(PIECES);
+    FETCH_FIRST_PIECES();
+    EMIT_ALL_PIECES();
+}

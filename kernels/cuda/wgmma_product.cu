@@ -1,0 +1,184 @@
+// Convolutions and matrix products with constant weights, on Hopper's tensor cores:
+//   y[row, col] = sum over slices s of A[row, s] . w[s, col]
+// A slice is SLICE_BYTES of one tap's channels. The copy engine gathers A from x (with WINDOWED, as
+// im2col), and w is packed as the very bytes that shared memory should hold.
+//
+// One warp loads slices into a ring of STAGES, running ahead across tiles, while WARPGROUPS groups of
+// four warps each multiply 64 * M_BLOCKS rows by TILE_N columns. With SPLIT > 1, a cluster of that
+// many groups shares one tile's slices, and each finishes a part of the tile.
+// For large tiles the loader is a whole warpgroup, so that it can hand the others its registers.
+
+#include "async.cuh"
+#include "wgmma.cuh"
+#define WARP_N TILE_N
+#define BLOCK_SPACING 64
+#include "fragments.cuh"
+
+#define TILE_M (64 * M_BLOCKS * WARPGROUPS)
+#define MULTIPLIERS (128 * WARPGROUPS)
+#define A_BYTES (TILE_M * SLICE_BYTES)
+#define STAGE_BYTES (A_BYTES + TILE_N * SLICE_BYTES)
+#define ROW_SHIFT 0
+#define COL_SHIFT 0
+
+struct Ring {
+    uint memory, barriers;
+    int stage = 0, parity = 0;
+    __device__ uint a() const { return memory + stage * STAGE_BYTES; }
+    __device__ uint b() const { return a() + A_BYTES; }
+    __device__ uint filled() const { return barriers + stage * 16; }
+    __device__ uint emptied() const { return filled() + 8; }
+    __device__ void advance() {
+        if (++stage == STAGES) stage = 0, parity ^= 1;
+    }
+};
+
+FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
+
+KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int slices, int slices_per_tap,
+                     int out_h, int out_w, int pad_h, int pad_w) {
+    extern __shared__ __align__(1024) uchar memory[];
+    const uint inbox = shared_address(memory) + STAGES * STAGE_BYTES;
+    const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
+    Ring ring{shared_address(memory), inbox_filled + 16};
+
+    const int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles = CEIL_DIVIDE(rows, TILE_M) * tiles_n;
+    const int rank = MODULO(GROUP_ID, SPLIT), first_tile = DIVIDE(GROUP_ID, SPLIT);
+    const int first_slice = DIVIDE(rank * slices, SPLIT), end_slice = DIVIDE((rank + 1) * slices, SPLIT);
+    const int tile_step = PERSISTENT ? (int)gridDim.x : tiles;
+
+    if (LID == MULTIPLIERS) {
+        prefetch_map(x);
+        for (Ring each = ring; each.parity == 0; each.advance()) {
+            barrier_init(each.filled(), 1);
+            barrier_init(each.emptied(), MULTIPLIERS / 32);
+        }
+        if (SPLIT > 1) {
+            barrier_init(inbox_filled, 1);
+            barrier_expect(inbox_filled, TILE_M * TILE_N * 4);
+        }
+        publish_barriers();
+    }
+    BARRIER();
+    if (SPLIT > 1) cluster_arrive();
+
+    if (LID >= MULTIPLIERS) {
+#if MULTIPLIER_REGISTERS
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+        if (LID > MULTIPLIERS) return;
+        const int packed_cols = CEIL_DIVIDE(cols, 32) * 32;
+        auto weights = [&](int slice, int col) { return (const uchar*)w + (uint64)(slice * packed_cols + col) * SLICE_BYTES; };
+        auto weight_bytes = [&](int col) { return min(TILE_N, packed_cols - col) * SLICE_BYTES; };
+        auto load_weights = [&](const Ring& into, int slice, int col) {
+            barrier_expect(into.filled(), A_BYTES + weight_bytes(col));
+            copy_bulk(into.b(), weights(slice, col), weight_bytes(col), into.filled());
+        };
+
+        // Weights depend on no earlier kernel, so they are on their way while that still runs.
+        int early = min(STAGES, end_slice - first_slice);
+        const int early_col = MODULO(first_tile, tiles_n) * TILE_N;
+        _Pragma("unroll 1") for (Ring each = ring; each.stage < early && each.parity == 0; each.advance())
+            load_weights(each, first_slice + each.stage, early_col);
+        if (first_tile < tiles_n)
+            _Pragma("unroll 1") for (int slice = first_slice + early; slice < end_slice; ++slice)
+                prefetch_bulk(weights(slice, early_col), weight_bytes(early_col));
+        wait_for_inputs();
+
+        for (int tile = first_tile; tile < tiles; tile += tile_step) {
+            const int row = DIVIDE(tile, tiles_n) * TILE_M, col = MODULO(tile, tiles_n) * TILE_N;
+#if WINDOWED
+            const int w0 = MODULO(row, out_w) * STRIDE_W - pad_w;
+            const int h0 = MODULO(DIVIDE(row, out_w), out_h) * STRIDE_H - pad_h, n = DIVIDE(row, out_w * out_h);
+#endif
+            int tap = DIVIDE(first_slice, slices_per_tap), part = MODULO(first_slice, slices_per_tap);
+            _Pragma("unroll 1") for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
+                if (early > 0) {
+                    --early;
+                } else {
+                    barrier_wait(ring.emptied(), ring.parity ^ 1);
+                    load_weights(ring, slice, col);
+                }
+                const int channel = part * (SLICE_BYTES / sizeof(w_storage));
+#if WINDOWED
+                copy_taps(ring.a(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
+                          MODULO(tap, KERNEL_W) * DILATION_W, ring.filled());
+#else
+                copy_box(ring.a(), x, row, channel, ring.filled());
+#endif
+                if (++part == slices_per_tap) part = 0, ++tap;
+            }
+        }
+        return;
+    }
+
+#if MULTIPLIER_REGISTERS
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MULTIPLIER_REGISTERS));
+#endif
+    if (SPLIT > 1) cluster_wait();  // after this, the other groups' inboxes exist
+    wait_for_inputs();
+    for (int tile = first_tile; tile < tiles; tile += tile_step) {
+        const int first_row = DIVIDE(tile, tiles_n) * TILE_M, first_col = MODULO(tile, tiles_n) * TILE_N;
+#if SPLIT == 1
+#define PIECE_ROW(piece) (first_row + warp_row(LID) + run_row((piece) / PIECES_PER_RUN, LID % 32))
+#define PIECE_COL(piece) (first_col + run_col((piece) / PIECES_PER_RUN, LID % 32) + (piece) % PIECES_PER_RUN * VEC)
+        y_declare(PIECES);
+        FETCH_FIRST_PIECES();
+#else
+        // This group finishes all the runs of SENDERS threads, and its threads take turns at them.
+#define SENDERS (MULTIPLIERS / SPLIT)
+#define TURNS ((RUNS + SPLIT - 1) / SPLIT)
+#define TURN_RUN(piece) ((piece) / PIECES_PER_RUN * SPLIT + LID / SENDERS)
+#define PIECE_ROW(piece) (first_row + warp_row(sender) + run_row(TURN_RUN(piece), sender % 32))
+#define PIECE_COL(piece) (first_col + run_col(TURN_RUN(piece), sender % 32) + (piece) % PIECES_PER_RUN * VEC)
+#define INBOX_SLOT(from, run, quad) ((((from) * RUNS + (run)) * (RUN / 4) + (quad)) * SENDERS + LID % SENDERS)
+        const int sender = rank * SENDERS + LID % SENDERS;
+        y_declare(TURNS * PIECES_PER_RUN);
+        UNROLL for (int piece = 0; piece < TURNS * PIECES_PER_RUN; ++piece) FETCH_PIECE(piece)
+#endif
+
+        SUM sums[M_BLOCKS][TILE_N / 2];
+        uint in_use = 0;  // the barrier of the stage that the products in flight still read
+        _Pragma("unroll 1") for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
+            barrier_wait(ring.filled(), ring.parity);
+            const uint64 a = describe_rows(ring.a() + LID / 128 * (64 * M_BLOCKS * SLICE_BYTES));
+            const uint64 b = describe_rows(ring.b());
+            begin_products();
+            UNROLL for (int step = 0; step < SLICE_BYTES / 32; ++step)
+                UNROLL for (int block = 0; block < M_BLOCKS; ++block)
+                    multiply(sums[block], a + (block * 64 * SLICE_BYTES + step * 32) / 16, b + step * 2,
+                             step > 0 || slice > first_slice);
+            commit_products();
+            wait_for_products<1>();
+            if (slice > first_slice && LID % 32 == 0) barrier_arrive(in_use);
+            in_use = ring.emptied();
+        }
+        wait_for_products<0>();
+        UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin(sums[block]);
+        if (PERSISTENT && LID % 32 == 0) barrier_arrive(in_use);
+
+#if SPLIT == 1
+        EMIT_ALL_PIECES();
+#else
+        UNROLL for (int run = 0; run < RUNS; ++run)
+            UNROLL for (int quad = 0; quad < RUN / 4; ++quad) {
+                SUM four[4];
+                UNROLL for (int i = 0; i < 4; ++i) four[i] = RUN_SUM(run, quad * 4 + i);
+                send_words(LID / SENDERS, inbox + 16 * INBOX_SLOT(rank, run, quad), inbox_filled, (const uint*)four);
+            }
+        barrier_wait(inbox_filled, 0);
+        const SUM* received = (const SUM*)(memory + STAGES * STAGE_BYTES);
+        UNROLL for (int first = 0; first < TURNS * PIECES_PER_RUN; first += PIECES_PER_RUN) {
+            if (TURN_RUN(first) >= RUNS) break;
+            SUM totals[RUN] = {};
+            UNROLL for (int from = 0; from < SPLIT; ++from)
+                UNROLL for (int quad = 0; quad < RUN / 4; ++quad) {
+                    SUM four[4];
+                    load_vector<4>(received + 4 * INBOX_SLOT(from, TURN_RUN(first), quad), four);
+                    UNROLL for (int i = 0; i < 4; ++i) totals[quad * 4 + i] += four[i];
+                }
+            UNROLL for (int part = 0; part < PIECES_PER_RUN; ++part) EMIT_PIECE(first + part, totals + part * VEC)
+        }
+#endif
+    }
+}
