@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from gpurt.frontends.graph_builder import GraphBuilder
     from gpurt.ir.graph import Graph
     from gpurt.runtime.session import Session
+    from gpurt.tools.profiling.run import profile
+    from gpurt.tools.validation.run import validate
 
 __all__ = [
     "DeviceError",
@@ -21,6 +23,8 @@ __all__ = [
     "Session",
     "UnsupportedError",
     "devices",
+    "profile",
+    "validate",
 ]
 
 # Imported on first use, so that `import gpurt` is quick and loads no GPU library.
@@ -29,6 +33,8 @@ _MODULES = {
     "GraphBuilder": "gpurt.frontends.graph_builder",
     "Session": "gpurt.runtime.session",
     "devices": "gpurt.backends.registry",
+    "profile": "gpurt.tools.profiling.run",
+    "validate": "gpurt.tools.validation.run",
 }
 
 

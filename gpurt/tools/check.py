@@ -1,17 +1,17 @@
 """Runs a case through every kernel variant of a backend, and compares with the reference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from gpurt.backends.base import Backend, Form, Task
-from gpurt.backends.cpu.reference import evaluate_in_float64
+from gpurt.backends.base import Backend, Form
 from gpurt.ir.graph import Node
 from gpurt.tensor.tensor import Tensor
-from gpurt.tools.arrangements import ARRANGEMENTS, Guarded, dense, in_form
+from gpurt.tools.arrangements import ARRANGEMENTS, dense, in_form
 from gpurt.tools.cases.case import Case
-from gpurt.tools.tolerance import errors, tolerance
+from gpurt.tools.rounding.estimate import Arithmetic, Estimate
+from gpurt.tools.rounding.rules import estimate
+from gpurt.tools.tolerance import compare
+from gpurt.tools.trial import Trial
 
 
 class Outcome(NamedTuple):
@@ -39,39 +39,24 @@ def arrange(
 
 
 def check_case(
-    case: Case, backend: Backend, arrangement: str, variants: slice = slice(None)
+    case: Case,
+    backend: Backend,
+    arrangement: str,
+    variants: slice = slice(None),
+    guards: bool = True,
 ) -> Iterator[Outcome]:
     """`backend` must have the case's precision."""
     node, values = case.instantiate()
-    expected = evaluate_in_float64(node.op, values, [y.type for y in node.outputs])
     inputs, outputs = arrange(case, node, backend, arrangement)
     tasks = backend.tasks(node, inputs, outputs)[variants]
+    if not tasks:
+        return
     backend.prepare(tasks)
-    given = zip(node.inputs, inputs, values, strict=True)
-    read = [Guarded(backend, tensor, value) for x, tensor, value in given if not x.is_constant]
+    arithmetic = Arithmetic.of(node, backend, inputs, outputs)
+    expected = estimate(node.op, list(map(Estimate.exact, values)), node.input_types, arithmetic)
+    trial = Trial({backend.name: backend}, inputs, values, outputs, guards)
     for task in tasks:
-        yield Outcome(task.name, _fault(node, backend, task, read, outputs, expected))
-
-
-def _fault(
-    node: Node,
-    backend: Backend,
-    task: Task,
-    read: Sequence[Guarded],
-    outputs: Sequence[Tensor],
-    expected: Sequence[np.ndarray],
-) -> str | None:
-    written = [Guarded(backend, tensor) for tensor in (*outputs, *task.scratch)]
-    replay = backend.record([task])
-    replay()
-    results = [guarded.inspect(writable=True) for guarded in written]
-    if not all(intact for _, intact in results + [x.inspect(writable=False) for x in read]):
-        for guarded in read:
-            guarded.reset()
-        return "it wrote outside its output"
-    for (actual, _), wanted in zip(results, expected, strict=False):
-        error = errors(actual, wanted)
-        if error.size and error.max() > tolerance(node, actual.dtype, backend.options.precision):
-            at = tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
-            return f"element {at} is {actual[at]}, and should be {wanted[at]}"
-    return None
+        results, fault = trial.run(backend, task)
+        for actual, wanted in zip(results, expected, strict=True):
+            fault = fault or compare(actual, wanted).fault
+        yield Outcome(task.name, None if fault is None else str(fault))

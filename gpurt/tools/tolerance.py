@@ -1,34 +1,106 @@
-"""How far a kernel's result may lie from the float64 reference's."""
+"""Holds a kernel's result against the reference's estimate. docs/validating.md has the rules."""
 
-import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import Precision
-from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT32, DType
+from gpurt.ir.types import FLOAT16, DType
+from gpurt.tools.rounding.estimate import TINY, Estimate, distance, overflowed
 
-_FUNCTION_ULPS = 16  # OpenCL allows erf and pow this much
-_TF32_EPSILON = 2.0**-10
+FaultKind = Literal[
+    "wrong value", "NaN", "fp16 overflow", "unwritten", "stray write", "reads padding", "unstable"
+]
 
 
-def tolerance(node: Node, stored: DType, precision: Precision) -> float:
-    """For `errors` of an output that is stored as `stored`."""
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    message: str
+    index: tuple[int, ...] | None = None  # of the worst element
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class Comparison(NamedTuple):
+    error: float  # see `relative_error`
+    tolerance_used: float  # by the worst element; a sound kernel stays within 1
+    fault: Fault | None = None
+
+
+def tolerance(expected: Estimate, stored: DType) -> np.ndarray:
+    """For each element: the estimate's radius, and one unit in the last place of its storage."""
+    value, radius = expected
     if stored.kind != "f":
-        return 0.0
-    terms = node.op.reduction_length(*node.input_types)
-    arithmetic = float(np.finfo(FLOAT32).eps) * (_FUNCTION_ULPS + 2 * math.sqrt(terms))
-    operands = 4 * _TF32_EPSILON if precision == "tf32" and node.op.head.matrix_inputs else 0
-    return float(np.finfo(stored).eps) + arithmetic + operands
+        return expected.spread
+    limits = np.finfo(stored)
+    last_place = float(limits.eps) * np.abs(value) + max(float(limits.smallest_subnormal), TINY)
+    if radius is None:
+        last_place = np.where(value.astype(stored) == value, TINY, last_place)
+    return expected.widened(last_place).spread
 
 
-def errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Each element's error, over its size plus the typical one. An unexpected NaN is infinite."""
-    if expected.dtype.kind != "f":
-        return np.where(actual == expected, 0.0, np.inf)
-    sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])  # a ReLU's zeros say nothing
-    typical = float(np.median(sizes)) if sizes.size else 0.0
+def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -> Comparison:
+    """With `spare_masks`, a value below fp16's range may become minus infinity."""
+    if actual.size == 0:
+        return Comparison(0.0, 0.0)
     with np.errstate(all="ignore"):
-        relative = np.abs(actual - expected) / (np.abs(expected) + typical)
-    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    return np.where(same, 0.0, np.nan_to_num(relative, nan=np.inf, posinf=np.inf))
+        wanted, allowed = expected.value, tolerance(expected, actual.dtype)
+        apart, overflows = distance(actual, wanted), np.zeros((), bool)
+        if actual.dtype.kind == "f" and not np.isfinite(apart.sum()):
+            # Within its tolerance, the value is too large for the type.
+            beyond = overflowed(wanted + np.copysign(allowed, wanted), actual.dtype)
+            overflows = np.isinf(actual) & np.isfinite(wanted) & (actual == beyond)
+            agrees = overflows | (np.isnan(actual) & np.isnan(wanted))
+            apart = np.where(agrees, 0.0, np.where(np.isnan(apart), np.inf, apart))
+            overflows &= (actual.dtype == FLOAT16) & ~(spare_masks & (actual < 0))
+        used = np.nan_to_num(apart / allowed, nan=0.0, posinf=np.inf)
+        used = np.where(np.isinf(apart), np.inf, used)
+    error, worst = _over_largest(apart, wanted), float(used.max())
+    if worst > 1:
+        at = index_of_largest(used if np.isfinite(worst) else np.where(used > 1, apart, -1))
+        kind: FaultKind = (
+            "NaN" if actual.dtype.kind == "f" and np.isnan(actual[at]) else "wrong value"
+        )
+        margin = np.broadcast_to(allowed, actual.shape)[at]
+        message = (
+            f"element {list(at)} is {_number(actual[at])}, and should be {_number(wanted[at])}"
+            f"{f' within {margin:.2g}' if margin > TINY else ''}; {count_of(used > 1)} are wrong"
+        )
+        return Comparison(error, worst, Fault(kind, message, at))
+    if overflows.any():
+        at = index_of_largest(np.where(overflows, np.abs(wanted), 0))
+        message = (
+            f"element {list(at)} should be {_number(wanted[at])}, and fp16 ends at 65504; "
+            f"{count_of(overflows)} overflow. Use fp32 or tf32, or place this node on cpu"
+        )
+        return Comparison(np.inf, np.inf, Fault("fp16 overflow", message, at))
+    return Comparison(error, worst)
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference, over the largest expected element. An unexpected NaN is infinite."""
+    with np.errstate(all="ignore"):
+        apart = distance(actual, expected)
+    if np.isnan(apart.sum()):
+        agrees = np.isnan(actual) & np.isnan(expected)
+        apart = np.where(agrees, 0.0, np.where(np.isnan(apart), np.inf, apart))
+    return _over_largest(apart, expected)
+
+
+def _over_largest(apart: np.ndarray, expected: np.ndarray) -> float:
+    sizes = np.abs(expected, dtype=np.float64)
+    return float(apart.max(initial=0)) / (float(sizes.max(initial=0, where=sizes < np.inf)) or 1)
+
+
+def index_of_largest(scores: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(scores.argmax(), scores.shape)))
+
+
+def count_of(marked: np.ndarray) -> str:
+    return f"{np.count_nonzero(marked):,} of {marked.size:,} elements"
+
+
+def _number(value: np.generic) -> str:
+    return f"{value:.7g}" if value.dtype.kind == "f" else str(value)

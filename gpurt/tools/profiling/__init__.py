@@ -1,0 +1,1 @@
+"""Times every step of a plan, and reports on it."""

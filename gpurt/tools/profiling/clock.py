@@ -1,0 +1,137 @@
+"""Times steps where they run: after their real predecessors, on real data, with real caches."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.base import Backend, Replay
+from gpurt.compiler.plan import Step, Transfer
+from gpurt.runtime.loaded_plan import LoadedPlan
+
+_WINDOW = 32  # steps; recording every prefix of a window costs its length squared
+_FEWEST_ROUNDS = 5
+_HEAD_START = 300e-6  # seconds of queued work that let the host get ahead of the device
+
+
+class Stopwatch:
+    """All results are in seconds."""
+
+    def __init__(self, loaded: LoadedPlan, values: Mapping[str, Any]) -> None:
+        self._loaded, self._values = loaded, values
+        self._steps = loaded.plan.steps
+        self._stretches = [list(run) for _, run in itertools.groupby(self._steps, _owner)]
+        self._linear = [_record(stretch) for stretch in self._stretches]
+        # Kernels of one CUDA graph overlap, so only whole graphs can be timed there.
+        self._graphs = len(self._stretches) > 0 and any(
+            not isinstance(run[0].task, Transfer) and _launches_overlap(run[0].backend)
+            for run in self._stretches
+        )
+        self._lead_in = 0
+        if self._graphs:
+            once = min(self.linear() for _ in range(3))
+            self._lead_in = min(int(_HEAD_START / once) + 1, 32)
+
+    def linear(self) -> float:
+        """One replay of all the steps in order."""
+        self._start()
+        return sum(map(_time, self._stretches, self._linear))
+
+    def as_executed(self) -> float:
+        """One replay under the plan's own executor."""
+        self._start()
+        if len(self._stretches) == 1:
+            return _time(self._stretches[0], self._loaded.replay)
+        return self._on_host(self._loaded.replay)
+
+    def steps(self, rounds: int, seconds: float) -> np.ndarray:
+        """[round, step]. It stops early once `seconds` have passed."""
+        measures = list(self._measures())
+        return sample(lambda: self._round(measures), rounds, seconds)
+
+    def _measures(self) -> Iterator[tuple[list[Step], Replay, list[Replay]]]:
+        """Parts of the plan, each with its replay and, if its steps overlap, its prefixes."""
+        for stretch in self._stretches:
+            if isinstance(stretch[0].task, Transfer) or not _launches_overlap(stretch[0].backend):
+                yield from (([step], _record([step]), []) for step in stretch)
+                continue
+            for first in range(0, len(stretch), _WINDOW):
+                window = stretch[first : first + _WINDOW]
+                # A later window starts by repeating a step, which takes the cost of the launch.
+                lead = stretch[first - 1 : first] if first else []
+                ends = range(1 - len(lead), len(window) + 1)
+                yield window, _record(window), [_record([*lead, *window[:n]]) for n in ends]
+
+    def _round(self, measures: Sequence[tuple[list[Step], Replay, list[Replay]]]) -> list[float]:
+        times: list[float] = []
+        self._start()
+        for position, (part, replay, prefixes) in enumerate(measures):
+            if not prefixes:
+                times.append(_time(part, replay))
+                continue
+            # A step takes as long as its prefix takes longer than the one before.
+            ends = [0.0] * (len(part) + 1 - len(prefixes))
+            for prefix in prefixes:
+                self._start()
+                for _, earlier, _ in measures[:position]:
+                    earlier()
+                ends.append(part[0].backend.time(prefix))
+            times += np.diff(ends).tolist()
+        return times
+
+    def _start(self) -> None:
+        """Keeps the device busy, so that its clock does not count the host's time to launch."""
+        for _ in range(self._lead_in if len(self._stretches) == 1 else 0):
+            self._loaded.feed(self._values)
+            self._linear[0]()
+        self._loaded.feed(self._values)
+
+    def _on_host(self, replay: Replay) -> float:
+        backends = self._loaded.plan.backends.values()
+        for backend in backends:
+            backend.finish()
+        start = time.perf_counter()
+        replay()
+        for backend in backends:
+            backend.finish()
+        return time.perf_counter() - start
+
+
+def sample(measure: Callable[[], Any], rounds: int, seconds: float) -> np.ndarray:
+    """Up to `rounds` results of `measure`, after one that warms up."""
+    measure()
+    results, deadline = [], time.perf_counter() + seconds
+    for done in range(rounds):
+        if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        results.append(measure())
+    return np.array(results)
+
+
+def _launches_overlap(backend: Backend) -> bool:
+    return backend.name.partition(":")[0] == "cuda"
+
+
+def _owner(step: Step) -> object:
+    return step.task if isinstance(step.task, Transfer) else step.backend
+
+
+def _record(steps: Sequence[Step]) -> Replay:
+    task = steps[0].task
+    return (
+        task.run if isinstance(task, Transfer) else steps[0].backend.record([s.task for s in steps])
+    )
+
+
+def _time(steps: Sequence[Step], replay: Replay) -> float:
+    task = steps[0].task
+    if not isinstance(task, Transfer):
+        return steps[0].backend.time(replay)
+    # It passes through the host, so no device's clock sees all of it.
+    task.origin.finish()
+    start = time.perf_counter()
+    replay()
+    task.target.finish()
+    return time.perf_counter() - start

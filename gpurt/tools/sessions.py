@@ -1,0 +1,19 @@
+"""What the tools ask of a session beyond its public face."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.base import Precision
+from gpurt.runtime.feeds import checked_feeds
+from gpurt.runtime.session import Session
+
+
+def host_feeds(session: Session, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    feeds = checked_feeds(session._program, inputs)
+    return {name: x if isinstance(x, np.ndarray) else x.get() for name, x in feeds.items()}
+
+
+def precision_of(session: Session) -> Precision:
+    return next(iter(session._open_runner().compiler.backends.values())).options.precision

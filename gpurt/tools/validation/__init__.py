@@ -1,0 +1,1 @@
+"""Validates the plan that really runs, step by step."""

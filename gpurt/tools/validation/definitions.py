@@ -1,0 +1,129 @@
+"""Evaluates operands by their definitions: the nodes that the model had before any pass."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import compute
+from gpurt.compiler.plan import Step
+from gpurt.ir.graph import Node, Operand
+from gpurt.ir.types import FLOAT16
+from gpurt.ops.views import Broadcast, View
+from gpurt.tools.rounding.estimate import HALF_ROUNDING, HALF_TINY, Arithmetic, Estimate
+from gpurt.tools.rounding.rules import DEVIATIONS, estimate
+
+Value = TypeVar("Value")
+
+
+def defining_nodes(targets: Iterable[Operand], known: Container[Operand]) -> list[Node] | None:
+    """What computes `targets` from `known` and constants, in order. None if more is needed."""
+    nodes: dict[Node, None] = {}
+    stack = [(x, False) for x in targets]
+    while stack:
+        x, inputs_done = stack.pop()
+        if x in known or x.is_constant or x.definition in nodes:
+            continue
+        if x.definition is None:
+            return None
+        if inputs_done:
+            nodes[x.definition] = None
+        else:
+            stack += [(x, True), *((y, False) for y in x.definition.inputs)]
+    return list(nodes)
+
+
+class Evaluation(Generic[Value]):
+    """Computes operands on demand, and forgets each after its last use."""
+
+    def __init__(
+        self,
+        known: Mapping[Operand, Value],
+        targets: Sequence[Operand],
+        constant: Callable[[np.ndarray], Value],
+        apply: Callable[[Node, list[Value]], Sequence[Value]],
+    ) -> None:
+        """`take` may be called once for each entry of `targets`."""
+        self._values, self._constant, self._apply = dict(known), constant, apply
+        nodes = defining_nodes(targets, known)
+        assert nodes is not None
+        self._uses = Counter([*targets, *(x for node in nodes for x in node.inputs)])
+
+    def take(self, x: Operand) -> Value:
+        for node in defining_nodes([x], self._values) or ():
+            results = self._apply(node, [self._use(y) for y in node.inputs])
+            self._values.update(zip(node.outputs, results, strict=True))
+        return self._use(x)
+
+    def _use(self, x: Operand) -> Value:
+        if x.value is not None:
+            return self._constant(x.value)
+        self._uses[x] -= 1
+        return self._values[x] if self._uses[x] else self._values.pop(x)
+
+
+def known_operands(step: Step, values: Sequence[np.ndarray]) -> dict[Operand, np.ndarray] | None:
+    """The step's inputs, and all that they are views of.
+
+    None if the definitions of its outputs do not start from just these inputs, which happens when
+    a rewrite has spread one part of the model over several steps.
+    """
+    given = [(x, v) for x, v in zip(step.node.inputs, values, strict=True) if not x.is_constant]
+    known: dict[Operand, np.ndarray] = {}
+    families = []
+    # Where it reads one operand in two precisions, the definitions get the wider.
+    for x, value in sorted(given, key=lambda pair: -pair[1].itemsize):
+        family = {x: value}
+        while (source := _viewed_source(x, value)) is not None:
+            x, value = source
+            family[x] = value
+        known = family | known
+        families.append(family)
+    nodes = defining_nodes(step.node.outputs, known)
+    if nodes is None:
+        return None
+    used = {*step.node.outputs, *(x for node in nodes for x in node.inputs)}
+    return known if all(not used.isdisjoint(family) for family in families) else None
+
+
+def _viewed_source(x: Operand, value: np.ndarray) -> tuple[Operand, np.ndarray] | None:
+    if x.definition is None or not isinstance(view := x.definition.op, View) or x.size == 0:
+        return None
+    (source,) = x.definition.inputs
+    if isinstance(view, Broadcast):
+        sizes = (1,) * (x.rank - source.rank) + source.shape
+        return source, value[tuple(map(slice, sizes))].reshape(source.shape)
+    inverse = view.inverse(source.type)
+    return None if inverse is None else (source, compute(inverse, value)[0])
+
+
+def expected_outputs(step: Step, values: Sequence[np.ndarray]) -> list[Estimate]:
+    """What the step's unfused source nodes make of its own inputs."""
+    node = step.node
+    arithmetic = Arithmetic.of(node, step.backend, step.inputs, step.outputs)
+
+    def apply(node: Node, inputs: list[Estimate]) -> list[Estimate]:
+        return estimate(node.op, inputs, node.input_types, arithmetic)
+
+    known = known_operands(step, values)
+    if known is None:
+        return apply(node, [Estimate.exact(value) for value in values])
+    exact = {x: Estimate.exact(value) for x, value in known.items()}
+    evaluation = Evaluation(exact, node.outputs, Estimate.exact, apply)
+    results = [evaluation.take(y) for y in node.outputs]
+    if underflow := _underflow(step, values):
+        return [y.widened(underflow) if y.value.dtype.kind == "f" else y for y in results]
+    return results
+
+
+def _underflow(step: Step, values: Sequence[np.ndarray]) -> float:
+    """Weights into which a tiny scale was folded lose digits in fp16 that the originals kept."""
+    count = step.node.op.head.matrix_inputs
+    factors = list(zip(step.node.inputs, step.inputs, values, strict=True))[:count]
+    if not any(x.is_constant and x.dtype != tensor.dtype == FLOAT16 for x, tensor, _ in factors):
+        return 0.0
+    sizes = [np.abs(value) for x, _, value in factors if not x.is_constant]
+    largest = max((float(x.max(initial=0, where=x < np.inf)) for x in sizes), default=0.0)
+    terms = step.node.op.reduction_length(*step.node.input_types)
+    return float(HALF_ROUNDING * HALF_TINY * largest * min(terms, DEVIATIONS * np.sqrt(terms)))

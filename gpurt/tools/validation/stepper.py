@@ -1,0 +1,175 @@
+"""Takes a plan through its steps one at a time, and judges each."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import evaluate
+from gpurt.compiler.plan import Plan, Step
+from gpurt.ir.graph import Node, Operand
+from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ops.reduce import Softmax
+from gpurt.runtime.loaded_plan import LoadedPlan
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest, relative_error
+from gpurt.tools.trial import Trial, bits
+from gpurt.tools.validation.definitions import Evaluation, expected_outputs
+from gpurt.tools.validation.results import Failure, StepResult
+
+_VISITS_CHECKED = 4  # of a plan that a loop runs again and again
+_REPLAYS = 3
+
+
+class Stepper:
+    """An `Execute` for the runner. It sees every plan that a run goes through."""
+
+    def __init__(self) -> None:
+        self.results: dict[Step, StepResult] = {}
+        self.first_failure: Failure | None = None
+        self.first_nan: str | None = None  # the step in which one first came out
+        self.replay_fault: Fault | None = None
+        self._visits = Counter[Plan]()
+        self._ideals: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def ideal(self, array: np.ndarray) -> np.ndarray:
+        """What the reference, run from the model's inputs, has in place of a plan's output."""
+        return self._ideals.get(id(array), (array, array))[1]
+
+    def __call__(self, loaded: LoadedPlan, values: Mapping[str, Any]) -> dict[str, Any]:
+        plan = loaded.plan
+        self._visits[plan] += 1
+        if self._visits[plan] > _VISITS_CHECKED and self.first_failure is None:
+            return loaded.run(values)
+        results = [y for step in plan.steps for y in step.node.outputs]
+        ideal = Evaluation(
+            {x: self.ideal(values[name]) for name, x in plan.graph.inputs.items()},
+            [*results, *(plan.graph.outputs[name] for name in plan.outputs)],
+            lambda value: value,
+            _in_fp32,
+        )
+        memory = _HostMemory(plan)
+        for name, tensor in plan.inputs.items():
+            memory.write(tensor, values[name])
+        for step in plan.steps:
+            self._judge(plan, step, memory, [ideal.take(y) for y in step.node.outputs])
+        outputs = {name: memory.read(tensor).copy() for name, tensor in plan.outputs.items()}
+        for name, array in outputs.items():
+            self._ideals[id(array)] = (array, ideal.take(plan.graph.outputs[name]))
+        # A kernel that is known to be faulty is not let loose on the arena.
+        if self.first_failure is None:
+            self.replay_fault = self.replay_fault or _replay_fault(loaded, values, outputs)
+        return outputs
+
+    def _judge(
+        self, plan: Plan, step: Step, memory: "_HostMemory", ideals: Sequence[np.ndarray]
+    ) -> None:
+        pairs = zip(step.node.inputs, step.inputs, strict=True)
+        values = [memory.read(tensor) if x.value is None else x.value for x, tensor in pairs]
+        trial = Trial(plan.backends, step.inputs, values, step.outputs)
+        actuals, fault = trial.run(step.backend, step.task)
+        expected = expected_outputs(step, values)
+        comparisons = [
+            compare(actual, wanted, spare_masks=_feeds_softmax_only(plan, tensor))
+            for actual, wanted, tensor in zip(actuals, expected, step.outputs, strict=True)
+        ]
+        fault = fault or next((c.fault for c in comparisons if c.fault), None)
+        result = StepResult(
+            step.name,
+            step.op,
+            step.source_names,
+            step.backend.name,
+            step.task.name,
+            step.task.kernel_files,
+            [y.shape for y in step.outputs],
+            max(c.error for c in comparisons),
+            max(c.tolerance_used for c in comparisons),
+            max(map(relative_error, actuals, ideals)),
+            fault,
+        )
+        self.results[step] = _worse(self.results.get(step), result)
+        if fault and self.first_failure is None:
+            self.first_failure = Failure(step, [value.copy() for value in values])
+        if self.first_nan is None and any(np.isnan(y).any() for y in actuals):
+            self.first_nan = step.name
+        for tensor, actual, wanted in zip(step.outputs, actuals, expected, strict=True):
+            # Later steps get sound inputs, so that one bad kernel gives one failing row.
+            memory.write(tensor, _storable(wanted.value, tensor) if fault else actual)
+        memory.release(step)
+
+
+class _HostMemory:
+    """The plan's roots, laid out as on the device, so that sub-tensors and views work alike."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._images: dict[RootTensor, np.ndarray] = {}
+        self._last: dict[RootTensor, Step | None] = {
+            x.root: step for step in plan.steps for x in (*step.inputs, *step.outputs)
+        }
+        self._last |= {y.root: None for y in plan.outputs.values()}
+
+    def read(self, tensor: Tensor) -> np.ndarray:
+        root = tensor.root
+        if root not in self._images:
+            self._images[root] = np.zeros(root.nbytes, np.uint8)
+            if isinstance(root, ConstantTensor):
+                self.write(root, root.value)
+        return tensor.descriptor.array_in(self._images[root])
+
+    def write(self, tensor: Tensor, value: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.read(tensor)[...] = value
+
+    def release(self, step: Step) -> None:
+        for tensor in (*step.inputs, *step.outputs):
+            if self._last[tensor.root] is step:
+                self._images.pop(tensor.root, None)
+
+
+def _storable(value: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """With zeros for what overflows, which would only make the next step overflow too."""
+    if tensor.dtype.kind != "f":
+        return value
+    return np.where(np.isfinite(value) & (np.abs(value) > np.finfo(tensor.dtype).max), 0, value)
+
+
+def _in_fp32(node: Node, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    def widened(y: Operand) -> Any:
+        return y.type._replace(dtype=FLOAT32) if y.dtype == FLOAT16 else y.type
+
+    return evaluate(node.op, inputs, [widened(y) for y in node.outputs])
+
+
+def _feeds_softmax_only(plan: Plan, tensor: Tensor) -> bool:
+    """There, minus infinity does what a mask's huge negative number was meant to."""
+    if tensor.dtype != FLOAT16:
+        return False
+    readers = [s.node.op.head for s in plan.steps if any(x.root is tensor.root for x in s.inputs)]
+    return bool(readers) and all(isinstance(op, Softmax) for op in readers)
+
+
+def _worse(earlier: StepResult | None, latest: StepResult) -> StepResult:
+    if earlier is None:
+        return latest
+    worse = max(earlier, latest, key=lambda result: (not result.ok, result.tolerance_used))
+    return replace(worse, drift=max(earlier.drift, latest.drift))
+
+
+def _replay_fault(
+    loaded: LoadedPlan, values: Mapping[str, Any], stepped: Mapping[str, np.ndarray]
+) -> Fault | None:
+    """Sound steps can still go wrong together: by sharing memory, or by starting too early."""
+    for _ in range(_REPLAYS):
+        for name, actual in loaded.run(values).items():
+            differs = (bits(actual) != bits(stepped[name])) & (actual == actual)
+            differs |= (actual != actual) & (stepped[name] == stepped[name])
+            if differs.any():
+                at = index_of_largest(differs)
+                message = (
+                    f"the {loaded.plan.executor} executor's {name!r} differs from what its steps "
+                    f"give one at a time, in {count_of(differs)}, first {list(at)}"
+                )
+                return Fault("unstable", message, at)
+    return None

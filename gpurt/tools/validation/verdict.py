@@ -1,0 +1,47 @@
+"""A validation in a few lines."""
+
+from gpurt.tools.text import listed, printable
+from gpurt.tools.validation.results import StepResult, Validation
+
+_FAULTS_SHOWN = 3
+
+
+def verdict(validation: Validation) -> str:
+    steps = validation.steps
+    failed = [(number, step) for number, step in enumerate(steps) if not step.ok]
+    wrong = [y for y in validation.outputs if not y.ok]
+    where = ", ".join(f"{backend} ({name})" for backend, name in validation.devices.items())
+    where = (
+        f"on {where or 'the host'}{f' in {validation.precision}' if validation.precision else ''}"
+    )
+    if failed:
+        lines = [f"FAIL: {len(failed)} of {len(steps)} steps failed {where}"]
+    elif wrong:
+        lines = [
+            f"FAIL: all {len(steps)} steps match the reference {where}, but an output is wrong"
+        ]
+    else:
+        lines = [f"PASS: all {len(steps)} steps match the reference {where}"]
+    for number, step in failed[:_FAULTS_SHOWN]:
+        lines += _step_lines(number, step)
+    if more := [step.name for _, step in failed[_FAULTS_SHOWN:]]:
+        lines.append(f"and {len(more)} more: {listed(more)}")
+    lines += [f"output {y.name}: {y.fault}" for y in wrong[:_FAULTS_SHOWN]]
+    if steps and not failed:
+        worst = max(steps, key=lambda step: step.tolerance_used)
+        lines.append(f"closest to its tolerance: {worst.name}, at {worst.tolerance_used:.0%}")
+    if validation.outputs and not failed:
+        farthest = max(validation.outputs, key=lambda y: y.drift)
+        lines.append(f"largest drift end to end: {farthest.drift:.1e}, in {farthest.name}")
+    if errors := [y.expected_error for y in validation.outputs if y.expected_error is not None]:
+        lines.append(f"largest difference from the expected outputs: {max(errors):.1e}")
+    return "\n".join(map(printable, lines))
+
+
+def _step_lines(number: int, step: StepResult) -> list[str]:
+    return [
+        f"step {number}, {step.name} ({step.op} on {step.backend})",
+        f"  nodes:  {listed(step.nodes)}",
+        f"  kernel: {', '.join(step.kernels) or 'none'} ({step.variant})",
+        f"  {step.fault}",
+    ]
