@@ -15,7 +15,7 @@ from gpurt.errors import DeviceError, InputError
 log = logging.getLogger("gpurt")
 
 # In order of preference. Each is a package whose `probe` module has `find_devices`.
-GPU_APIS = ("cuda", "opencl")
+GPU_APIS = ("cuda", "opencl", "vulkan")
 
 
 def _devices_of(api: str) -> Sequence[Device]:

@@ -3,7 +3,9 @@
 #define float_add(a, b) ((a) + (b))
 #define float_sub(a, b) ((a) - (b))
 #define float_mul(a, b) ((a) * (b))
+#ifndef HAS_FLOAT_DIV
 #define float_div(a, b) ((a) / (b))
+#endif
 #define float_neg(a) (-(a))
 #define float_reciprocal(a) (1.0f / (a))
 #define float_equal(a, b) to_int((a) == (b))
@@ -48,7 +50,7 @@ FUNCTION float float_round_away(float a) { return trunc(a + (a < 0.0f ? -0.49999
 
 // A product that is already a fused multiply-add cannot be fused with the addition after it.
 #define float_strict_mul(a, b) fma(a, b, 0.0f)
-#define float_strict_div(a, b) ((a) / (b))
+#define float_strict_div float_div
 
 FUNCTION float float_sigmoid(float a) { return 1.0f / (1.0f + exp(-a)); }
 FUNCTION float float_softplus(float a) { return float_max(a, 0.0f) + log1p(exp(-fabs(a))); }

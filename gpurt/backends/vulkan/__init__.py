@@ -1,0 +1,1 @@
+"""Vulkan 1.2, through the `vulkan` package and Khronos's glslang."""

@@ -1,0 +1,136 @@
+"""What a physical device offers, and how to open it."""
+
+import os
+from typing import Any
+
+from gpurt.backends.vulkan.driver import NULL, call, chained, listed, matrix_shapes, query, text, vk
+from gpurt.errors import DeviceError
+
+_VULKAN_1_2 = 1 << 22 | 2 << 12
+_MATRIX_EXTENSION = "VK_KHR_cooperative_matrix"
+_NO_DRIVER = (
+    "no Vulkan driver has a device. Install your GPU's driver, "
+    "or conda-forge's mesa-lavapipe to run on the CPU"
+)
+# Best first, with a guess at the compute units for drivers that do not tell.
+_TYPICAL_UNITS = {
+    vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: 32,
+    vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: 8,
+    vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: 8,
+    vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: 8,
+    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: os.cpu_count() or 1,
+}
+
+
+def find_adapters() -> list["Adapter"]:
+    application = vk.VkApplicationInfo(pEngineName="gpurt", apiVersion=_VULKAN_1_2)
+    info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    try:
+        instance = query("vkCreateInstance", info, NULL)
+        physicals = listed("vkEnumeratePhysicalDevices", instance)
+    except DeviceError as error:
+        raise DeviceError(f"{_NO_DRIVER} ({error})") from None
+    found = [Adapter(instance, physical) for physical in physicals]
+    usable = [adapter for adapter in found if not adapter.lacks]
+    if not usable:
+        reasons = "; ".join(f"{adapter.name} lacks {', '.join(adapter.lacks)}" for adapter in found)
+        raise DeviceError(f"{reasons}. A newer driver may help" if found else _NO_DRIVER)
+    return sorted(usable, key=lambda adapter: list(_TYPICAL_UNITS).index(adapter.kind))
+
+
+class Adapter:
+    def __init__(self, instance: Any, physical: Any) -> None:
+        self._instance, self._physical = instance, physical
+        self._properties = query("vkGetPhysicalDeviceProperties", physical)
+        self.name, self.kind = text(self._properties.deviceName), self._properties.deviceType
+        self.is_gpu = self.kind != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+        self.limits = self._properties.limits
+        if self._properties.apiVersion < _VULKAN_1_2:
+            self.lacks = ["Vulkan 1.2"]
+            return
+        extensions = listed("vkEnumerateDeviceExtensionProperties", physical, NULL)
+        self._extensions = {text(extension.extensionName) for extension in extensions}
+        self.memory = query("vkGetPhysicalDeviceMemoryProperties", physical)
+        families = listed("vkGetPhysicalDeviceQueueFamilyProperties", physical)
+        computing = [i for i, f in enumerate(families) if f.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+        self.family = computing[0] if computing else 0
+        self.timestamp_bits = families[self.family].timestampValidBits
+        older, newer = self._property("Vulkan11Properties"), self._property("Vulkan12Properties")
+        self.driver = f"{text(newer.driverName)} {text(newer.driverInfo)}"
+        self.subgroup_size = older.subgroupSize
+        self.max_buffer_bytes = min(
+            self.limits.maxStorageBufferRange, older.maxMemoryAllocationSize
+        )
+        needs = {
+            "a compute queue": computing,
+            "64-bit integers": query("vkGetPhysicalDeviceFeatures", physical).shaderInt64,
+            "16-bit storage": self._feature("Vulkan11Features").storageBuffer16BitAccess,
+            "8-bit storage": self._feature("Vulkan12Features").storageBuffer8BitAccess,
+            "infinities and NaNs": newer.shaderSignedZeroInfNanPreserveFloat32,
+            "groups of 256 threads": self.limits.maxComputeWorkGroupInvocations >= 256,
+        }
+        self.lacks = [name for name, present in needs.items() if not present]
+
+    def _property(self, name: str) -> Any:
+        answer = getattr(vk, f"VkPhysicalDevice{name}")()
+        head = chained(vk.VkPhysicalDeviceProperties2(), answer)
+        call("vkGetPhysicalDeviceProperties2", self._physical, head)
+        return answer
+
+    def _feature(self, name: str) -> Any:
+        answer = getattr(vk, f"VkPhysicalDevice{name}")()
+        head = chained(vk.VkPhysicalDeviceFeatures2(), answer)
+        call("vkGetPhysicalDeviceFeatures2", self._physical, head)
+        return answer
+
+    @property
+    def memory_bytes(self) -> int:
+        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        return int(max(h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT))
+
+    @property
+    def compute_units(self) -> int:
+        if "VK_NV_shader_sm_builtins" in self._extensions:
+            return int(self._property("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
+        if "VK_AMD_shader_core_properties2" in self._extensions:
+            return int(self._property("ShaderCoreProperties2AMD").activeComputeUnitCount)
+        return _TYPICAL_UNITS[self.kind]
+
+    def matrix_shape(self) -> tuple[int, int, int] | None:
+        """The largest M, N and K at which a subgroup multiplies halves into floats."""
+        features = self._feature("Vulkan12Features")
+        if not (
+            _MATRIX_EXTENSION in self._extensions
+            and self._feature("CooperativeMatrixFeaturesKHR").cooperativeMatrix
+            and features.shaderFloat16
+            and features.vulkanMemoryModel
+        ):
+            return None
+        half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        shapes = [
+            (shape.MSize, shape.NSize, shape.KSize)
+            for shape in matrix_shapes(self._instance, self._physical)
+            if (shape.AType, shape.BType, shape.CType, shape.ResultType, shape.scope)
+            == (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+        ]
+        return max((shape for shape in shapes if set(shape) <= {8, 16}), default=None)
+
+    def open(self, matrices: bool) -> Any:
+        """A logical device with one queue."""
+        features = [
+            vk.VkPhysicalDeviceVulkan11Features(storageBuffer16BitAccess=True),
+            vk.VkPhysicalDeviceVulkan12Features(
+                storageBuffer8BitAccess=True, shaderFloat16=matrices, vulkanMemoryModel=matrices
+            ),
+        ]
+        if matrices:
+            features.append(vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(cooperativeMatrix=True))
+        queue = vk.VkDeviceQueueCreateInfo(
+            queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
+        )
+        info = vk.VkDeviceCreateInfo(
+            pQueueCreateInfos=[queue],
+            ppEnabledExtensionNames=[_MATRIX_EXTENSION] if matrices else None,
+            pEnabledFeatures=vk.VkPhysicalDeviceFeatures(shaderInt64=True),
+        )
+        return query("vkCreateDevice", self._physical, chained(info, *features), NULL)

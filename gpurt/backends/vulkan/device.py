@@ -1,0 +1,65 @@
+"""A Vulkan device."""
+
+import functools
+import threading
+
+from gpurt.backends.base import DeviceInfo
+from gpurt.backends.gpu.device import Capabilities, Device, Queue, Source
+from gpurt.backends.vulkan.adapter import Adapter
+from gpurt.backends.vulkan.context import Context
+from gpurt.backends.vulkan.dialect import VulkanDialect
+from gpurt.backends.vulkan.glslang import Glslang
+from gpurt.backends.vulkan.memory import Allocator, Buffer
+from gpurt.backends.vulkan.pipeline import Pipeline
+from gpurt.backends.vulkan.queue import VulkanQueue
+from gpurt.errors import DeviceError
+
+
+class VulkanDevice(Device):
+    overlaps_commands = True
+
+    def __init__(self, adapter: Adapter, compiler: Glslang, index: int) -> None:
+        self._adapter, self._compiler = adapter, compiler
+        self._matrix_shape = adapter.matrix_shape() if compiler.knows_matrices else None
+        self.dialect = VulkanDialect(adapter.limits.maxComputeWorkGroupCount[0], adapter.is_gpu)
+        self.info = DeviceInfo(
+            f"vulkan:{index}", adapter.name, adapter.is_gpu, adapter.memory_bytes, adapter.driver
+        )
+        self.capabilities = Capabilities(
+            "vulkan",
+            adapter.is_gpu,
+            adapter.compute_units,
+            adapter.limits.maxComputeSharedMemorySize,
+            adapter.max_buffer_bytes,
+        )
+        self._opened: tuple[Context, Allocator] | None = None
+        self._lock = threading.Lock()
+        self._pipelines = functools.lru_cache(maxsize=2048)(self._pipeline)
+
+    def _open(self) -> tuple[Context, Allocator]:
+        with self._lock:
+            if self._opened is None:
+                context = Context(self._adapter, self._matrix_shape is not None)
+                self._opened = context, Allocator(context)
+            return self._opened
+
+    def allocate(self, nbytes: int) -> Buffer:
+        _, allocator = self._open()
+        return allocator.allocate(nbytes)
+
+    def build(self, source: Source) -> Pipeline:
+        tensors = len(source.buffers)
+        limit = self._adapter.limits.maxPerStageDescriptorStorageBuffers
+        if tensors > limit:
+            raise DeviceError(
+                f"the kernel {source.entry} has {tensors} tensors, and {self.info.name} "
+                f"allows {limit}; use another backend"
+            )
+        return self._pipelines(source.entry, source.text, tensors)
+
+    def _pipeline(self, entry: str, text: str, tensors: int) -> Pipeline:
+        context, _ = self._open()
+        return Pipeline(context, self._compiler.spirv(entry, text), tensors)
+
+    def queue(self) -> Queue:
+        return VulkanQueue(*self._open())

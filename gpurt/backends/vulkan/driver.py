@@ -1,0 +1,88 @@
+"""The only module that imports `vulkan`. It takes that package's constants and structures, and
+calls the loader directly, because some of the package's wrappers are slow or drop results.
+"""
+
+import weakref
+from typing import Any
+
+import vulkan
+
+from gpurt.errors import DeviceError
+
+vk: Any = vulkan  # VK_* constants, and Vk* structures that fill in their own type and counts
+ffi: Any = vulkan.ffi
+NULL = ffi.NULL
+
+
+def call(function: str, *arguments: Any) -> None:
+    """Structures are passed by address."""
+    result = getattr(vulkan.lib, function)(*map(_passed, arguments))
+    if result is not None and result < 0:
+        raise DeviceError(f"{function} failed with {ffi.string(ffi.cast('VkResult', result))}")
+
+
+def _passed(argument: Any) -> Any:
+    is_structure = isinstance(argument, ffi.CData) and ffi.typeof(argument).kind == "struct"
+    return ffi.addressof(argument) if is_structure else argument
+
+
+def query(function: str, *arguments: Any) -> Any:
+    """Calls a function that answers through its last parameter."""
+    answer = ffi.new(ffi.typeof(getattr(vulkan.lib, function)).args[-1])
+    call(function, *arguments, answer)
+    return answer[0]
+
+
+def listed(function: str, *arguments: Any) -> list[Any]:
+    """Calls a function whose last parameters are a count and an array."""
+    count = ffi.new("uint32_t*")
+    call(function, *arguments, count, NULL)
+    kind = ffi.typeof(getattr(vulkan.lib, function)).args[-1].item.cname
+    items = ffi.new(f"{kind}[]", count[0])
+    call(function, *arguments, count, items)
+    return [ffi.new(f"{kind}*", item)[0] for item in items]  # copies, which outlive the array
+
+
+def chained(*structures: Any) -> Any:
+    """The first structure, with the others as its pNext chain. Keep them all alive."""
+    for structure, following in zip(structures, [*structures[1:], None], strict=True):
+        structure.pNext = NULL if following is None else ffi.addressof(following)
+    return structures[0]
+
+
+def text(characters: Any) -> str:
+    return str(ffi.string(characters), errors="replace")
+
+
+def matrix_shapes(instance: Any, physical: Any) -> list[Any]:
+    """The device's cooperative matrices. The loader does not export an extension's functions."""
+    name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+    function = ffi.cast(f"PFN_{name}", vulkan.lib.vkGetInstanceProcAddr(instance, name.encode()))
+    count = ffi.new("uint32_t*")
+    function(physical, count, NULL)
+    blank = vk.VkCooperativeMatrixPropertiesKHR()
+    shapes = ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0])
+    function(physical, count, shapes)
+    return [ffi.new("VkCooperativeMatrixPropertiesKHR*", shape)[0] for shape in shapes]
+
+
+class Owner:
+    """Destroys the objects that it has made, the newest first, when it is collected."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self._made: list[tuple[str, Any]] = []
+        weakref.finalize(self, _destroy, device, self._made).atexit = False
+
+    def create(self, kind: str, **fields: Any) -> Any:
+        info = getattr(vk, f"Vk{kind}CreateInfo")(**fields)
+        return self.adopt(query(f"vkCreate{kind}", self.device, info, NULL), f"vkDestroy{kind}")
+
+    def adopt(self, handle: Any, destroyer: str) -> Any:
+        self._made.append((destroyer, handle))
+        return handle
+
+
+def _destroy(device: Any, made: list[tuple[str, Any]]) -> None:
+    for destroyer, handle in reversed(made):
+        call(destroyer, device, handle, NULL)

@@ -1,0 +1,90 @@
+"""A command buffer that is recorded once and replayed."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpurt.backends.gpu.device import BufferParameter, Command
+from gpurt.backends.vulkan.context import AFTER_ALL_WORK, BETWEEN_KERNELS, CommandPool, Context
+from gpurt.backends.vulkan.dialect import packed_numbers
+from gpurt.backends.vulkan.driver import NULL, call, ffi, query, vk
+from gpurt.backends.vulkan.memory import Buffer
+from gpurt.backends.vulkan.pipeline import binding_type
+from gpurt.backends.vulkan.waves import Access, waves
+from gpurt.ir.types import round_up
+
+_COMPUTE = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+_WIDEST_ACCESS = 16  # bytes
+
+
+class Recording(CommandPool):
+    def __init__(
+        self, context: Context, commands: Sequence[Command], upload: Callable[[np.ndarray], Buffer]
+    ) -> None:
+        super().__init__(context, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+        self._groups_per_row = context.adapter.limits.maxComputeWorkGroupCount[0]
+        numbers = [packed_numbers(command.source) for command in commands]
+        table = upload(np.frombuffer(b"".join(numbers), np.uint8))
+        edges = itertools.pairwise(itertools.accumulate(map(len, numbers), initial=table.start))
+        bindings = [
+            [Access(table.block, start, end, False), *map(_access, command.source.buffers)]
+            for command, (start, end) in zip(commands, edges, strict=True)
+        ]
+        self._keep_alive = (bindings, [command.kernel for command in commands])
+        sizes = [
+            vk.VkDescriptorPoolSize(binding_type(0), len(commands)),
+            vk.VkDescriptorPoolSize(binding_type(1), sum(map(len, bindings))),
+        ]
+        self._descriptors = self.create("DescriptorPool", maxSets=len(commands), pPoolSizes=sizes)
+
+        self.handle = self.begin()
+        for number, wave in enumerate(waves(bindings)):
+            (BETWEEN_KERNELS if number else AFTER_ALL_WORK).record(self.handle)
+            for position in wave:
+                self._bind(commands[position].kernel, bindings[position])
+                self._dispatch(commands[position].launch.groups)
+        call("vkEndCommandBuffer", self.handle)
+
+    def _bind(self, pipeline: Any, bindings: Sequence[Any]) -> None:
+        info = vk.VkDescriptorSetAllocateInfo(
+            descriptorPool=self._descriptors, pSetLayouts=[pipeline.set_layout]
+        )
+        descriptors = query("vkAllocateDescriptorSets", self.device, info)
+        ranges = ffi.new(
+            "VkDescriptorBufferInfo[]",
+            [(block.handle, start, end - start) for block, start, end, _ in bindings],
+        )
+        writes = [
+            {
+                "sType": vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                "dstSet": descriptors,
+                "dstBinding": binding,
+                "descriptorCount": 1,
+                "descriptorType": binding_type(binding),
+                "pBufferInfo": ranges + binding,
+            }
+            for binding in range(len(bindings))
+        ]
+        call("vkUpdateDescriptorSets", self.device, len(writes), writes, 0, NULL)
+        call("vkCmdBindPipeline", self.handle, _COMPUTE, pipeline.handle)
+        sets = (0, 1, [descriptors], 0, NULL)
+        call("vkCmdBindDescriptorSets", self.handle, _COMPUTE, pipeline.layout, *sets)
+
+    def _dispatch(self, groups: int) -> None:
+        """A grid that is too long is folded into rows, and the kernel's GROUP_ID unfolds it."""
+        rows, rest = divmod(groups, self._groups_per_row)
+        if rows:
+            call("vkCmdDispatch", self.handle, self._groups_per_row, rows, 1)
+            BETWEEN_KERNELS.record(self.handle)  # both parts bind the same outputs
+        if rest:
+            call("vkCmdDispatchBase", self.handle, 0, rows, 0, rest, 1, 1)
+
+
+def _access(parameter: BufferParameter) -> Access:
+    """The tensor's whole root: a binding needs an alignment that only roots have."""
+    root = parameter.tensor.root
+    start = root.buffer.start + root.start
+    end = start + round_up(max(root.nbytes, 1), _WIDEST_ACCESS)
+    return Access(root.buffer.block, start, end, parameter.writable)

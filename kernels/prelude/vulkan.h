@@ -1,0 +1,84 @@
+// The portable dialect in GLSL. Types of 8 and 16 bits are storage only.
+
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_EXT_spirv_intrinsics : require
+
+// SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that all floats are finite.
+spirv_execution_mode(capabilities = [4466], 4461, 32);
+layout(local_size_x = WG) in;
+
+#define int64 int64_t
+#define uint64 uint64_t
+
+#define FUNCTION
+#define SHARED shared
+#define UNROLL [[unroll]]
+#define BARRIER() barrier()
+#define LID int(gl_LocalInvocationID.x)
+#define GROUP_ID int(gl_WorkGroupID.y * GROUPS_PER_ROW + gl_WorkGroupID.x)
+
+#define to_float(value) float(value)
+#define to_int(value) int(value)
+#define to_uint(value) uint(value)
+#define to_int64(value) int64_t(value)
+#define to_uint64(value) uint64_t(value)
+#define float_from_bits(bits) uintBitsToFloat(bits)
+#define bits_from_float(value) floatBitsToUint(value)
+#define INFINITY float_from_bits(0x7f800000u)
+#define NAN float_from_bits(0x7fc00000u)
+
+int multiply_high(int a, int b) { int high, low; imulExtended(a, b, high, low); return high; }
+uint multiply_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return high; }
+
+#include "vulkan_maths.h"
+
+// A tensor x is bound as arrays of 1, 2 and 4 elements. It starts at element x_origin. x_narrowN is
+// the type of N elements in memory, and x_wideN the same with at least 32 bits each.
+#define BIND(slot, kind, x)                                                      \
+    layout(binding = slot) restrict kind x##_block1 { x##_narrow1 x##_by1[]; };  \
+    layout(binding = slot) restrict kind x##_block2 { x##_narrow2 x##_by2[]; };  \
+    layout(binding = slot) restrict kind x##_block4 { x##_narrow4 x##_by4[]; };
+
+#define LOAD(storage, type, x, at) type(x##_wide1(x##_by1[x##_origin + at]))
+#define STORE(storage, type, x, at, value) x##_by1[x##_origin + at] = storage(x##_wide1(type(value)))
+
+#define LOAD_VECTOR(storage, type, x, at, width, values)                            \
+    if (width == 2) {                                                               \
+        x##_wide2 wide_ = x##_wide2(x##_by2[(x##_origin + at) >> 1]);               \
+        UNROLL for (int i_ = 0; i_ < 2; ++i_) (values)[i_] = type(wide_[i_]);       \
+    } else UNROLL for (int part_ = 0; part_ < width / 4; ++part_) {                 \
+        x##_wide4 wide_ = x##_wide4(x##_by4[((x##_origin + at) >> 2) + part_]);     \
+        UNROLL for (int i_ = 0; i_ < 4; ++i_) (values)[4 * part_ + i_] = type(wide_[i_]); \
+    }
+#define STORE_VECTOR(storage, type, x, at, width, values)                           \
+    if (width == 2) {                                                               \
+        x##_wide2 wide_;                                                            \
+        UNROLL for (int i_ = 0; i_ < 2; ++i_) wide_[i_] = x##_wide1((values)[i_]);  \
+        x##_by2[(x##_origin + at) >> 1] = x##_narrow2(wide_);                       \
+    } else UNROLL for (int part_ = 0; part_ < width / 4; ++part_) {                 \
+        x##_wide4 wide_;                                                            \
+        UNROLL for (int i_ = 0; i_ < 4; ++i_) wide_[i_] = x##_wide1((values)[4 * part_ + i_]); \
+        x##_by4[((x##_origin + at) >> 2) + part_] = x##_narrow4(wide_);             \
+    }
+#define LOAD_HALF LOAD
+#define STORE_HALF STORE
+#define LOAD_VECTOR_HALF LOAD_VECTOR
+#define STORE_VECTOR_HALF STORE_VECTOR
+
+// Ordinary names in C that GLSL reserves.
+#define active active_
+#define cast cast_
+#define centroid centroid_
+#define common common_
+#define filter filter_
+#define fixed fixed_
+#define flat flat_
+#define input input_
+#define output output_
+#define partition partition_
+#define patch patch_
+#define sample sample_
+#define smooth smooth_
