@@ -33,6 +33,8 @@ class NumpyTask(Task):
             name, op_type = self.node.sources[0]
             raise InputError(f"{op_type} node {name!r}: {error}") from None
         for tensor, result in zip(self.outputs, results, strict=True):
+            if tensor.descriptor.zero_padded:
+                _array(tensor.with_padding())[...] = 0
             _array(tensor)[...] = result
 
 
