@@ -1,15 +1,18 @@
 """The disk cache: checksummed entries, written atomically, that are safe to lose."""
 
+import contextlib
 import hashlib
 import logging
 import os
-import tempfile
+import uuid
 from pathlib import Path
 
 import platformdirs
 
 log = logging.getLogger("gpurt")
 
+MAX_BYTES = 1 << 30
+_SHARDS = 256  # folders, each with its share of the bound, so that a write lists only one
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -19,32 +22,66 @@ def cache_directory() -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, never a part."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpurt-") as folder:
-        draft = Path(folder) / "draft"
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".gpurt-{uuid.uuid4().hex}")
+    try:
         draft.write_bytes(content)
         draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class BinaryCache:
     """Compiled kernels, by a key that names everything that the binary depends on."""
 
     def __init__(self, section: str) -> None:
-        self._folder = cache_directory() / "kernels-v1" / section
+        self._section, self._folder = section, cache_directory() / "kernels-v2"
 
     def get(self, key: str) -> bytes | None:
+        path = self._path(key)
         try:
-            entry = self._path(key).read_bytes()
+            entry = path.read_bytes()
         except OSError:
             return None
+        with contextlib.suppress(OSError):
+            os.utime(path)  # marks it as used
         checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-        return content if hashlib.sha256(content).digest() == checksum else None
+        return content if _checksum(path, content) == checksum else None
 
     def put(self, key: str, content: bytes) -> None:
+        path = self._path(key)
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path(key), hashlib.sha256(content).digest() + content)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, _checksum(path, content) + content)
+            _trim(path.parent, MAX_BYTES // _SHARDS)
         except OSError as error:
             log.info("A compiled kernel was not cached in %s: %s", self._folder, error)
 
     def _path(self, key: str) -> Path:
-        return self._folder / hashlib.sha256(key.encode()).hexdigest()
+        digest = hashlib.sha256(key.encode())
+        return (
+            self._folder
+            / f"{digest.digest()[0] % _SHARDS:02x}"
+            / f"{self._section}-{digest.hexdigest()}"
+        )
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the name, so that an entry is valid under its own key only."""
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def _trim(folder: Path, room: int) -> None:
+    """Deletes the least recently used files. Other processes may be doing the same."""
+    files = []
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            files.append((status.st_mtime_ns, status.st_size, path))
+    for _, size, path in sorted(files, reverse=True):
+        room -= size
+        if room < 0:
+            path.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.limits import check_tensor
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.builder import Builder, Constants, ValueNeeded
 from gpurt.ops.program import Computation, Program
@@ -33,6 +34,8 @@ def bind(
 
     `known` has the constants that earlier statements made.
     """
+    for name, (dtype, shape) in inputs.items():
+        check_tensor(dtype, shape, f"the input {name!r}")
     graph_inputs = {name: Operand(name, *type_) for name, type_ in inputs.items()}
     made: dict[str, Operand] = {**(known or {}), **graph_inputs}
     builder = Builder(constants, answers)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +23,6 @@ class _Life:
     last: int = 0
     uses: int = 0  # a bit for each moment
     settled: int = -1  # a bit for each moment that is surely over before any of its uses
-    neighbours: list["_Life"] = field(default_factory=list)  # those that it cannot share with
 
     @property
     def nbytes(self) -> int:
@@ -72,15 +71,17 @@ def _earlier(steps: Sequence[Step], in_order: bool) -> list[int]:
     return [*over, (1 << len(over)) - 1]
 
 
-def _find_neighbours(lives: Sequence[_Life]) -> None:
-    """`lives` are in the order of their first uses."""
+def _neighbours(lives: Sequence[_Life]) -> dict[_Life, list[_Life]]:
+    """For each, those that it cannot share with. `lives` are in the order of their first uses."""
+    found: dict[_Life, list[_Life]] = {life: [] for life in lives}
     lasts = np.array([life.last for life in lives])
     for position, life in enumerate(lives):
         first_unsettled = (~life.settled & (life.settled + 1)).bit_length() - 1
         for i in np.flatnonzero(lasts[:position] >= first_unsettled).tolist():
             if lives[i].uses & ~life.settled:
-                life.neighbours.append(lives[i])
-                lives[i].neighbours.append(life)
+                found[life].append(lives[i])
+                found[lives[i]].append(life)
+    return found
 
 
 def _place(
@@ -103,11 +104,11 @@ def _place(
 
 def _reuse(lives: Sequence[_Life], limit: int) -> dict[_Life, int]:
     """Largest first, each at the lowest address that no neighbour has."""
-    _find_neighbours(lives)
+    neighbours = _neighbours(lives)
     starts: dict[_Life, int] = {}
     for life in sorted(lives, key=lambda life: -life.nbytes):
         start = 0
-        for taken, size in sorted((starts[n], n.nbytes) for n in life.neighbours if n in starts):
+        for taken, size in sorted((starts[n], n.nbytes) for n in neighbours[life] if n in starts):
             if start + life.nbytes <= taken:
                 break
             start = _in_one_buffer(max(start, taken + size), life, limit)

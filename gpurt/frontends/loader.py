@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Union
 
 from gpurt.errors import ModelError
+from gpurt.frontends.other_formats import HEAD_BYTES, refuse_other_formats
 from gpurt.ir.graph import Graph
 from gpurt.ir.verifier import verify
 from gpurt.ops.program import Program, program_of
@@ -22,13 +23,16 @@ def load_program(model: Model) -> Program:
     if isinstance(model, str | os.PathLike):
         path = Path(model)
         try:
-            content = path.read_bytes()
+            with path.open("rb") as file:
+                refuse_other_formats(file.peek(HEAD_BYTES)[:HEAD_BYTES], str(path))
+                content = file.read()
         except OSError as error:
             raise ModelError(
                 f"cannot read the model {path}: {error.strerror}; check the path"
             ) from None
         return _from_content(content, path)
     if isinstance(model, bytes | bytearray | memoryview):
+        refuse_other_formats(bytes(model[:HEAD_BYTES]), "the model")
         return _from_content(bytes(model), None)
 
     import onnx

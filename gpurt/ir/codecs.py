@@ -1,5 +1,6 @@
 """Codecs: permutations between a tensor's axes and a domain's."""
 
+import string
 from dataclasses import dataclass
 
 from gpurt.errors import ModelError
@@ -28,7 +29,7 @@ class Codec:
         """For each axis of the domain, the tensor's axis that holds it."""
         if rank < 3:
             raise ModelError(f"a {self.domain.value} has at least 3 axes, got {rank}")
-        spatial = "".join(map(str, range(rank - 2)))
+        spatial = string.ascii_lowercase[: rank - 2]
         tensor_axes = self.name.replace("HW", spatial)
         return tuple(map(tensor_axes.index, _DOMAIN_AXES[self.domain].replace("HW", spatial)))
 

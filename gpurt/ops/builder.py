@@ -10,6 +10,7 @@ import numpy as np
 from gpurt.errors import UnsupportedError
 from gpurt.ir.codecs import Codec
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
+from gpurt.ir.limits import check_folded, check_tensor
 from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, DType, Shape, TensorType
 from gpurt.ops import views
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
@@ -46,6 +47,8 @@ class Constants:
         known = [operand for key in keys if (operand := self._known.get(key)) is not None]
         if len(known) == len(keys):
             return known
+        for output in types:
+            check_folded(output.dtype, output.shape, (x.shape for x in inputs))
         values = self._evaluate(op, [x.value for x in inputs if x.value is not None], types)
         name = inputs[0].name if inputs else "constant"
         folded = [constant_operand(name, v, t.domain) for v, t in zip(values, types, strict=True)]
@@ -73,6 +76,8 @@ class Builder:
         if self._constants is not None and all(operand.is_constant for operand in inputs):
             return self._constants.fold(op, inputs)
         types = op.infer(*(operand.type for operand in inputs))
+        for output in types:
+            check_tensor(output.dtype, output.shape)
         if isinstance(op, views.View) and op.is_identity(inputs[0].type):
             return inputs
         outputs = tuple(Operand(self.sources[0].name, *output) for output in types)

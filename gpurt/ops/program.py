@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpurt.errors import Error
+from gpurt.errors import Error, ModelError
 from gpurt.ir.graph import Graph, Op, Operand, Source, ValueInfo
 from gpurt.ops.builder import Builder
 
@@ -27,6 +27,11 @@ def blamed_on(source: Source) -> Iterator[None]:
         yield
     except Error as error:
         raise type(error)(f"{source.op_type} node {source.name!r}: {error}") from None
+    except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        # What numpy or Python makes of attributes and inputs that no valid model has.
+        raise ModelError(
+            f"{source.op_type} node {source.name!r} has invalid attributes or inputs: {error}"
+        ) from error
 
 
 @dataclass(frozen=True, eq=False)

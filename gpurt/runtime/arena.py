@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from gpurt.compiler.plan import Plan
+from gpurt.errors import DeviceError
 
 
 class Arena:
@@ -14,6 +15,12 @@ class Arena:
         """Grow to hold the plan, and give each of its roots its buffer."""
         for name, sizes in plan.memory.buffer_bytes.items():
             backend, buffers = plan.backends[name], self._buffers[name]
+            # Some drivers grant any request, and fail only once the memory is touched.
+            if 0 < backend.info.memory_bytes < sum(sizes):
+                raise DeviceError(
+                    f"{name} is out of memory: {sum(sizes):,} bytes were needed, and it has "
+                    f"{backend.info.memory_bytes:,}; use a smaller batch"
+                )
             for index, size in enumerate(sizes):
                 if index not in buffers or buffers[index][1] < size:
                     backend.finish()

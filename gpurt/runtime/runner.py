@@ -35,8 +35,8 @@ class Segment:
 
 
 class Runner:
-    def __init__(self, compiler: Compiler) -> None:
-        self.compiler, self.arena = compiler, Arena()
+    def __init__(self, compiler: Compiler, on_plan: Callable[[Plan], None] | None = None) -> None:
+        self.compiler, self.arena, self._on_plan = compiler, Arena(), on_plan
         self._segments = OrderedDict[Hashable, Segment]()
 
     def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
@@ -102,7 +102,10 @@ class Runner:
             binding = bind(program, self.compiler.constants, types, known, start, answers)
             question = _host_question(binding.graph)
             if question is None:
-                segment = Segment(binding, self.compiler.compile(binding.graph))
+                plan = self.compiler.compile(binding.graph)
+                segment = Segment(binding, plan)
+                if self._on_plan:
+                    self._on_plan(plan)
             else:
                 segment = Segment(binding._replace(graph=question), None)
             self._segments[key] = segment

@@ -1,8 +1,9 @@
 """The Session: a model, loaded onto backends."""
 
+import functools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,12 +14,13 @@ from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.memory import PLANNERS
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.tuner import Tuner
-from gpurt.errors import InputError
+from gpurt.errors import DeviceError, InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo
 from gpurt.ops.builder import Constants
 from gpurt.runtime.backend_choice import choose_backends
 from gpurt.runtime.executors import EXECUTORS
+from gpurt.runtime.fallbacks import FallbackLog
 from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.runner import Execute, Runner
@@ -26,6 +28,8 @@ from gpurt.runtime.runner import Execute, Runner
 
 class Session:
     """Runs one model. It is safe to share among threads, which then take turns.
+
+    It pickles as its model and options, and so is compiled anew where it is unpickled.
 
     Args:
         model: A path, a file's bytes, an `onnx.ModelProto` or a `gpurt.Graph`.
@@ -55,6 +59,7 @@ class Session:
         layout: Mapping[str, str] | None = None,
         planner: Literal["reuse", "bump"] = "reuse",
     ) -> None:
+        self._arguments = _portable({k: v for k, v in locals().items() if k != "self"})
         _check_choice("precision", precision, (None, "tf32", "fp16"))
         _check_choice("scheduler", scheduler, ("priority",))
         _check_choice("executor", executor, (None, *EXECUTORS))
@@ -84,7 +89,8 @@ class Session:
             planner,
             Tuner(measure=tune),
         )
-        self._runner: Runner | None = Runner(compiler)
+        fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
+        self._runner: Runner | None = Runner(compiler, fallbacks)
         self._lock = threading.RLock()
         if options.static_shapes:
             segment = self._runner.segment(self._program, static)
@@ -107,8 +113,10 @@ class Session:
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
             execute = execute or (lambda plan, values: plan.run(values, on_device))
-            outputs = runner.run(self._program, feeds, execute)
-        return _owned(outputs, feeds, on_device)
+            try:
+                return _owned(runner.run(self._program, feeds, execute), feeds, on_device)
+            except MemoryError as error:
+                raise DeviceError(f"out of memory; use a smaller batch. {error}") from None
 
     def _open_runner(self) -> Runner:
         if self._runner is None:
@@ -122,11 +130,24 @@ class Session:
             for backend in runner.compiler.backends.values() if runner else ():
                 backend.finish()
 
+    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+        return functools.partial(type(self), **self._arguments), ()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """With absolute paths, for a process that has another working directory."""
+    paths = {
+        name: Path(value).absolute()
+        for name in ("model", "kernels")
+        if isinstance(value := arguments[name], str | os.PathLike) and os.path.exists(value)  # noqa: PTH110 (never raises)
+    }
+    return arguments | paths
 
 
 def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:

@@ -13,7 +13,9 @@ from gpurt.tensor.descriptor import Descriptor, Layout
 
 
 class Tensor(ABC):
-    root: "RootTensor"
+    @property
+    @abstractmethod
+    def root(self) -> "RootTensor": ...
 
     @property
     @abstractmethod
@@ -89,13 +91,17 @@ class RootTensor(Tensor):
     def __init__(
         self, backend: str, dtype: DType, shape: Shape, layout: Layout | None = None
     ) -> None:
-        self.root = self
         self.backend = backend
         self.layout = layout or Layout.row_major(len(shape))
         self.buffer: Any = None
         self.start = 0  # bytes into the buffer
         self.strides_in_use = False
         self._descriptor = self.layout.describe(dtype, shape)
+
+    @property
+    def root(self) -> "RootTensor":
+        """Not an attribute: that cycle would hold the buffer until the next garbage collection."""
+        return self
 
     @property
     def descriptor(self) -> Descriptor:
@@ -133,10 +139,14 @@ class SubTensor(Tensor):
     def __init__(
         self, parent: Tensor, origin: Shape, shape: Shape, extend_parent: bool = False
     ) -> None:
-        self.root, self.parent, self.origin, self._shape = parent.root, parent, origin, shape
+        self.parent, self.origin, self._shape = parent, origin, shape
         if not len(origin) == len(shape) == parent.rank or min(origin, default=0) < 0:
             raise ModelError(f"{origin} is no origin in {format_shape(parent.shape)}")
         self._fit(extend_parent)
+
+    @property
+    def root(self) -> RootTensor:
+        return self.parent.root
 
     def _fit(self, extend_parent: bool) -> None:
         end = tuple(start + size for start, size in zip(self.origin, self._shape, strict=True))
@@ -164,8 +174,12 @@ class TensorView(Tensor):
     """Any strides over a root."""
 
     def __init__(self, root: RootTensor, descriptor: Descriptor) -> None:
-        self.root, self._descriptor = root, descriptor
+        self._root, self._descriptor = root, descriptor
         root.strides_in_use = True
+
+    @property
+    def root(self) -> RootTensor:
+        return self._root
 
     @property
     def descriptor(self) -> Descriptor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
+from gpurt.ir.limits import check_tensor
 from gpurt.ir.types import Shape
 from gpurt.ops.program import Program
 from gpurt.runtime.session import Session
@@ -37,6 +38,7 @@ def generate_inputs(
     for position, info in enumerate(session.inputs):
         if info.name not in feeds:
             shape = known[info.name] if info.name in known else _shape(info, named_sizes)
+            check_tensor(info.dtype, shape, f"the input {info.name!r}")
             random = np.random.default_rng([seed, position])
             feeds[info.name] = np.array(_values(info, shape, session._program, random), info.dtype)
     return feeds

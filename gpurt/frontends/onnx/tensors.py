@@ -8,7 +8,8 @@ from onnx import TensorProto, external_data_helper, numpy_helper
 
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import DTYPES, DType
+from gpurt.ir.limits import check_tensor
+from gpurt.ir.types import DTYPES, DType, format_shape
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES}
 
@@ -23,15 +24,23 @@ def dtype_of(element_type: int) -> DType:
 
 
 def array_of(tensor: TensorProto, folder: Path | None) -> np.ndarray:
-    dtype_of(tensor.data_type)
+    shape = tuple(tensor.dims)
+    if min(shape, default=0) < 0:
+        raise ModelError(f"the tensor {tensor.name!r} cannot have the shape {format_shape(shape)}")
+    check_tensor(dtype_of(tensor.data_type), shape, f"the tensor {tensor.name!r}")
     if external_data_helper.uses_external_data(tensor) and folder is None:
         raise ModelError(
             f"the tensor {tensor.name!r} lies in an external file; load the model by its path"
         )
     try:
         return numpy_helper.to_array(tensor, str(folder or ""))
-    except (OSError, ValueError, TypeError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+    except (OSError, ValueError, TypeError, RuntimeError, onnx.checker.ValidationError) as error:
+        problem = (
+            "needs its external data as a whole, regular file within the model's folder"
+            if external_data_helper.uses_external_data(tensor)
+            else f"has data that contradicts its shape, {format_shape(shape)}"
+        )
+        raise ModelError(f"the tensor {tensor.name!r} {problem}: {error}") from None
 
 
 def info_of(value: onnx.ValueInfoProto) -> ValueInfo:
