@@ -12,6 +12,7 @@
 #define M_BLOCKS (TILE_M / WARPS_M / 16)
 #define BLOCK_SPACING 16
 #include "fragments.cuh"
+#include "mma.cuh"
 
 #define CHUNK (16 / (int)sizeof(w_storage))
 #define ROW_BYTES (CHUNKS * 16)
@@ -20,19 +21,6 @@
 
 // Chunks are swizzled within a row, so that eight rows' chunks of one index lie in different banks.
 FUNCTION uint chunk_offset(int row, int chunk) { return row * ROW_BYTES + (chunk ^ row * ROW_BYTES / 128 % CHUNKS) * 16; }
-
-FUNCTION void load_fragments(uint (&four)[4], uint address) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3]) : "r"(address) : "memory");
-    if (sizeof(w_storage) == 4)  // tensor cores would cut the extra bits off instead of rounding
-        UNROLL for (int i = 0; i < 4; ++i) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(four[i]) : "f"(__uint_as_float(four[i])));
-}
-
-FUNCTION void multiply(SUM* sums, const uint (&a)[4], const uint* b) {
-    asm("mma.sync.aligned.m16n8" MMA_SHAPE " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : SUM_CONSTRAINT(sums[0]), SUM_CONSTRAINT(sums[1]), SUM_CONSTRAINT(sums[2]), SUM_CONSTRAINT(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
 
 KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int rows, int cols, int depth,
                    int splits, int rows_per_split, int rows_per_group, int cols_per_group,
@@ -89,9 +77,9 @@ KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int row
         UNROLL for (int step = 0; step < CHUNKS; step += 2) {
             uint a[M_BLOCKS][4], b[4];
             UNROLL for (int block = 0; block < M_BLOCKS; ++block)
-                load_fragments(a[block], stage + chunk_offset(warp_row + block * 16 + thread % 16, step + thread / 16));
+                load_fragments<w_storage>(a[block], stage + chunk_offset(warp_row + block * 16 + thread % 16, step + thread / 16));
             UNROLL for (int col = 0; col < WARP_N; col += 16) {
-                load_fragments(b, stage + chunk_offset(TILE_M + warp_col + col + thread / 16 * 8 + thread % 8, step + thread / 8 % 2));
+                load_fragments<w_storage>(b, stage + chunk_offset(TILE_M + warp_col + col + thread / 16 * 8 + thread % 8, step + thread / 8 % 2));
                 UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
                     multiply(sums[block] + col / 2, a[block], b);
                     multiply(sums[block] + col / 2 + 4, a[block], b + 2);

@@ -93,7 +93,6 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
         w = packed(w, _in_whole_chunks, CHUNK_BYTES // element.dtype.itemsize)
     run = 4 if y.tensor.dtype.itemsize >= 4 else 8
     out_d, out_h, out_w = product.extent
-    shape = f"k{element.depth_per_step}.row.col.f32.{element.ptx}.{element.ptx}.f32"
     names = ("TILE_M", "TILE_N", "WARPS_M", "WARPS_N", "CHUNKS", "STAGES")
     return Launch(
         "cuda/mma_product.cu",
@@ -119,9 +118,8 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
         },
         {
             **dict(zip(names, tile, strict=True)),
-            **element.defines,
+            **element.mma_defines,
             **geometry.window_defines(product.window),
-            "MMA_SHAPE": f'"{shape}"',
             "PADDED": any(map(any, product.window.pads)),
             "RUN": run,
             "AHEAD": 4,

@@ -11,7 +11,7 @@ from gpurt.backends.gpu.geometry import as_volume, widest_vector
 from gpurt.backends.gpu.launch import IndexMap, Result
 from gpurt.backends.gpu.lowering import Site, Target, input_form, packed
 from gpurt.ir.codecs import NCHW
-from gpurt.ir.graph import Node
+from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import FLOAT16, FLOAT32, DType, Shape, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -40,8 +40,14 @@ class Element(NamedTuple):
     def defines(self) -> dict[str, int | str]:
         return {"SUM": "float", "SUM_CONSTRAINT": '"+f"'}
 
+    @property
+    def mma_defines(self) -> dict[str, int | str]:
+        """For kernels/cuda/mma.cuh."""
+        shape = f"k{self.depth_per_step}.row.col.f32.{self.ptx}.{self.ptx}.f32"
+        return {**self.defines, "MMA_SHAPE": f'"{shape}"'}
 
-def element_of(op: Conv | MatMul, node: Node, target: Target) -> Element | None:
+
+def element_of(op: Op, node: Node, target: Target) -> Element | None:
     """None if the node is not for tensor cores."""
     x, w = node.inputs[:2]
     if target.device.api != "cuda" or target.device.sm < 80 or 0 in (x.size, w.size):
@@ -62,12 +68,12 @@ def element_of(op: Conv | MatMul, node: Node, target: Target) -> Element | None:
     return element
 
 
-def _in_chunks(x: Descriptor, element: Element, axis: int = -1) -> bool:
+def in_chunks(x: Descriptor, element: Element, axis: int = -1) -> bool:
     adjacent = x.shape[axis] == 1 or x.strides[axis] == 1
     return x.dtype == element.dtype and adjacent and x.alignment(axis) >= CHUNK_BYTES
 
 
-def _chunked_form(shape: Shape, element: Element, axis: int = -1) -> Form:
+def chunked_form(shape: Shape, element: Element, axis: int = -1) -> Form:
     axis %= len(shape)
     extra = -shape[axis] % (CHUNK_BYTES // element.dtype.itemsize)
     padding = tuple((0, extra if i == axis else 0) for i in range(len(shape)))
@@ -109,7 +115,7 @@ def conv_form(
             if given == layout.describe(element.dtype, given.shape)
             else Form(element.dtype, layout)
         )
-    return None if _in_chunks(given, element) else _chunked_form(given.shape, element)
+    return None if in_chunks(given, element) else chunked_form(given.shape, element)
 
 
 @input_form(MatMul)
@@ -120,7 +126,7 @@ def matmul_form(
     if element is None or position > 1:
         return None
     axis = -1 - position  # the one that is summed over
-    return None if _in_chunks(given, element, axis) else _chunked_form(given.shape, element, axis)
+    return None if in_chunks(given, element, axis) else chunked_form(given.shape, element, axis)
 
 
 @dataclass(frozen=True)
@@ -174,9 +180,9 @@ def product_of(op: Conv | MatMul, site: Site) -> Product | None:
     steps = [product.x_groups, *([product.w_groups] if w.value is None else [])]
     aligned = all(stride % chunk == 0 for step in steps for _, stride in coalesce(*step))
     weights_fit = (
-        w.dtype == element.dtype if w.value is not None else _in_chunks(w.descriptor, element)
+        w.dtype == element.dtype if w.value is not None else in_chunks(w.descriptor, element)
     )
-    return product if aligned and weights_fit and _in_chunks(x.descriptor, element) else None
+    return product if aligned and weights_fit and in_chunks(x.descriptor, element) else None
 
 
 def _view(x: Tensor, shape: Shape, strides: tuple[int, ...]) -> Tensor:

@@ -1,0 +1,64 @@
+"""The portable attention."""
+
+from collections.abc import Iterator
+
+from gpurt.backends.gpu.launch import Argument, Launch, Variant
+from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.ir.types import ceil_div
+from gpurt.ops.attention import Attention
+
+_GROUP_SIZE = 128
+_THREADS_DOWN = 16
+_WIDEST_TALL_HEAD = 128  # beyond it, the sums of four queries do not fit a thread's registers
+
+
+def attention_arguments(op: Attention, site: Site) -> dict[str, Argument]:
+    q, k, v, *masks = site.inputs
+    return {
+        "q": q,
+        "k": k,
+        "v": v,
+        "mask": masks[0].broadcast((*q.shape[:3], k.shape[2])) if masks else None,
+        "y": site.outputs[0],
+        "heads": q.shape[1],
+        "queries": q.shape[2],
+        "keys": k.shape[2],
+        "causal_offset": op.causal_offset or 0,
+        "scale": op.scale,
+        "softcap": op.softcap or 1,
+    }
+
+
+def attention_defines(op: Attention, site: Site) -> dict[str, int | str]:
+    q, k, v = site.inputs[:3]
+    return {
+        "KEY_SIZE": k.shape[3],
+        "VALUE_SIZE": v.shape[3],
+        "HEADS_PER_KEY": q.shape[1] // k.shape[1],
+        "CAUSAL": op.causal_offset is not None,
+        "CAPPED": op.softcap != 0,
+        "ZERO_ROWS": op.zero_rows.upper(),
+    }
+
+
+@lowering(Attention)
+def attention(op: Attention, site: Site) -> Iterator[Variant]:
+    batch, queries, heads, value_size = site.outputs[0].shape
+
+    def groups(rows: int) -> int:
+        return batch * heads * ceil_div(queries, rows * _THREADS_DOWN)
+
+    tall = (
+        queries > 2 * _THREADS_DOWN
+        and groups(4) >= 2 * site.device.compute_units
+        and value_size <= _WIDEST_TALL_HEAD
+    )
+    for rows in (4, 1) if tall else (1, 4):
+        launch = Launch(
+            "portable/attention.c",
+            groups(rows),
+            _GROUP_SIZE,
+            attention_arguments(op, site),
+            {"ROWS": rows, **attention_defines(op, site)},
+        )
+        yield Variant(f"{rows * _THREADS_DOWN} queries", launch)

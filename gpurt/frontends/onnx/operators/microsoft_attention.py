@@ -1,0 +1,120 @@
+"""The attention operators that onnxruntime's optimiser writes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt.errors import UnsupportedError
+from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.frontends.onnx.operators.attention import (
+    after_past,
+    default_scale,
+    join_heads,
+    penalty,
+    positions,
+    rotated,
+    split_heads,
+    summed,
+)
+from gpurt.frontends.onnx.operators.norm import MICROSOFT
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import INT64
+from gpurt.ops.attention import Attention
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+from gpurt.ops.indexing import gather
+
+
+def _thirds(b: Builder, x: Operand, sizes: Sequence[int]) -> list[Operand]:
+    require(len(sizes) == 3 and (sum(sizes),) == x.shape[-1:], f"{x!r} is not made of {sizes}")
+    starts = (0, sizes[0], sizes[0] + sizes[1])
+    return [b.slice(x, {x.rank - 1: range(i, i + n)}) for i, n in zip(starts, sizes, strict=True)]
+
+
+def _unstacked(b: Builder, x: Operand, axis: int) -> list[Operand]:
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    return [b.reshape(b.slice(x, {axis: range(i, i + 1)}), shape) for i in range(x.shape[axis])]
+
+
+def _seen_keys(b: Builder, mask: Operand, q: Operand, keys: int) -> Operand:
+    """From lengths, from ends and starts, or from flags for each key or each score."""
+    batch = q.shape[0]
+    if mask.shape in ((batch,), (2 * batch,)):
+        key = positions(b, keys, 3)
+        ends, *starts = _unstacked(b, b.reshape(b.cast(mask, INT64), (-1, batch, 1, 1, 1)), 0)
+        seen = b.call("less", key, ends)
+        return b.call("bit_and", seen, b.call("less_equal", starts[0], key)) if starts else seen
+    if mask.rank not in (2, 3):
+        raise UnsupportedError(f"the form of the mask {mask!r} is not supported")
+    rows = mask.shape[1] if mask.rank == 3 else 1
+    return b.call("less", 0, b.reshape(mask, (mask.shape[0], 1, rows, mask.shape[-1])))
+
+
+def _attend(
+    b: Builder,
+    node: OnnxNode,
+    qkv: Sequence[Operand],
+    past: int,
+    mask: Operand | None,
+    bias: Operand | None,
+) -> Operand:
+    q, k, v = qkv
+    hidden = max(node.attribute("mask_filter_value", -10000.0), float(np.finfo(q.dtype).min))
+    masks = [] if bias is None else [bias]
+    if mask is not None:
+        masks.append(penalty(b, _seen_keys(b, mask, q, k.shape[2]), q.dtype, hidden))
+    causal = node.attribute("unidirectional", 0) and q.shape[2] > 1
+    op = Attention(node.attribute("scale", 0.0) or default_scale(q), past if causal else None)
+    return join_heads(b, b.apply(op, q, k, v, *summed(b, masks)))
+
+
+@operator("Attention", domain=MICROSOFT)
+def attention(b: Builder, node: OnnxNode) -> list[Operand]:
+    for name in ("do_rotary", "past_present_share_buffer"):
+        if node.attribute(name, 0):
+            raise UnsupportedError(f"{name} is not supported")
+    node.ignore("rotary_embedding_dim")
+    bias, mask, past, score_bias = map(node.optional, range(2, 6))
+    x = b.matmul(node[0], node[1])
+    x = x if bias is None else b.call("add", x, bias)
+    sizes = node.attribute("qkv_hidden_sizes", None) or [x.shape[-1] // 3] * 3
+    q, k, v = (split_heads(b, part, node.attribute("num_heads")) for part in _thirds(b, x, sizes))
+    if past is not None:
+        require(past.rank == 5 and past.shape[0] == 2, f"{past!r} is no pair of keys and values")
+        k, v = (after_past(b, *both) for both in zip(_unstacked(b, past, 0), (k, v), strict=True))
+    y = _attend(b, node, (q, k, v), k.shape[2] - q.shape[2], mask, score_bias)
+    if not node.wants_output(1):
+        return [y]
+    return [y, b.concat([b.reshape(part, (1, *part.shape)) for part in (k, v)], 0)]
+
+
+@operator("MultiHeadAttention", domain=MICROSOFT)
+def multi_head_attention(b: Builder, node: OnnxNode) -> list[Operand]:
+    bias, mask, score_bias, past_k, past_v = map(node.optional, range(3, 8))
+    if any(node.inputs[8:]):
+        raise UnsupportedError("a cache that is shared between past and present is not supported")
+    parts: list[Operand] = []
+    for x in filter(None, node.inputs[:3]):
+        packed = _unstacked(b, x, 3) if x.rank == 5 else []
+        parts += [b.transpose(part, (0, 2, 1, 3)) for part in packed] or [x]
+    require(len(parts) == 3, "it needs queries, keys and values")
+    parts = [split_heads(b, x, node.attribute("num_heads")) for x in parts]
+    if bias is not None:
+        biases = _thirds(b, bias, [x.shape[1] * x.shape[3] for x in parts])
+        is_cached = node.optional(1) is not None and node[1].rank == 4  # and so has its bias
+        for i in range(1 if is_cached else 3):
+            parts[i] = b.call("add", parts[i], b.reshape(biases[i], (parts[i].shape[1], 1, -1)))
+    q, k, v = parts[0], after_past(b, past_k, parts[1]), after_past(b, past_v, parts[2])
+    return [_attend(b, node, (q, k, v), k.shape[2] - parts[1].shape[2], mask, score_bias), k, v]
+
+
+@operator("RotaryEmbedding", domain=MICROSOFT)
+def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
+    if node.attribute("is_packed_batching", 0) or node.attribute("scale", 1.0) != 1:
+        raise UnsupportedError("packed batches and scales are not supported")
+    x, ids = node[0], node[1]
+    heads = node.attribute("num_heads", 0) or x.shape[-1] // max(2 * node[2].shape[-1], 1)
+    x = split_heads(b, x, heads)
+    if ids.rank < 2:  # the first position
+        ids = b.call("add", b.reshape(positions(b, x.shape[2], 3), (1, x.shape[2])), ids)
+    return rotated(b, node, x, gather(b, node[2], ids, 0), gather(b, node[3], ids, 0))

@@ -1,0 +1,208 @@
+// Attention on the tensor cores of sm_80 and later, in fp16 or tf32. Scores stay in registers.
+//
+// A group makes QUERIES queries of one head. Its warps form a grid: each of WARPS_M rows has
+// M_BLOCKS blocks of 16 queries, and each of WARPS_N columns has WARP_KEYS keys of every stage.
+// Several columns shorten a warp's work when there are too few queries to fill the device; their
+// sums meet in shared memory at the end. STAGES stages of keys and values are in flight.
+// The other defines are those of portable/attention.c.
+//
+// Of a block of 16 x 8 sums, a thread has the columns 2 * (lane % 4) + {0, 1} of the rows
+// lane / 4 + {0, 8}. That is also how the left operand of the next product lies.
+
+#include "../portable/attention.h"
+#include "async.cuh"
+#include "mma.cuh"
+
+#define BYTES ((int)sizeof(q_storage))
+#define QUERIES (WARPS_M * M_BLOCKS * 16)
+#define STAGE_KEYS (WARPS_N * WARP_KEYS)
+#define KEY_BLOCKS (WARP_KEYS / 8)
+#define VALUE_BLOCKS ((VALUE_SIZE + 15) / 16 * 2)
+// Rows are zero-filled to whole products. A spare chunk puts neighbouring rows in different banks.
+#define KEY_PITCH ((KEY_SIZE * BYTES + 31) / 32 * 32 + 16)
+#define VALUE_PITCH (VALUE_BLOCKS * 8 * BYTES + 16)
+#define STAGE_BYTES (STAGE_KEYS * (KEY_PITCH + VALUE_PITCH))
+#define SUM_PITCH (VALUE_BLOCKS * 8 + 8)
+
+// Plain scores stay unscaled until the exponential, which then takes one multiply-add. Masked ones
+// cannot be scaled first, since the lowest float would overflow.
+#define PLAIN (!mask_present && !CAPPED)
+#define LOG2_E 1.4426950408889634f
+
+#define EACH_M UNROLL for (int m = 0; m < M_BLOCKS; ++m)
+#define EACH_KEY_BLOCK UNROLL for (int n = 0; n < KEY_BLOCKS; ++n)
+#define EACH_VALUE_BLOCK UNROLL for (int n = 0; n < VALUE_BLOCKS; ++n)
+#define EACH_OF(i, count) UNROLL for (int i = 0; i < count; ++i)
+
+template <bool VALUE> struct Flag { static constexpr bool value = VALUE; };
+
+FUNCTION float power_of_two(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
+
+// ROWS rows of SIZE elements from row `first` on. Those from `count` on become zeros.
+template <int ROWS, int SIZE, int PITCH, typename Storage>
+FUNCTION void copy_rows(uint to, const Storage* from, int stride, int first, int count) {
+    constexpr int CHUNKS = PITCH / 16 - 1, CHUNK = 16 / sizeof(Storage);
+    EACH_OF(pass, (ROWS * CHUNKS + WG - 1) / WG) {
+        const int row = DIVIDE(pass * WG + LID, CHUNKS), chunk = MODULO(pass * WG + LID, CHUNKS);
+        const int elements = SIZE == CHUNKS * CHUNK ? CHUNK : min(SIZE - chunk * CHUNK, CHUNK);
+        const bool inside = first + row < count && elements > 0;
+        if (ROWS * CHUNKS % WG == 0 || row < ROWS)
+            copy_chunk(to + row * PITCH + chunk * 16, from + (inside ? (first + row) * stride + chunk * CHUNK : 0),
+                       inside ? elements * sizeof(Storage) : 0);
+    }
+}
+
+KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, int queries, int keys,
+                 int causal_offset, float scale, float softcap) {
+    extern __shared__ __align__(128) uchar memory[];
+    const int tiles = CEIL_DIVIDE(queries, QUERIES), first_query = MODULO(GROUP_ID, tiles) * QUERIES;
+    const int head = MODULO(DIVIDE(GROUP_ID, tiles), heads), item = DIVIDE(GROUP_ID, tiles * heads);
+    const int lane = LID % 32, warp_m = LID / 32 % WARPS_M, warp_n = LID / 32 / WARPS_M;
+    const int warp_row = warp_m * M_BLOCKS * 16, warp_query = first_query + warp_row;
+    const int group_keys = CAUSAL ? min(keys, first_query + QUERIES + causal_offset) : keys;
+    const int warp_keys = warp_query >= queries ? 0
+                          : CAUSAL ? min(keys, warp_query + M_BLOCKS * 16 + causal_offset) : keys;
+    const float gain = PLAIN ? scale * LOG2_E : LOG2_E;
+
+    auto stage_offset = [&](int stage) { return QUERIES * KEY_PITCH + MODULO(stage, STAGES) * STAGE_BYTES; };
+    auto load_stage = [&](int stage) {
+        if (stage * STAGE_KEYS < group_keys) {
+            const uint to = shared_address(memory) + stage_offset(stage);
+            const int key_head = DIVIDE(head, HEADS_PER_KEY);
+            copy_rows<STAGE_KEYS, KEY_SIZE, KEY_PITCH>(
+                to, k + k_at(item, key_head, 0, 0), k_stride2, stage * STAGE_KEYS, keys);
+            copy_rows<STAGE_KEYS, VALUE_SIZE, VALUE_PITCH>(
+                to + STAGE_KEYS * KEY_PITCH, v + v_at(item, key_head, 0, 0), v_stride2, stage * STAGE_KEYS, keys);
+        }
+        commit_chunks();
+    };
+    wait_for_inputs();
+    copy_rows<QUERIES, KEY_SIZE, KEY_PITCH>(shared_address(memory), q + q_at(item, head, 0, 0), q_stride2, first_query, queries);
+    EACH_OF(stage, STAGES - 1) load_stage(stage);
+
+    float sums[M_BLOCKS][VALUE_BLOCKS][4] = {}, total[M_BLOCKS][2] = {}, largest[M_BLOCKS][2];
+    EACH_M largest[m][0] = largest[m][1] = -INFINITY;
+
+    for (int stage = 0; stage * STAGE_KEYS < group_keys; ++stage) {
+        const int first_key = stage * STAGE_KEYS + warp_n * WARP_KEYS;
+        auto query_of = [&](int m, int i) { return warp_query + m * 16 + i / 2 * 8 + lane / 4; };
+        auto key_of = [&](int n, int i) { return first_key + n * 8 + lane % 4 * 2 + i % 2; };
+#if mask_present
+        float penalties[M_BLOCKS][KEY_BLOCKS][4];
+        EACH_M EACH_KEY_BLOCK EACH_OF(i, 4) penalties[m][n][i] =
+            mask_load(mask_at(item, head, min(query_of(m, i), queries - 1), min(key_of(n, i), keys - 1)));
+#endif
+        wait_for_chunks<STAGES - 2>();
+        BARRIER();
+        load_stage(stage + STAGES - 1);
+        const int keys_at = stage_offset(stage) + warp_n * WARP_KEYS * KEY_PITCH;
+        const int values_at = stage_offset(stage) + STAGE_KEYS * KEY_PITCH + warp_n * WARP_KEYS * VALUE_PITCH;
+
+        // Compiled twice, so that only a stage at the edge of the keys pays for its checks.
+        auto attend = [&](auto at_edge) {
+            auto is_seen = [&](int n) { return !decltype(at_edge)::value || first_key + n / 2 * 16 < warp_keys; };
+            float scores[M_BLOCKS][KEY_BLOCKS][4] = {};
+            EACH_OF(step, KEY_PITCH / 32) {
+                uint left[M_BLOCKS][4], right[4];
+                EACH_M load_fragments<q_storage>(
+                    left[m], shared_address(memory) + (warp_row + m * 16 + lane % 16) * KEY_PITCH + step * 32 + lane / 16 * 16);
+                EACH_KEY_BLOCK if (n % 2 == 0 && is_seen(n)) {
+                    load_fragments<q_storage>(
+                        right, shared_address(memory) + keys_at + (n * 8 + lane / 16 * 8 + lane % 8) * KEY_PITCH
+                                   + step * 32 + lane / 8 % 2 * 16);
+                    EACH_M EACH_OF(i, 2) multiply(scores[m][n + i], left[m], right + 2 * i);
+                }
+            }
+
+            EACH_M EACH_OF(row, 2) {
+                float highest = largest[m][row];
+                EACH_KEY_BLOCK EACH_OF(col, 2) {
+                    const int i = 2 * row + col;
+                    float& score = scores[m][n][i];
+                    if (!PLAIN) score *= scale;
+                    if (CAPPED) score = softcap * tanhf(score / softcap);
+#if mask_present
+                    score += penalties[m][n][i];
+#endif
+                    if (decltype(at_edge)::value
+                        && (key_of(n, i) >= keys || (CAUSAL && key_of(n, i) > query_of(m, i) + causal_offset)))
+                        score = -INFINITY;
+                    highest = fmaxf(highest, score);
+                }
+                EACH_OF(level, 2) highest = fmaxf(highest, shuffle_xor(highest, 1 << level));
+                const float origin = score_origin(highest), shrink = power_of_two((largest[m][row] - origin) * gain);
+                largest[m][row] = highest;
+                total[m][row] *= shrink;
+                EACH_VALUE_BLOCK EACH_OF(col, 2) sums[m][n][2 * row + col] *= shrink;
+                EACH_KEY_BLOCK if (is_seen(n)) EACH_OF(col, 2) {
+                    float& score = scores[m][n][2 * row + col];
+                    score = power_of_two(PLAIN ? fmaf(score, gain, -origin * gain) : (score - origin) * gain);
+                    total[m][row] += score;
+                }
+            }
+
+            EACH_OF(step, KEY_BLOCKS * BYTES / 4) {
+                uint weights[M_BLOCKS][4], right[4];
+                if constexpr (BYTES == 2) {
+                    if (!is_seen(2 * step)) continue;
+                    EACH_M EACH_OF(i, 4) {
+                        const float* pair = &scores[m][2 * step + i / 2][i % 2 * 2];
+                        weights[m][i] = pack_halves(pair[0], pair[1]);
+                    }
+                    EACH_VALUE_BLOCK if (n % 2 == 0) {
+                        load_transposed_fragments(
+                            right, shared_address(memory) + values_at + (step * 16 + lane % 16) * VALUE_PITCH + (n + lane / 16) * 16);
+                        EACH_M EACH_OF(i, 2) multiply(sums[m][n + i], weights[m], right + 2 * i);
+                    }
+                } else {
+                    // A tf32 operand has the keys lane % 4 + {0, 4}. Any order will do if the values follow it.
+                    if (!is_seen(step)) continue;
+                    EACH_M EACH_OF(i, 4) weights[m][i] = round_to_tf32(scores[m][step][i % 2 * 2 + i / 2]);
+                    const uchar* pair = memory + values_at + (step * 8 + lane % 4 * 2) * VALUE_PITCH;
+                    EACH_VALUE_BLOCK {
+                        EACH_OF(i, 2) right[i] = round_to_tf32(((const float*)(pair + i * VALUE_PITCH))[n * 8 + lane / 4]);
+                        EACH_M multiply(sums[m][n], weights[m], right);
+                    }
+                }
+            }
+        };
+        if (first_key >= warp_keys) continue;
+        if (first_key + WARP_KEYS > (CAUSAL ? min(keys, warp_query + causal_offset + 1) : keys)) attend(Flag<true>());
+        else attend(Flag<false>());
+    }
+
+    // Through shared memory, to join the columns of warps and to store whole vectors.
+    struct Shares {
+        float sums[WARPS_N][QUERIES][SUM_PITCH], largest[WARPS_N][QUERIES], total[WARPS_N][QUERIES];
+    }& shares = *(Shares*)memory;
+    wait_for_chunks<0>();
+    BARRIER();
+    EACH_M EACH_OF(row, 2) {
+        const int at = warp_row + m * 16 + row * 8 + lane / 4;
+        EACH_OF(level, 2) total[m][row] += shuffle_xor(total[m][row], 1 << level);
+        if (lane % 4 == 0) {
+            shares.largest[warp_n][at] = largest[m][row];
+            shares.total[warp_n][at] = total[m][row];
+        }
+        EACH_VALUE_BLOCK store_vector<2>(&shares.sums[warp_n][at][n * 8 + lane % 4 * 2], &sums[m][n][2 * row]);
+    }
+    BARRIER();
+    UNROLL for (int first = 0; first < QUERIES * VALUE_SIZE; first += WG * VEC) {
+        const int row = DIVIDE(first + LID * VEC, VALUE_SIZE), col = MODULO(first + LID * VEC, VALUE_SIZE);
+        if (row >= QUERIES || first_query + row >= queries) continue;
+        float highest = -INFINITY, whole = 0.0f, values[VEC] = {};
+        EACH_OF(n, WARPS_N) highest = fmaxf(highest, shares.largest[n][row]);
+        EACH_OF(n, WARPS_N) {
+            const float weight = WARPS_N == 1 ? 1.0f : power_of_two((shares.largest[n][row] - score_origin(highest)) * gain);
+            const float* share = (const float*)__builtin_assume_aligned(&shares.sums[n][row][col], VEC < 4 ? 4 * VEC : 16);
+            whole += weight * shares.total[n][row];
+            EACH_OF(i, VEC) values[i] += weight * share[i];
+        }
+        const float inverse = __fdividef(1.0f, whole);
+        EACH_OF(i, VEC) values[i] = GETS_ZEROS(whole) ? 0.0f : values[i] * inverse;
+        y_write(y_at(item, first_query + row, head, col), values);
+    }
+}
