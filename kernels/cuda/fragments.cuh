@@ -40,3 +40,27 @@ FUNCTION int run_col(int run, int lane) { return run / (2 * M_BLOCKS) * (4 * RUN
         EACH_LANE values[lane] = RUN_SUM(piece / PIECES_PER_RUN, piece % PIECES_PER_RUN * VEC + lane); \
         EMIT_PIECE(piece, values)                                                                \
     }
+
+// 8-bit factors. Tensor cores multiply them as stored, with zeros for the padding, so
+//   sum of (x - x_zero) * (w - w_zero) = their sum - w_zero * (sum of x) - x_zero * (sum of w - w_zero)
+// over the taps inside the image. The last term is known beforehand, and is where the sums start:
+// `starts[edge, col]`, where `edges[pixel]` tells which of the taps fall outside.
+#if edges_present
+#define START_ROW(row) edges_load(MODULO(row, edges_size0))
+#else
+#define START_ROW(row) 0
+#endif
+
+#define LOAD_STARTS(wanted)                                                                      \
+    UNROLL for (int run = 0; run < RUNS; ++run) {                                                \
+        const int edge = START_ROW(PIECE_ROW(run * PIECES_PER_RUN));                             \
+        const int col = min(PIECE_COL(run * PIECES_PER_RUN), starts_size1 - RUN);                \
+        SUM values[RUN];                                                                         \
+        load_vector<RUN>(starts + edge * starts_size1 + col, values);                            \
+        UNROLL for (int i = 0; i < RUN; ++i) RUN_SUM(run, i) = (wanted) * values[i];             \
+    }
+
+// `x_sums` are the products of x with eight columns of ones.
+#define SUBTRACT_W_ZERO()                                 \
+    UNROLL for (int block = 0; block < M_BLOCKS; ++block) \
+        UNROLL for (int i = 0; i < SUMS_PER_BLOCK; ++i) sums[block][i] -= w_zero * x_sums[block][i & 2];

@@ -22,7 +22,8 @@
 // Chunks are swizzled within a row, so that eight rows' chunks of one index lie in different banks.
 FUNCTION uint chunk_offset(int row, int chunk) { return row * ROW_BYTES + (chunk ^ row * ROW_BYTES / 128 % CHUNKS) * 16; }
 
-KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int rows, int cols, int depth,
+KERNEL mma_product(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int w_zero,
+                   MAP x_group, MAP w_group, int rows, int cols, int depth,
                    int splits, int rows_per_split, int rows_per_group, int cols_per_group,
                    int out_d, int out_h, int out_w, int pad_d, int pad_h, int pad_w) {
     extern __shared__ __align__(128) uchar memory[];
@@ -68,7 +69,14 @@ KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int row
     UNROLL for (int stage = 0; stage < STAGES - 1; ++stage) load_slice(first_slice + stage);
 
     const int thread = LID % 32, warp_row = LID / 32 / WARPS_N * (16 * M_BLOCKS), warp_col = LID / 32 % WARPS_N * WARP_N;
-    SUM sums[M_BLOCKS][SUMS_PER_BLOCK] = {};
+#define ROW_SHIFT (split * rows_per_split + group * rows_per_group)
+#define COL_SHIFT (group * cols_per_group)
+#define PIECE_ROW(piece) (first_row + warp_row + run_row((piece) / PIECES_PER_RUN, thread))
+#define PIECE_COL(piece) (first_col + warp_col + run_col((piece) / PIECES_PER_RUN, thread) + (piece) % PIECES_PER_RUN * VEC)
+    SUM sums[M_BLOCKS][SUMS_PER_BLOCK] = {}, x_sums[M_BLOCKS][4] = {};
+#if starts_present
+    LOAD_STARTS(split == 0);
+#endif
     for (int slice = first_slice; slice < end_slice; ++slice) {
         wait_for_chunks<STAGES - 2>();
         BARRIER();
@@ -78,6 +86,10 @@ KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int row
             uint a[M_BLOCKS][4], b[4];
             UNROLL for (int block = 0; block < M_BLOCKS; ++block)
                 load_fragments<w_storage>(a[block], stage + chunk_offset(warp_row + block * 16 + thread % 16, step + thread / 16));
+#if HAS_W_ZERO
+            const uint ones[2] = {0x01010101, 0x01010101};
+            UNROLL for (int block = 0; block < M_BLOCKS; ++block) multiply(x_sums[block], a[block], ones);
+#endif
             UNROLL for (int col = 0; col < WARP_N; col += 16) {
                 load_fragments<w_storage>(b, stage + chunk_offset(TILE_M + warp_col + col + thread / 16 * 8 + thread % 8, step + thread / 8 % 2));
                 UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
@@ -88,10 +100,9 @@ KERNEL mma_product(INPUT x, INPUT w, RESULT y, MAP x_group, MAP w_group, int row
         }
     }
 
-#define ROW_SHIFT (split * rows_per_split + group * rows_per_group)
-#define COL_SHIFT (group * cols_per_group)
-#define PIECE_ROW(piece) (first_row + warp_row + run_row((piece) / PIECES_PER_RUN, thread))
-#define PIECE_COL(piece) (first_col + warp_col + run_col((piece) / PIECES_PER_RUN, thread) + (piece) % PIECES_PER_RUN * VEC)
+#if HAS_W_ZERO
+    SUBTRACT_W_ZERO();
+#endif
     y_declare(PIECES);
     FETCH_FIRST_PIECES();
     EMIT_ALL_PIECES();

@@ -35,6 +35,15 @@ FUNCTION void multiply(SUM (&sums)[TILE_N / 2], uint64 a, uint64 b, int accumula
         : "+l"(a), "+l"(b), "+r"(accumulate), JOIN(OPERANDS_, TILE_N));
 }
 
+#if HAS_W_ZERO
+FUNCTION void multiply_by_ones(int (&sums)[4], uint64 a, uint64 ones, int accumulate) {
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %6, 0;"
+                 " wgmma.mma_async.sync.aligned.m64n8" MMA_SHAPE " {%0, %1, %2, %3}, %4, %5, keep; }"
+                 : FOUR(0) : "l"(a), "l"(ones), "r"(accumulate));
+}
+FUNCTION void pin_four(int (&sums)[4]) { asm volatile("" : FOUR(0)::"memory"); }
+#endif
+
 FUNCTION void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FUNCTION void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING> FUNCTION void wait_for_products() {

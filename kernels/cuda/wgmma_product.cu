@@ -18,6 +18,7 @@
 #define MULTIPLIERS (128 * WARPGROUPS)
 #define A_BYTES (TILE_M * SLICE_BYTES)
 #define STAGE_BYTES (A_BYTES + TILE_N * SLICE_BYTES)
+#define ONES_BYTES (HAS_W_ZERO ? 1024 : 0)
 #define ROW_SHIFT 0
 #define COL_SHIFT 0
 
@@ -35,10 +36,10 @@ struct Ring {
 
 FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
 
-KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int slices, int slices_per_tap,
-                     int out_h, int out_w, int pad_h, int pad_w) {
+KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int w_zero,
+                     int rows, int cols, int slices, int slices_per_tap, int out_h, int out_w, int pad_h, int pad_w) {
     extern __shared__ __align__(1024) uchar memory[];
-    const uint inbox = shared_address(memory) + STAGES * STAGE_BYTES;
+    const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
     Ring ring{shared_address(memory), inbox_filled + 16};
 
@@ -59,6 +60,10 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int sl
         }
         publish_barriers();
     }
+#if HAS_W_ZERO
+    if (LID < ONES_BYTES / 8) ((uint64*)(memory + STAGES * STAGE_BYTES))[LID] = 0x0101010101010101;
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
     BARRIER();
     if (SPLIT > 1) cluster_arrive();
 
@@ -119,13 +124,20 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int sl
     wait_for_inputs();
     for (int tile = first_tile; tile < tiles; tile += tile_step) {
         const int first_row = DIVIDE(tile, tiles_n) * TILE_M, first_col = MODULO(tile, tiles_n) * TILE_N;
-#if SPLIT == 1
 #define PIECE_ROW(piece) (first_row + warp_row(LID) + run_row((piece) / PIECES_PER_RUN, LID % 32))
 #define PIECE_COL(piece) (first_col + run_col((piece) / PIECES_PER_RUN, LID % 32) + (piece) % PIECES_PER_RUN * VEC)
+        SUM sums[M_BLOCKS][TILE_N / 2], x_sums[M_BLOCKS][4];
+#if starts_present
+        LOAD_STARTS(rank == 0);
+        UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin(sums[block]);
+#endif
+#if SPLIT == 1
         y_declare(PIECES);
         FETCH_FIRST_PIECES();
 #else
         // This group finishes all the runs of SENDERS threads, and its threads take turns at them.
+#undef PIECE_ROW
+#undef PIECE_COL
 #define SENDERS (MULTIPLIERS / SPLIT)
 #define TURNS ((RUNS + SPLIT - 1) / SPLIT)
 #define TURN_RUN(piece) ((piece) / PIECES_PER_RUN * SPLIT + LID / SENDERS)
@@ -137,7 +149,6 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int sl
         UNROLL for (int piece = 0; piece < TURNS * PIECES_PER_RUN; ++piece) FETCH_PIECE(piece)
 #endif
 
-        SUM sums[M_BLOCKS][TILE_N / 2];
         uint in_use = 0;  // the barrier of the stage that the products in flight still read
         _Pragma("unroll 1") for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
             barrier_wait(ring.filled(), ring.parity);
@@ -145,9 +156,14 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int sl
             const uint64 b = describe_rows(ring.b());
             begin_products();
             UNROLL for (int step = 0; step < SLICE_BYTES / 32; ++step)
-                UNROLL for (int block = 0; block < M_BLOCKS; ++block)
-                    multiply(sums[block], a + (block * 64 * SLICE_BYTES + step * 32) / 16, b + step * 2,
-                             step > 0 || slice > first_slice);
+                UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
+                    const uint64 left = a + (block * 64 * SLICE_BYTES + step * 32) / 16;
+                    const bool begun = step > 0 || slice > first_slice;
+                    multiply(sums[block], left, b + step * 2, starts_present || begun);
+#if HAS_W_ZERO
+                    multiply_by_ones(x_sums[block], left, describe_rows(ones), begun);
+#endif
+                }
             commit_products();
             wait_for_products<1>();
             if (slice > first_slice && LID % 32 == 0) barrier_arrive(in_use);
@@ -156,6 +172,10 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int sl
         wait_for_products<0>();
         UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin(sums[block]);
         if (PERSISTENT && LID % 32 == 0) barrier_arrive(in_use);
+#if HAS_W_ZERO
+        UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin_four(x_sums[block]);
+        SUBTRACT_W_ZERO();
+#endif
 
 #if SPLIT == 1
         EMIT_ALL_PIECES();
@@ -167,7 +187,7 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, int rows, int cols, int sl
                 send_words(LID / SENDERS, inbox + 16 * INBOX_SLOT(rank, run, quad), inbox_filled, (const uint*)four);
             }
         barrier_wait(inbox_filled, 0);
-        const SUM* received = (const SUM*)(memory + STAGES * STAGE_BYTES);
+        const SUM* received = (const SUM*)(memory + STAGES * STAGE_BYTES + ONES_BYTES);
         UNROLL for (int first = 0; first < TURNS * PIECES_PER_RUN; first += PIECES_PER_RUN) {
             if (TURN_RUN(first) >= RUNS) break;
             SUM totals[RUN] = {};

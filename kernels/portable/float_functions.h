@@ -65,3 +65,9 @@ FUNCTION float float_mod(float a, float b) {
     float rest = fmod(a, b);
     return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
+
+#ifndef HAS_QUICK_FUNCTIONS
+#define quick_div float_div
+#define quick_sigmoid float_sigmoid
+#define quick_erf float_erf
+#endif

@@ -25,6 +25,8 @@ typedef unsigned long long uint64;
 #define HAS_WARP_SHUFFLE
 #define shuffle_xor(value, apart) __shfl_xor_sync(0xffffffffu, value, apart)
 
+#include "cuda_quick.h"
+
 struct half {
     ushort bits;
     half() = default;

@@ -9,8 +9,17 @@ from gpurt.ops.elementwise import Call, Expression, Input, Literal
 Scalar = Callable[[str, int | float], str]
 
 
-def statements(expression: Expression, inputs: Sequence[str], scalar: Scalar) -> tuple[str, str]:
+_QUICK = {"div", "sigmoid", "erf"}
+# What an activation is made of. None of these turns a small error into a jump, as floor would.
+_SMOOTH = _QUICK | {"add", "sub", "mul", "neg", "min", "max", "abs", "tanh", "exp", "sqrt"}
+
+
+def statements(
+    expression: Expression, inputs: Sequence[str], scalar: Scalar, stored: DType
+) -> tuple[str, str]:
     """The code, and the name of its result. `scalar` declares a number and gives its name."""
+    calls = [term for term in expression if isinstance(term, Call)]
+    quick = stored == FLOAT16 and all(c.function in _SMOOTH and c.dtype.kind == "f" for c in calls)
     lines = []
     for position, term in enumerate(expression):
         type_name = compute_type(term.dtype)
@@ -22,6 +31,8 @@ def statements(expression: Expression, inputs: Sequence[str], scalar: Scalar) ->
                 value = scalar(f"literal{position}", number)
             else:
                 value = literal(term.value, type_name)
+        elif quick and term.function in _QUICK:
+            value = f"quick_{term.function}({', '.join(f'term{i}' for i in term.arguments)})"
         else:
             value = _call(term, expression[term.arguments[-1]].dtype)
         lines.append(f"{type_name} term{position} = {value};")

@@ -193,7 +193,10 @@ class _Writer:
         if result.epilogue is not None:
             self.types.update(compute_type(term.dtype) for term in result.epilogue)
             code, value = expression.statements(
-                result.epilogue, inputs, lambda what, number: self.scalar(f"{name}_{what}", number)
+                result.epilogue,
+                inputs,
+                lambda what, number: self.scalar(f"{name}_{what}", number),
+                result.tensor.dtype,
             )
         self.define(f"{name}_declare(slots_)", declare)
         self.define(f"{name}_fetch(slot_, row_, col_)", f"{{ {fetch}}}")

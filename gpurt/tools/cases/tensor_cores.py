@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpurt.ir.types import FLOAT16, FLOAT32
+import numpy as np
+
+from gpurt.ir.types import FLOAT16, FLOAT32, INT8, UINT8, DType
+from gpurt.ops.conv import Conv
+from gpurt.ops.elementwise import Call, Elementwise, Input
 from gpurt.ops.matmul import MatMul
 from gpurt.tools.cases.case import Case, Sample, cases
 from gpurt.tools.cases.conv import conv_case
@@ -42,7 +46,34 @@ def _products() -> Iterator[Case]:
     yield replace(stem, precision="tf32")
 
 
+def _in_8_bits(case: Case, x: DType, w: DType, zero_points: tuple[int, int]) -> Case:
+    assert isinstance(case.op, Conv | MatMul)
+    inputs = tuple(
+        replace(sample, dtype=dtype, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max)
+        for sample, dtype in zip(case.inputs, (x, w), strict=True)
+    )
+    return replace(case, op=replace(case.op, zero_points=zero_points), inputs=inputs)
+
+
+def _quantized() -> Iterator[Case]:
+    padded = conv_case("uint8", (2, 9, 7, 144), (136, 3, 3, 144), strides=(2, 1), padding="same")
+    yield with_epilogue(_in_8_bits(padded, UINT8, UINT8, (131, 97)))
+    stem = conv_case("int8 stem", (2, 12, 14, 3), (20, 3, 3, 3), strides=(2, 2), padding="same")
+    yield _in_8_bits(stem, INT8, INT8, (-128, 0))
+    mixed = Case("mixed 8-bit", MatMul(), (Sample((3, 50, 72)), Sample((72, 35), constant=True)))
+    yield _in_8_bits(mixed, UINT8, INT8, (0, -3))
+
+
 @cases
 def tensor_cores() -> Iterator[Case]:
-    for case in _products():
+    for case in (*_products(), *_quantized()):
         yield replace(case, name=f"tensor cores, {case.name}", apis=("cuda",))
+
+
+@cases
+def quick_functions() -> Iterator[Case]:
+    """fp16 results take cheaper forms of some functions."""
+    x = Sample.of(np.r_[np.linspace(-12, 12, 501), -6e4, 6e4, -np.inf, np.inf].astype(FLOAT16))
+    for function in ("sigmoid", "erf"):
+        op = Elementwise((Input(FLOAT16, 0), Call(FLOAT16, function, (0,))))
+        yield Case(f"{function} fp16", op, (x,), apis=("cuda",))

@@ -10,7 +10,7 @@ from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
-from gpurt.ir.types import FLOAT32, ceil_div
+from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import Tensor
@@ -61,7 +61,7 @@ def mma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
         if split == 1:
             yield Variant(name, _launch(product, tile, product.y, 1))
             continue
-        shares = site.scratch(FLOAT32, (split, *product.y.shape))
+        shares = site.scratch(product.element.sum, (split, *product.y.shape))
         launches = (_launch(product, tile, Result(shares), split), _sum_shares(shares, product.y))
         yield Variant(f"{name} split {split}", *launches, scratch=[shares])
 
@@ -102,6 +102,7 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
             "x": product.x,
             "w": w,
             "y": y,
+            **product.zero_points,
             "x_group": product.x_groups,
             "w_group": w_groups,
             "rows": product.rows,
@@ -118,6 +119,7 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
         },
         {
             **dict(zip(names, tile, strict=True)),
+            **product.defines,
             **element.mma_defines,
             **geometry.window_defines(product.window),
             "PADDED": any(map(any, product.window.pads)),

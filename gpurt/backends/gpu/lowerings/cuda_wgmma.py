@@ -17,6 +17,8 @@ from gpurt.ops.views import coalesce
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
 _LARGEST_REACH = 127
+# By element size: the signs of A and B and, for halves, whether they are transposed.
+_OPTIONS = {1: '""', 2: '", 1, 1, 0, 0"', 4: '", 1, 1"'}
 
 
 @lowering(Conv, priority=30)
@@ -80,8 +82,9 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
         tiling.group_size,
         {
             "x": TensorMap(product.x, tiling.m, slice_bytes, window if windowed else None),
-            "w": packed(product.w, _shared_memory_image, element.dtype, slice_bytes, product.run),
+            "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, product.run),
             "y": product.y,
+            **product.zero_points,
             "rows": product.rows,
             "cols": product.cols,
             "slices": window.taps * slices_per_tap,
@@ -92,10 +95,10 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
         },
         {
             **tiling.defines,
-            **element.defines,
+            **product.defines,
             **window_defines(window),
-            "MMA_SHAPE": f'"k{element.depth_per_step}.f32.{element.ptx}.{element.ptx}"',
-            "MMA_OPTIONS": '", 1, 1"' if element.ptx == "tf32" else '", 1, 1, 0, 0"',
+            "MMA_SHAPE": f'"{element.ptx_depth}.{element.ptx_types}"',
+            "MMA_OPTIONS": _OPTIONS[element.dtype.itemsize],
             "SLICE_BYTES": slice_bytes,
             "WINDOWED": windowed,
             "RUN": product.run,

@@ -1,18 +1,20 @@
 """What CUDA's tensor-core kernels share: which nodes they take, as one kind of product."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpurt.backends.base import Form
 from gpurt.backends.gpu.geometry import as_volume, widest_vector
-from gpurt.backends.gpu.launch import IndexMap, Result
+from gpurt.backends.gpu.launch import Argument, IndexMap, Result
 from gpurt.backends.gpu.lowering import Site, Target, input_form, packed
+from gpurt.backends.gpu.lowerings.zero_points import zero_point_arguments
+from gpurt.backends.gpu.scalars import compute_type
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.graph import Node, Op
-from gpurt.ir.types import FLOAT16, FLOAT32, DType, Shape, round_up
+from gpurt.ir.types import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Shape, is_8_bit, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
@@ -22,28 +24,39 @@ from gpurt.tensor.tensor import Tensor, TensorView
 
 CHUNK_BYTES = 16  # what asynchronous copies move, and must be aligned to
 _SHALLOW_DEPTH = 4  # an image's channels
+_PTX_FACTORS = {FLOAT16: "f16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
+_PTX_SUMS = {FLOAT32: "f32", INT32: "s32"}
 _POINT = Window.over((1, 1, 1), (1, 1, 1))
 _ONE_GROUP = IndexMap((), ())
 
 
 class Element(NamedTuple):
-    """A type that tensor cores multiply, 32 bytes of a row at a time."""
+    """The types that tensor cores multiply, 32 bytes of a row at a time. fp32 stands for tf32."""
 
     dtype: DType
-    ptx: str
+    weights: DType
 
     @property
-    def depth_per_step(self) -> int:
-        return 32 // self.dtype.itemsize
+    def sum(self) -> DType:
+        return FLOAT32 if self.dtype.kind == "f" else INT32
+
+    @property
+    def ptx_depth(self) -> str:
+        return f"k{32 // self.dtype.itemsize}"
+
+    @property
+    def ptx_types(self) -> str:
+        return f"{_PTX_SUMS[self.sum]}.{_PTX_FACTORS[self.dtype]}.{_PTX_FACTORS[self.weights]}"
 
     @property
     def defines(self) -> dict[str, int | str]:
-        return {"SUM": "float", "SUM_CONSTRAINT": '"+f"'}
+        constraint = '"+f"' if self.sum == FLOAT32 else '"+r"'
+        return {"SUM": compute_type(self.sum), "SUM_CONSTRAINT": constraint}
 
     @property
     def mma_defines(self) -> dict[str, int | str]:
         """For kernels/cuda/mma.cuh."""
-        shape = f"k{self.depth_per_step}.row.col.f32.{self.ptx}.{self.ptx}.f32"
+        shape = f"{self.ptx_depth}.row.col.{self.ptx_types}.{_PTX_SUMS[self.sum]}"
         return {**self.defines, "MMA_SHAPE": f'"{shape}"'}
 
 
@@ -54,9 +67,11 @@ def element_of(op: Op, node: Node, target: Target) -> Element | None:
         return None
     precision = target.options.precision
     if x.dtype == FLOAT16 or (x.dtype == FLOAT32 and precision == "fp16"):
-        element = Element(FLOAT16, "f16")
+        element = Element(FLOAT16, FLOAT16)
     elif x.dtype == FLOAT32 and precision == "tf32":
-        element = Element(FLOAT32, "tf32")
+        element = Element(FLOAT32, FLOAT32)
+    elif is_8_bit(x.dtype) and w.is_constant and _has_one_filter_set(op, w.shape):
+        element = Element(x.dtype, w.dtype)
     else:
         return None
     if (
@@ -66,6 +81,10 @@ def element_of(op: Op, node: Node, target: Target) -> Element | None:
     ):
         return None
     return element
+
+
+def _has_one_filter_set(op: Op, shape: Shape) -> bool:
+    return op.groups == 1 if isinstance(op, Conv) else math.prod(shape[:-2]) == 1
 
 
 def in_chunks(x: Descriptor, element: Element, axis: int = -1) -> bool:
@@ -142,6 +161,11 @@ class Product:
     x_groups: IndexMap = _ONE_GROUP
     w_groups: IndexMap = _ONE_GROUP
     groups_are_rows: bool = False  # in y; otherwise they are columns
+    zero_points: dict[str, Argument] = field(default_factory=lambda: {"w_zero": 0})
+
+    @property
+    def defines(self) -> dict[str, int | str]:
+        return {**self.element.defines, "HAS_W_ZERO": self.zero_points["w_zero"] != 0}
 
     @property
     def extent(self) -> Shape:
@@ -180,9 +204,13 @@ def product_of(op: Conv | MatMul, site: Site) -> Product | None:
     steps = [product.x_groups, *([product.w_groups] if w.value is None else [])]
     aligned = all(stride % chunk == 0 for step in steps for _, stride in coalesce(*step))
     weights_fit = (
-        w.dtype == element.dtype if w.value is not None else in_chunks(w.descriptor, element)
+        w.dtype == element.weights if w.value is not None else in_chunks(w.descriptor, element)
     )
-    return product if aligned and weights_fit and in_chunks(x.descriptor, element) else None
+    if not (aligned and weights_fit and in_chunks(x.descriptor, element)):
+        return None
+    if element.sum == FLOAT32:
+        return product
+    return None if w.value is None else replace(product, zero_points=zero_point_arguments(op, site))
 
 
 def _view(x: Tensor, shape: Shape, strides: tuple[int, ...]) -> Tensor:

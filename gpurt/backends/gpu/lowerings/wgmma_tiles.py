@@ -30,7 +30,7 @@ _SHAPES = (
 )
 _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
-_BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
+_FIXED_BYTES = 16 * (_MOST_STAGES + 1) + 1024  # barriers, and the ones for zero points
 _RESERVED_BYTES = 1024  # that the driver takes for each group
 
 
@@ -90,7 +90,7 @@ class Tiling:
 
 def _shared_bytes(m: int, n: int, split: int, stages: int, slice_bytes: int) -> int:
     inbox = 4 * m * n if split > 1 else 0
-    return stages * (m + n) * slice_bytes + inbox + _BARRIER_BYTES
+    return stages * (m + n) * slice_bytes + inbox + _FIXED_BYTES
 
 
 def slice_bytes_for(product: Product) -> int:
