@@ -30,6 +30,32 @@ class ArgReduce(Op):
         return inputs[0].shape[self.axis]
 
 
+@dataclass(frozen=True)
+class Sort(Op):
+    """The first `kept` elements in order, and their positions. Equal elements keep their order."""
+
+    name = "sort"
+    axis: int
+    kept: int
+    descending: bool = False
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        (x,) = inputs
+        length = x.shape[self.axis]
+        require(0 <= self.kept <= length, f"cannot take {self.kept} of {length} elements")
+        shape = (*x.shape[: self.axis], self.kept, *x.shape[self.axis + 1 :])
+        return [TensorType(x.dtype, shape), TensorType(INT64, shape)]
+
+
+def sort(
+    b: Builder, x: Operand, axis: int = -1, descending: bool = False, kept: int | None = None
+) -> tuple[Operand, Operand]:
+    """The values and their int64 positions. With `kept`, this is top-k."""
+    axis = normalize_axis(axis, x.rank)
+    values, order = b.add(Sort(axis, x.shape[axis] if kept is None else kept, descending), x)
+    return values, order
+
+
 def arg_reduce(
     b: Builder, kind: Extreme, x: Operand, axis: int, keep_axis: bool = False, last: bool = False
 ) -> Operand:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpurt.ir.types import FLOAT32, INT8
-from gpurt.ops.ordering import ArgReduce
+from gpurt.ops.ordering import ArgReduce, Sort
 from gpurt.tools.cases.case import Case, Sample, cases
 
 
@@ -19,3 +19,9 @@ def _with_ties_and_nan(rows: int, cols: int) -> Sample:
 def arg_reductions() -> Iterator[Case]:
     yield Case("first max", ArgReduce("max", 1), (_with_ties_and_nan(3, 700),))
     yield Case("last min int8", ArgReduce("min", 1, last=True), (Sample((2, 21, 37), INT8),))
+
+
+@cases
+def sorts() -> Iterator[Case]:
+    yield Case("top 70", Sort(1, 70, descending=True), (_with_ties_and_nan(2, 4200),))
+    yield Case("columns int8", Sort(0, 37), (Sample((37, 5), INT8),))

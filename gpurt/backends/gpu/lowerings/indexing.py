@@ -1,5 +1,6 @@
 """Gather and Scatter."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,8 +8,11 @@ import numpy as np
 from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, widest_vector
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
 from gpurt.backends.gpu.lowering import Site, lowering
-from gpurt.ir.types import INT32, Shape
-from gpurt.ops.indexing import Gather
+from gpurt.backends.gpu.lowerings.elementwise import map_launch
+from gpurt.backends.gpu.lowerings.ordering import sort_rows
+from gpurt.ir.codecs import inverse_permutation
+from gpurt.ir.types import BOOL, INT32, Shape
+from gpurt.ops.indexing import Gather, Scatter
 from gpurt.tensor.tensor import Tensor
 
 
@@ -52,3 +56,56 @@ def gather(op: Gather, site: Site) -> Iterator[Variant]:
         vector,
     )
     yield Variant("gather", launch)
+
+
+@lowering(Scatter)
+def scatter(op: Scatter, site: Site) -> Iterator[Variant]:
+    """Sorts the updates by their targets, so that one thread applies all those of an element."""
+    (x, indices, updates), (y,) = site.inputs, site.outputs
+    copy = map_launch(y, None, x)
+    if updates.size == 0:
+        yield Variant("copy", copy)
+        return
+    others = [axis for axis in range(x.rank) if axis not in op.axes]
+    # Only updates that differ on the indexed axes alone can meet: they make up one list.
+    shape = tuple(updates.shape[i] if i in op.axes else indices.shape[i] for i in range(x.rank))
+    length = math.prod(shape[axis] for axis in op.axes)
+    lists = (math.prod(shape) // length, length)
+    targets, ranked, order = (site.scratch(INT32, lists) for _ in range(3))
+    listed = indices.broadcast((*shape, len(op.axes)))
+    locating: dict[str, Argument] = {
+        "targets": targets,
+        "index_of": IndexMap.over(listed, [*others, *op.axes]),
+        "count": targets.size,
+        **_index_arguments(site, op.axes),
+    }
+    locate = Launch(
+        "portable/scatter_targets.c",
+        groups_for(targets.size),
+        GROUP_SIZE,
+        locating,
+        {"AXES": len(op.axes)},
+    )
+    sorting, scratch = sort_rows(site, targets, ranked, order)
+    entries = targets.reshaped([shape[axis] for axis in (*others, *op.axes)])
+    entries = entries.transposed(inverse_permutation((*others, *op.axes)))
+    arguments: dict[str, Argument] = {
+        "updates": updates,
+        "targets": ranked,
+        "order": order,
+        "y": y,
+        "entry_of": _spread(entries, updates.shape),
+        "update_line": _spread(updates, updates.shape, without=op.axes),
+        "update_place": IndexMap.over(updates, op.axes),
+        "y_line": _spread(y, updates.shape, without=op.axes),
+        "y_place": IndexMap.over(y, op.axes),
+        "count": updates.size,
+        "length": length,
+    }
+    kind = op.combination
+    if y.dtype == BOOL:  # true + true must stay 1
+        kind = "max" if kind == "add" else kind
+    defines: dict[str, int | str] = {} if kind == "replace" else {"COMBINE": f"y_function({kind})"}
+    apply = Launch("portable/scatter.c", groups_for(updates.size), GROUP_SIZE, arguments, defines)
+    scratch += [targets, ranked, order]
+    yield Variant("sorted scatter", copy, locate, *sorting, apply, scratch=scratch)

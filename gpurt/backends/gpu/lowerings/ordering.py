@@ -1,13 +1,17 @@
 """Ops that compare the elements along an axis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for
-from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import Site, lowering
 from gpurt.backends.gpu.lowerings.reduce import team_size
-from gpurt.ops.ordering import ArgReduce
-from gpurt.tensor.tensor import Tensor
+from gpurt.ir.types import INT32, ceil_div
+from gpurt.ops.ordering import ArgReduce, Sort
+from gpurt.tensor.tensor import RootTensor, Tensor
+
+_FIRST_RUN = 64  # each element is compared with all the others of its first run
+_RUNS_MERGED = 8
 
 
 def as_rows(axis: int, *tensors: Tensor) -> list[Tensor]:
@@ -29,3 +33,46 @@ def arg_reduce(op: ArgReduce, site: Site) -> Iterator[Variant]:
         {"LARGEST": op.kind == "max", "LAST": op.last, "TEAM": team, "TEAM_IS_ADJACENT": adjacent},
     )
     yield Variant("arg_reduce", launch)
+
+
+@lowering(Sort)
+def sort(op: Sort, site: Site) -> Iterator[Variant]:
+    x, values, order = as_rows(op.axis, *site.inputs, *site.outputs)
+    launches, scratch = sort_rows(site, x, values, order, op.descending)
+    yield Variant("merge sort", *launches, scratch=scratch)
+
+
+def sort_rows(
+    site: Site, x: Tensor, values: Tensor, order: Tensor, descending: bool = False
+) -> tuple[list[Launch], list[RootTensor]]:
+    """The launches that fill `values` and `order` from x's sorted rows, and their scratch."""
+    cols, kept = x.shape[-1], values.shape[-1]
+    rows = x.size // cols
+    launches: list[Launch] = []
+    scratch: list[RootTensor] = []
+    source: Sequence[Tensor | None] = (x, None)
+    run, ways = 1, _FIRST_RUN
+    while True:
+        is_last = run * ways >= cols
+        if not is_last and len(scratch) < 4:  # the passes take turns with two pairs
+            scratch += [site.scratch(dtype, (rows, cols)) for dtype in (x.dtype, INT32)]
+        target = (values, order) if is_last else scratch[2 * (len(launches) % 2) :][:2]
+        threads_per_row = ceil_div(cols, run) * min(run, kept)
+        arguments: dict[str, Argument] = {
+            "x": source[0],
+            "x_order": source[1],
+            "y": target[0],
+            "y_order": target[1],
+            "rows": rows,
+            "cols": cols,
+            "run": run,
+            "ways": ways,
+            "kept": kept,
+        }
+        groups = groups_for(rows * threads_per_row)
+        launches.append(
+            Launch("portable/merge.c", groups, GROUP_SIZE, arguments, {"DESCENDING": descending})
+        )
+        if is_last:
+            return launches, scratch
+        run, ways, source = run * ways, _RUNS_MERGED, target

@@ -1,9 +1,17 @@
 """Operators that read or write by index."""
 
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
 from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
+from gpurt.ir.types import FLOAT16, FLOAT32, INT64
 from gpurt.ops import indexing, ranges
 from gpurt.ops.builder import Builder
+from gpurt.ops.checks import normalize_axis, require
 
 
 @operator("Gather")
@@ -25,3 +33,84 @@ def gather_nd(b: Builder, node: OnnxNode) -> Operand:
 def arange(b: Builder, node: OnnxNode) -> Operand:
     node.ignore("stash_type")  # ranges are counted in float64
     return ranges.arange(b, node[0], node[1], node[2])
+
+
+@operator("Scatter", "ScatterElements")
+def scatter_elements(b: Builder, node: OnnxNode) -> Operand:
+    require(node[1].shape == node[2].shape, f"{node[1]!r} and {node[2]!r} differ in shape")
+    axis = node.attribute("axis", 0)
+    return _scattered(b, node, functools.partial(indexing.scatter_elements, axis=axis))
+
+
+@operator("ScatterND")
+def scatter_nd(b: Builder, node: OnnxNode) -> Operand:
+    return _scattered(b, node, indexing.scatter_nd)
+
+
+def _scattered(b: Builder, node: OnnxNode, scatter: Callable[..., Operand]) -> Operand:
+    x, indices, updates = node[0], node[1], node[2]
+    kind = node.attribute("reduction", "none")
+    require(kind in ("none", "add", "mul", "max", "min", "mean"), f"unknown reduction {kind!r}")
+    if kind != "mean":
+        return scatter(b, x, indices, updates, combination="replace" if kind == "none" else kind)
+    wide = FLOAT32 if x.dtype == FLOAT16 else x.dtype
+    if x.dtype.kind != "f":
+        wide = np.dtype(f"{x.dtype.kind}8")
+    total = scatter(b, b.cast(x, wide), indices, b.cast(updates, wide), combination="add")
+    ones = b.full(updates.shape, 1, wide)
+    count = scatter(b, b.full(x.shape, 1, wide), indices, ones, combination="add")
+    if wide.kind == "i":  # the mean rounds downwards
+        total = b.call("sub", total, b.call("mod", total, count))
+    return b.cast(b.call("div", total, count), x.dtype)
+
+
+@operator("TensorScatter")
+def tensor_scatter(b: Builder, node: OnnxNode) -> Operand:
+    cache, update, starts = node[0], node[1], node.optional(2)
+    axis = normalize_axis(node.attribute("axis", -2), cache.rank)
+    require(axis > 0 and update.rank == cache.rank, f"{update!r} does not fit {cache!r}")
+    places = ranges.positions(b, update.shape[axis], axis - cache.rank, INT64)
+    starts = b.constant([0], INT64) if starts is None else starts
+    places = b.call("add", places, b.reshape(starts, (starts.size, *(1,) * (cache.rank - 1))))
+    if node.attribute("mode", "linear") == "circular":
+        places = b.call("mod", places, cache.shape[axis])
+    return indexing.scatter_elements(b, cache, places, update, axis)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(b: Builder, node: OnnxNode) -> Operand:
+    time_axis, batch_axis = node.attribute("time_axis", 0), node.attribute("batch_axis", 1)
+    return indexing.reverse_sequences(b, node[0], node[1], time_axis, batch_axis)
+
+
+@operator("OneHot")
+def one_hot(b: Builder, node: OnnxNode) -> Operand:
+    indices, depth, values = b.cast(node[0], INT64), b.integers_of(node[1]), node[2]
+    require(len(depth) == 1 and depth[0] >= 0, f"the depth must be one count, got {depth}")
+    require(values.shape == (2,), f"expected an off and an on value, got {values!r}")
+    rank = indices.rank + 1
+    axis = normalize_axis(node.attribute("axis", -1), rank)
+    indices = b.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    indices = b.call("where", b.call("less", indices, 0), b.call("add", indices, depth[0]), indices)
+    hot = b.call("equal", indices, ranges.positions(b, depth[0], axis - rank, INT64))
+    off, on = (b.slice(values, {0: range(i, i + 1)}) for i in range(2))
+    return b.call("where", hot, on, off)
+
+
+@operator("Trilu")
+def triangle(b: Builder, node: OnnxNode) -> Operand:
+    x, given = node[0], node.optional(1)
+    require(x.rank >= 2, f"expected matrices, got {x!r}")
+    shift = 0 if given is None else b.reshape(given, ())
+    diagonal = b.call("add", ranges.positions(b, x.shape[-2], -2, INT64), shift)
+    columns = ranges.positions(b, x.shape[-1], -1, INT64)
+    pair = (diagonal, columns) if node.attribute("upper", 1) else (columns, diagonal)
+    return b.call("where", b.call("less_equal", *pair), x, 0)
+
+
+@operator("EyeLike")
+def eye_like(b: Builder, node: OnnxNode) -> Operand:
+    x, dtype = node[0], node.attribute("dtype", None)
+    require(x.rank == 2, f"expected a matrix, got {x!r}")
+    eye = np.eye(x.shape[0], x.shape[1], node.attribute("k", 0), bool)
+    return b.constant(eye, x.dtype if dtype is None else dtype_of(dtype))

@@ -1,0 +1,13 @@
+"""Running totals."""
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import reference
+from gpurt.ops.scan import Scan
+
+_STEPS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}
+
+
+@reference(Scan)
+def scan(op: Scan, x: np.ndarray) -> np.ndarray:
+    return _STEPS[op.kind].accumulate(x, op.axis, np.float64 if x.dtype.kind == "f" else x.dtype)

@@ -1,0 +1,59 @@
+"""Recurrent cells: a launch for each step, which the whole device shares."""
+
+from collections.abc import Iterator
+
+from gpurt.backends.gpu.geometry import groups_for
+from gpurt.backends.gpu.launch import Argument, Launch, Variant
+from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.scalars import literal
+from gpurt.ops.recurrent import Recurrent
+from gpurt.tensor.tensor import SubTensor, Tensor
+
+_GROUP_SIZE = 128
+_TEAM = 32
+
+
+def _at_step(sequence: Tensor, step: int) -> Tensor:
+    rest = sequence.shape[1:]
+    return SubTensor(sequence, (step, *(0,) * len(rest)), (1, *rest)).reshaped(rest)
+
+
+@lowering(Recurrent)
+def recurrent(op: Recurrent, site: Site) -> Iterator[Variant]:
+    shares, w, extra, *states = site.inputs
+    steps, batch, gates, units = shares.shape
+    team = _TEAM if site.device.is_gpu else 1
+    defines: dict[str, int | str] = {
+        "CELL": op.cell.upper(),
+        "GATES": gates,
+        "CLIP": literal(op.clip, "float"),
+        "COUPLES_GATES": op.couples_gates,
+        "TEAM": team,
+        "TEAM_IS_ADJACENT": True,
+    }
+    for role, (name, alpha, beta) in enumerate(op.activations):
+        defines[f"ACTIVATE{role}"] = f"gate_{name}"
+        defines[f"ALPHA{role}"] = literal(alpha, "float")
+        defines[f"BETA{role}"] = literal(beta, "float")
+
+    def launch(arguments: dict[str, Argument], only_reset: bool = False) -> Launch:
+        return Launch(
+            "portable/recurrent.c",
+            groups_for(batch * units * team, _GROUP_SIZE),
+            _GROUP_SIZE,
+            {"w": w, "extra": extra, "batch": batch, "units": units, **arguments},
+            defines | {"ONLY_RESET": only_reset},
+        )
+
+    scratch = [site.scratch(site.outputs[0].dtype, (batch, units))] if op.resets_first else []
+    launches = []
+    for step in range(steps):
+        given: dict[str, Argument] = {"shares": _at_step(shares, step)}
+        given.update(zip(("h", "c"), states, strict=False))
+        if op.resets_first:
+            launches.append(launch(given | {"next_h": scratch[0]}, only_reset=True))
+            given["reset_h"] = scratch[0]
+        states = [_at_step(history, step) for history in site.outputs]
+        given.update(zip(("next_h", "next_c"), states, strict=False))
+        launches.append(launch(given))
+    yield Variant("steps", *launches, scratch=scratch)
