@@ -53,13 +53,20 @@ def propose_fusions(graph: Graph) -> list[Group]:
                 group.elementwise.append(node)
                 group.inputs, group_of[node] = inputs, group
     for node in reversed(graph.nodes):
-        if node.op.takes_epilogue:
+        if node.op.head.takes_epilogue:
             views = _views_after(node, matcher)
             seen = (views[-1] if views else node).output
             group = sole_group(node, seen)
-            if group and group.head is None and _sides_follow(group, seen, views):
+            if group is None or group.head or not _sides_follow(group, seen, views):
+                continue
+            if _sides_of(node) + len(group.inputs) <= MAX_INPUTS:
                 group.head, group.views = node, views
     return [group for group in dict.fromkeys(group_of.values()) if len(group.nodes) > 1]
+
+
+def _sides_of(node: Node) -> int:
+    """How many inputs the node's epilogue has already."""
+    return len(node.inputs) - node.op.arity if isinstance(node.op, Fused) else 0
 
 
 def _views_after(node: Node, matcher: Matcher) -> list[Node]:
@@ -81,6 +88,11 @@ def _sides_follow(group: Group, seen: Operand, views: list[Node]) -> bool:
 
 
 def fuse(graph: Graph, constants: Constants) -> Graph:
+    # A second sweep lets an epilogue reach past a transpose between elementwise ops.
+    return _sweep(_sweep(graph, constants), constants)
+
+
+def _sweep(graph: Graph, constants: Constants) -> Graph:
     replacements: dict[Node, list[Node]] = {}
     for group in propose_fusions(graph):
         replacements |= {node: [] for node in group.nodes}
@@ -103,7 +115,7 @@ def _commit(group: Group, constants: Constants) -> list[Node]:
     result = _in_head_axes(undo, last.output, group)
     fused = replace(
         head,
-        op=Fused(head.op, len(head.inputs), expression),
+        op=_followed_by(head, expression),
         inputs=(*head.inputs, *sides),
         outputs=(result,),
         sources=sources,
@@ -114,6 +126,17 @@ def _commit(group: Group, constants: Constants) -> list[Node]:
         [*after.nodes[:-1], replace(after.nodes[-1], outputs=last.outputs)] if group.views else []
     )
     return [*before.nodes, fused, *restored]
+
+
+def _followed_by(head: Node, epilogue: Expression) -> Fused:
+    op = head.op
+    if not isinstance(op, Fused):
+        return Fused(op, len(head.inputs), epilogue)
+    terms, result = list(op.epilogue), len(op.epilogue) - 1
+    sides = sorted((x for x in epilogue if isinstance(x, Input)), key=lambda x: x.position)[1:]
+    terms += [Input(x.dtype, x.position + _sides_of(head)) for x in sides]
+    append_expression(terms, epilogue, range(result, len(terms)))
+    return Fused(op.first, op.arity, tuple(terms))
 
 
 def _expression(group: Group, inputs: list[Operand]) -> tuple[Expression, list[Operand]]:

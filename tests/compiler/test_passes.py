@@ -62,6 +62,12 @@ def test_bias_residual_and_activation_join_the_epilogue():
     assert ops(plan_of("c = Conv(x, w, b) r = Add(c, x) y = Relu(r)")) == ["conv"]
 
 
+def test_an_epilogue_reaches_past_a_transpose():
+    body = """m = MatMul(x, q) a = Sub(m, b) t = Transpose<perm=[0,3,1,2]>(a)
+        g = Mul(t, s) y = Sub(x, g)"""
+    assert ops(plan_of(body, q=(4, 4))) == ["matmul"]
+
+
 def test_an_elementwise_diamond_is_one_step():
     assert ops(plan_of("e = Tanh(x) g = Sigmoid(e) y = Mul(e, g)")) == ["elementwise"]
 

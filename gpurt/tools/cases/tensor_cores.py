@@ -31,6 +31,7 @@ def _products() -> Iterator[Case]:
         "stem", (2, 21, 23, 3), (64, 7, 7, 3), half, strides=(2, 2), padding=[(3, 3)] * 2
     )
     yield with_epilogue(stem)
+    yield conv_case("patches", (2, 32, 48, 3), (32, 16, 16, 3), half, strides=(16, 16))
     yield conv_case("grey stem", (1, 12, 9, 1), (8, 5, 5, 1), half, padding="same")
     yield conv_case("1-D", (3, 50, 32), (32, 3, 32), half, padding="same")
     yield conv_case("grouped 3-D", (1, 4, 5, 6, 32), (24, 2, 3, 3, 16), half, False, padding="same")

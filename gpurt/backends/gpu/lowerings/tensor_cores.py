@@ -251,6 +251,7 @@ def _conv(op: Conv, site: Site, element: Element) -> Product:
             strides=(*window.strides[:2], 1),
             pads=(*window.pads[:2], (0, 0)),
         )
+        x, window = _as_strips(x, window)
         return Product(element, x, packed(w, _rows_as_depth, depth), site.result, window)
     x, depth, cols = as_volume(x), w.shape[-1], w.shape[0] // op.groups
     return Product(
@@ -262,6 +263,17 @@ def _conv(op: Conv, site: Site, element: Element) -> Product:
         op.groups,
         IndexMap((op.groups,), (depth * x.strides[-1],)),
         IndexMap((op.groups,), (cols * w.strides[0],)),
+    )
+
+
+def _as_strips(x: Tensor, window: Window) -> tuple[Tensor, Window]:
+    """Windows that tile the height, as patches do, make each strip an image, and need no stride."""
+    (count, depth, height, *rest), strip = x.shape, window.size[1]
+    tiled = strip == window.spans[1] == window.strides[1] and height % strip == 0
+    if not tiled or depth > 1 or window.size[0] > 1 or any(map(any, window.pads)):
+        return x, window
+    return x.reshaped((count * height // strip, 1, strip, *rest)), replace(
+        window, strides=(1, 1, 1)
     )
 
 
