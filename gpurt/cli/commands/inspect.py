@@ -1,0 +1,65 @@
+"""gpurt inspect"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from gpurt.cli.app import command
+from gpurt.cli.options import ModelOptions
+from gpurt.cli.output import print_json, print_table, save
+
+_HEADER = ("#", "step", "op", "backend", "why", "kernel", "output", "layout", "strides", "memory")
+
+
+@command
+def inspect(
+    options: ModelOptions,
+    dot: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the plan for Graphviz.")
+    ] = None,
+) -> None:
+    """Show where each step runs and why, its layouts, and the memory."""
+    from gpurt.tools.graphviz import to_dot
+    from gpurt.tools.inspection import describe, plans_of_run
+
+    with options.open_session() as session:
+        description = describe(plans_of_run(session, options.feeds(session)))
+    if dot is not None:
+        save(dot, to_dot(description).encode())
+    if options.json:
+        print_json(description)
+        return
+    print_table(_HEADER, (_row(*numbered) for numbered in enumerate(description["steps"])))
+    _print_summary(description)
+
+
+def _row(number: int, step: dict[str, Any]) -> list[object]:
+    from gpurt.ir.types import format_shape
+
+    outputs = [
+        (
+            f"{y['dtype']} {format_shape(y['shape'])}",
+            y["layout"] + (f", model {y['frontend_layout']}" if y["frontend_layout"] else ""),
+            ",".join(map(str, y["strides"])) + (f" padded {y['padding']}" if y["padding"] else ""),
+            f"in root {y['root']} at {y['offset']}" if y["sub_tensor"] else f"root {y['root']}",
+        )
+        for y in step["outputs"]
+    ]
+    fused = f" +{len(step['nodes']) - 1}" if len(step["nodes"]) > 1 else ""
+    facts = [step["name"] + fused, step["op"], step["backend"], step["reason"], step["variant"]]
+    return [number, *facts, *map("\n".join, zip(*outputs, strict=True))]
+
+
+def _print_summary(description: dict[str, Any]) -> None:
+    steps = description["steps"]
+    permutes = sum(step["op"] == "permute" for step in steps)
+    sub_tensors = sum(y["sub_tensor"] for step in steps for y in step["outputs"])
+    print(f"\nsteps: {len(steps)}, permutes among them: {permutes}, sub-tensors: {sub_tensors}")
+    print(f"executor: {', '.join(dict.fromkeys(description['executors']))}")
+    for name, use in description["backends"].items():
+        print(f"{name} ({use['device']}): {use['steps']} steps, {use['arena_bytes']:,} bytes")
+    print(
+        f"arena: {description['arena_bytes']:,} bytes, "
+        f"for a peak of {description['peak_live_bytes']:,} live"
+    )
