@@ -48,8 +48,10 @@ def random_feeds(session, seed=0):
     }
 
 
-def onnxruntime_outputs(model, feeds):
+def onnxruntime_outputs(model, feeds, rewrites=True):
     options = onnxruntime.SessionOptions()
+    if not rewrites:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])

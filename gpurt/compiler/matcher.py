@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
 from gpurt.ops.builder import Builder, Constants
-from gpurt.ops.views import View
+from gpurt.ops.elementwise import Call, Elementwise, Input, Literal
+from gpurt.ops.views import Reshape, View
 
 
 class Matcher:
@@ -46,6 +47,20 @@ class Matcher:
         )
 
 
+def call_of(node: Node | None) -> tuple[str | Operand | float, ...]:
+    """A node that is a single call as (function, arguments...), with literals as floats."""
+    if node is None or not isinstance(node.op, Elementwise) or node.op.function is None:
+        return ()
+    *terms, call = node.op.expression
+    assert isinstance(call, Call)
+    values: list[Operand | float] = [
+        node.inputs[term.position] if isinstance(term, Input) else float(term.value)
+        for term in terms
+        if isinstance(term, Input | Literal)
+    ]
+    return (call.function, *(values[position] for position in call.arguments))
+
+
 # Builds, from the inputs of the matched nodes, what the last of them computes.
 Build = Callable[[Builder], Operand]
 Match = tuple[Sequence[Node], Build]
@@ -78,7 +93,9 @@ def _replacement(nodes: Sequence[Node], build: Build, constants: Constants) -> l
     builder.sources = merged_sources(nodes)
     result = build(builder)
     assert result.type == nodes[-1].output.type
-    assert result.definition is builder.nodes[-1], "a rewrite must end with the node of its result"
+    if not builder.nodes or result.definition is not builder.nodes[-1]:
+        # The result was there already. `drop_redundancy` takes this node out again.
+        builder.nodes.append(Node(Reshape(result.shape), (result,), (), builder.sources))
     placed = next((node for node in nodes if node.backend), nodes[0])
     built = [
         new

@@ -1,17 +1,21 @@
 """Rewrites that do not depend on the backend."""
 
+from gpurt.compiler.compose_views import compose_views
+from gpurt.compiler.find_attention import find_attention
+from gpurt.compiler.find_norms import find_norm
 from gpurt.compiler.fold_batch_norm import fold_batch_norm
-from gpurt.compiler.matcher import Rule, rewrite
+from gpurt.compiler.matcher import rewrite
+from gpurt.compiler.projections import merge_projections, project_before_viewing
+from gpurt.compiler.redundancy import drop_redundancy
 from gpurt.ir.graph import Graph
 from gpurt.ops.builder import Constants
 
-# One sweep for each list, so that a later sweep sees what an earlier one made.
-SWEEPS: list[list[Rule]] = [
-    [fold_batch_norm],
-]
-
 
 def simplify(graph: Graph, constants: Constants) -> Graph:
-    for rules in SWEEPS:
-        graph = rewrite(graph, rules, constants)
-    return graph
+    """Each sweep sees what the ones before it made."""
+    graph = drop_redundancy(graph, constants)
+    graph = rewrite(graph, [fold_batch_norm, find_norm, find_attention], constants)
+    graph = merge_projections(graph, constants)
+    graph = rewrite(graph, [project_before_viewing], constants)
+    graph = rewrite(graph, [compose_views], constants)
+    return drop_redundancy(graph, constants)

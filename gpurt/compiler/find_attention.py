@@ -1,0 +1,184 @@
+"""Recognises attention that is spelled as two matrix products round a softmax."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpurt.compiler.matcher import Match, Matcher, call_of
+from gpurt.ir.graph import Node, Operand
+from gpurt.ir.types import FLOAT32, Shape
+from gpurt.ops.attention import Attention, ZeroRows
+from gpurt.ops.builder import Builder
+from gpurt.ops.matmul import MatMul
+from gpurt.ops.reduce import Softmax
+from gpurt.ops.views import Broadcast, Reshape, Transpose, View
+
+_LARGEST_HEAD = 256  # beyond it, sums leave the registers and separate products are faster
+_ABSORBING = -1e30  # adding a score to this or less changes nothing, so adding it equals filling
+_MOST_SCORE_STEPS = 8
+
+
+@dataclass(frozen=True)
+class _Mask:
+    """`values` are added; or, as flags, they choose between two penalties."""
+
+    values: Operand
+    penalties: tuple[float, float] | None = None
+
+    def built(self, b: Builder) -> Operand:
+        if self.penalties is None:
+            return self.values
+        return b.call("where", self.values, *(b.constant(x, FLOAT32) for x in self.penalties))
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """scale * (the product of `nodes[0]`) + masks, where the masks broadcast to `shape`."""
+
+    nodes: tuple[Node, ...]
+    shape: Shape
+    scale: float = 1.0
+    masks: tuple[_Mask, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Factor:
+    """An input of the first product: `scale` times some views of `source`."""
+
+    source: Operand
+    scale: float = 1.0
+    nodes: tuple[Node, ...] = ()
+
+    def unscaled(self, b: Builder) -> Operand:
+        views = (node.op for node in self.nodes if isinstance(node.op, View))
+        return functools.reduce(lambda x, view: b.apply(view, x), views, self.source)
+
+
+def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
+    if not isinstance(softmax.op, Softmax) or softmax.op != Softmax(softmax.output.rank - 1):
+        return None
+    scores = _scores(softmax.inputs[0], matcher, _MOST_SCORE_STEPS)
+    after, zero_rows = _weighting(softmax.output, matcher)
+    if scores is None or not after or not 2 <= len(scores.shape) <= 4:
+        return None
+    first, second = scores.nodes[0], after[-1]
+    q, k = (_factor(x, first, matcher) for x in first.inputs)
+    (weights, v), size = second.inputs, first.inputs[0].shape[-1]
+    scale = scores.scale * q.scale * k.scale
+    if (
+        second.output.shape[:-1] != weights.shape[:-1]
+        or v.dtype != first.output.dtype
+        or max(size, v.shape[-1]) > _LARGEST_HEAD
+        or 0 in (weights.size, v.size, size)
+        or not math.isfinite(scale)
+    ):
+        return None
+    heads = ((1, 1, *scores.shape[:-2]))[-2:]
+
+    def build(b: Builder) -> Operand:
+        def by_head(x: Operand, product: Node) -> Operand:
+            spread = b.broadcast(x, (*product.output.shape[:-2], *x.shape[-2:]))
+            return b.reshape(spread, (*heads, *x.shape[-2:]))
+
+        y = b.apply(
+            Attention(scale, zero_rows=zero_rows),
+            by_head(q.unscaled(b), first),
+            b.transpose(by_head(k.unscaled(b), first), (0, 1, 3, 2)),
+            by_head(v, second),
+            *_summed(b, [mask.built(b) for mask in scores.masks]),
+        )
+        return b.reshape(b.transpose(y, (0, 2, 1, 3)), second.output.shape)
+
+    return [*q.nodes, *k.nodes, *scores.nodes, softmax, *after], build
+
+
+def _scaling(node: Node) -> float | None:
+    match call_of(node):
+        case ("mul", Operand(), float(factor)) | ("mul", float(factor), Operand()):
+            return factor
+        case ("div", Operand(), float(divisor)) if divisor:
+            return 1 / divisor
+    return None
+
+
+def _keeps_rows(node: Node) -> bool:
+    """Whether it casts among floats, or regroups the heads."""
+    x, y = node.inputs[0], node.outputs[0]
+    if isinstance(node.op, Reshape):
+        return x.shape[-2:] == y.shape[-2:]
+    return call_of(node) == ("cast", x) and x.dtype.kind == y.dtype.kind == "f"
+
+
+def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
+    node = matcher.producer(x)
+    if node is None or matcher.user_count(x) > 1 or x.dtype.kind != "f" or not steps_left:
+        return None
+    if isinstance(node.op, MatMul):
+        return _Scores((node,), x.shape)
+
+    def before(earlier: Operand) -> _Scores | None:
+        found = _scores(earlier, matcher, steps_left - 1) if earlier.size == x.size else None
+        return found and replace(found, nodes=(*found.nodes, node))
+
+    def masked(earlier: Operand, mask: _Mask) -> _Scores | None:
+        found = before(earlier)
+        if found is None or earlier is mask.values or (found.masks and found.shape != x.shape):
+            return None
+        return replace(found, shape=x.shape, masks=(*found.masks, mask))
+
+    if _keeps_rows(node):
+        return before(node.inputs[0])
+    if (factor := _scaling(node)) is not None:
+        found = before(node.inputs[0])
+        return replace(found, scale=found.scale * factor) if found and not found.masks else None
+    match call_of(node):
+        case ("add", Operand() as left, Operand() as right):
+            return masked(left, _Mask(right)) or masked(right, _Mask(left))
+        case ("where", Operand() as flags, Operand() as kept, float(fill)) if fill <= _ABSORBING:
+            return masked(kept, _Mask(flags, (0, fill)))
+        case ("where", Operand() as flags, float(fill), Operand() as kept) if fill <= _ABSORBING:
+            return masked(kept, _Mask(flags, (fill, 0)))
+    return None
+
+
+def _weighting(weights: Operand, matcher: Matcher) -> tuple[list[Node], ZeroRows]:
+    """The nodes from the softmax's result up to its product with the values, if there is one."""
+    nodes: list[Node] = []
+    zero_rows: ZeroRows = "none"
+    while True:
+        match matcher.users(weights):
+            case [user] if isinstance(user.op, MatMul) and user.inputs[1] is not weights:
+                return [*nodes, user], zero_rows
+            case [user] if _keeps_rows(user):
+                nodes.append(user)
+            case [test, user] if call_of(test) == ("isnan", weights) and (
+                call_of(user) == ("where", test.output, 0, weights)
+            ):
+                nodes += [test, user]
+                zero_rows = "undefined"
+            case _:
+                return [], zero_rows
+        weights = nodes[-1].output
+
+
+def _factor(x: Operand, product: Node, matcher: Matcher) -> _Factor:
+    found, nodes = _Factor(x), list[Node]()
+    while (node := matcher.producer(x)) and matcher.user_count(x) == 1:
+        factor, shared = _scaling(node), product.inputs[0] is product.inputs[1]
+        if shared or (factor is None and not isinstance(node.op, Reshape | Transpose | Broadcast)):
+            break
+        nodes.insert(0, node)
+        (x,) = node.inputs
+        if factor is not None:
+            found = _Factor(x, found.scale * factor, tuple(nodes))
+    return found
+
+
+def _summed(b: Builder, masks: list[Operand]) -> list[Operand]:
+    masks = [mask for mask in masks if mask.value is None or np.any(mask.value)]
+    if len({mask.dtype for mask in masks}) > 1:
+        widest = np.result_type(*(mask.dtype for mask in masks))
+        masks = [b.cast(mask, widest) for mask in masks]
+    return [functools.reduce(functools.partial(b.call, "add"), masks)] if masks else []
