@@ -2,7 +2,6 @@
 
 import functools
 import graphlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from gpurt.frontends.onnx import operators as operators  # registers them
 from gpurt.frontends.onnx.control_flow import CONTROL_FLOW, Header
 from gpurt.frontends.onnx.operator import OPERATORS, Lowering, OnnxNode
 from gpurt.frontends.onnx.tensors import array_of, info_of
+from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, Source, ValueInfo, constant_operand
 from gpurt.ir.types import FLOAT32
 from gpurt.ops.builder import Builder
@@ -24,7 +24,6 @@ from gpurt.ops.program import Computation, Program, Statement, blamed_on
 
 OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
-_NAMES_SHOWN = 5
 
 
 class Scope(NamedTuple):
@@ -150,20 +149,12 @@ def _source(node: onnx.NodeProto) -> Source:
 
 
 def _refuse_unknown_operators(nodes: Iterable[onnx.NodeProto]) -> None:
-    unknown = defaultdict(list)
-    for node in nodes:
-        key = (_domain(node.domain), node.op_type)
-        if key not in OPERATORS and key not in CONTROL_FLOW:
-            unknown[f"{_domain(node.domain)}.{node.op_type}".lstrip(".")].append(_source(node).name)
-    if unknown:
-        lines = "".join(
-            f"\n  {op_type}: {', '.join(map(repr, names[:_NAMES_SHOWN]))}"
-            + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
-            for op_type, names in unknown.items()
-        )
-        raise UnsupportedError(
-            f"these operators are not supported; export the model without them:{lines}"
-        )
+    refuse_unknown_operators(
+        Source(_source(node).name, ".".join(filter(None, key)))
+        for node in nodes
+        if (key := (_domain(node.domain), node.op_type)) not in OPERATORS
+        and key not in CONTROL_FLOW
+    )
 
 
 def _statement(node: onnx.NodeProto, scope: Scope) -> Statement:

@@ -1,11 +1,10 @@
 """Operators that join, cut, pad or rearrange."""
 
-import itertools
-
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import paired
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import ceil_div
+from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 
@@ -24,9 +23,7 @@ def split(b: Builder, node: OnnxNode) -> list[Operand]:
         require(parts > 0, "there must be an output")
         each = ceil_div(length, parts)
         sizes = [min(each, max(length - part * each, 0)) for part in range(parts)]
-    require(sum(sizes) == length and min(sizes) >= 0, f"cannot split {length} into {sizes}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [b.slice(x, {axis: range(start, end)}) for start, end in bounds]
+    return rearrange.split(b, x, axis, sizes)
 
 
 @operator("Slice")
@@ -66,12 +63,7 @@ def pad(b: Builder, node: OnnxNode) -> Operand:
 
 @operator("Tile")
 def tile(b: Builder, node: OnnxNode) -> Operand:
-    x, repeats = node[0], b.integers_of(node[1])
-    require(len(repeats) == x.rank and min(repeats, default=0) >= 0, f"bad repeats {repeats}")
-    pairs = list(zip(repeats, x.shape, strict=True))
-    spread = b.reshape(x, [n for size in x.shape for n in (1, size)])
-    repeated = b.broadcast(spread, [n for pair in pairs for n in pair])
-    return b.reshape(repeated, [count * size for count, size in pairs])
+    return rearrange.tile(b, node[0], b.integers_of(node[1]))
 
 
 @operator("DepthToSpace")

@@ -1,0 +1,1 @@
+"""TFLite models, and Samsung ONE's Circle and nnpackage, which extend them."""

@@ -1,0 +1,119 @@
+"""How LiteRT's reference kernels rescale integers, step for step.
+
+A real factor is held as a mantissa of 31 fractional bits and a power of two.
+"""
+
+import numpy as np
+import numpy.typing as npt
+
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import FLOAT32, FLOAT64, INT32, INT64
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+from gpurt.ops.quantized import Scheme, per_channel, saturate
+
+INT32_MAX = 2**31 - 1
+Clamp = tuple[float | None, float | None]
+
+
+def round_away(x: npt.ArrayLike) -> np.ndarray:
+    """As C's round, for values of up to 31 bits."""
+    wide = np.asarray(x, FLOAT64)
+    return np.asarray(np.copysign(np.floor(np.abs(wide) + 0.5), wide))
+
+
+def split_factor(factor: npt.ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The mantissa and the exponent."""
+    require(np.all(np.abs(factor) < 2.0**30), "its scales are not finite, or too far apart")
+    fraction, exponent = np.frexp(np.asarray(factor, FLOAT64))
+    mantissa = round_away(fraction * 2**31).astype(INT64)
+    carried = mantissa == 2**31
+    mantissa, exponent = mantissa >> carried, exponent + carried
+    return np.where(exponent < -31, 0, mantissa), np.where(exponent < -31, 0, exponent)
+
+
+def rescale(b: Builder, x: Operand, factor: npt.ArrayLike) -> Operand:
+    """int32 times a factor, or one for each index of the last axis. It rounds twice."""
+    return rescale_by(b, x, *split_factor(factor))
+
+
+def rescale_by(b: Builder, x: Operand, mantissa: npt.ArrayLike, exponent: npt.ArrayLike) -> Operand:
+    left, right = np.maximum(exponent, 0), np.maximum(np.negative(exponent), 0)
+    if left.any():
+        x = b.call("shift_left", x, per_channel(b, left, INT32))
+    x = b.call("fixed_mul", x, per_channel(b, mantissa, INT32))
+    return b.call("rounding_shift", x, per_channel(b, right, INT32)) if right.any() else x
+
+
+def rescale_in_double(b: Builder, x: Operand, factor: npt.ArrayLike) -> Operand:
+    """C's round(x * factor) on doubles, in 64-bit integers, wherever that is under 512 in size.
+
+    The exact product is rounded, after adding what the double's own rounding could have added.
+    """
+    # Outside these bounds, all that is not zero saturates, or all rounds to zero.
+    fraction, exponent = np.frexp(np.clip(np.asarray(factor, FLOAT64), 2.0**-33, 512))
+    mantissa, point = (fraction * 2**53).astype(INT64), 53 - exponent.astype(INT64)
+
+    def constant(values: npt.ArrayLike) -> Operand:
+        return per_channel(b, values, INT64)
+
+    size = b.call("abs", b.cast(x, INT64))
+    high = b.call("mul", size, constant(mantissa >> 26))
+    low = b.call("mul", size, constant(mantissa % 2**26))
+
+    def halves(low: Operand) -> Operand:
+        """The product, rounded down to a whole number of halves."""
+        total = b.call("add", high, b.call("shift_right", low, 26))
+        return b.call("shift_right", total, constant(point - 27))
+
+    # Just below a tie, doubles are 2^(bits - 54) apart, where `bits` is the length of `halves`.
+    zeros = b.cast(b.call("leading_zeros", b.cast(b.call("min", halves(low), 1023), INT32)), INT64)
+    nudge = b.call("shift_left", 1, b.call("sub", constant(point - 55 + 32), zeros))
+    rounded = b.call("shift_right", b.call("add", halves(b.call("add", low, nudge)), 1), 1)
+    return b.call("mul", b.cast(b.call("min", rounded, 512), INT32), b.call("sign", x))
+
+
+def stored_bounds(scheme: Scheme, clamp: Clamp) -> tuple[int, int]:
+    """The stored values between which an activation keeps its output."""
+
+    def stored(bound: float) -> int:
+        with np.errstate(over="ignore"):
+            steps = round_away(FLOAT32.type(bound) / FLOAT32.type(scheme.scale))
+        return int(np.clip(steps + scheme.zero_point, *scheme.bounds))
+
+    low, high = clamp
+    return (
+        scheme.bounds[0] if low is None else stored(low),
+        scheme.bounds[1] if high is None else stored(high),
+    )
+
+
+def store(b: Builder, steps: Operand, scheme: Scheme, clamp: Clamp = (None, None)) -> Operand:
+    """int32 steps of the scheme's scale, as its stored integers."""
+    return saturate(b, steps, scheme, stored_bounds(scheme, clamp))
+
+
+def reciprocal(b: Builder, x: Operand) -> Operand:
+    """1 / (2x) for x from 1/2 to 1, both with 31 fractional bits, by Newton's method."""
+    # The estimate has 29 fractional bits, and starts on the line 48/17 - 32/17 x.
+    estimate = b.call("add", b.call("fixed_mul", x, -1010580540), 1515870810)
+    for _ in range(3):
+        error = b.call("sub", 1 << 29, b.call("fixed_mul", x, estimate))
+        estimate = b.call("add", estimate, b.call("mul", b.call("fixed_mul", estimate, error), 4))
+    return b.call("where", b.call("less", estimate, 1 << 30), b.call("mul", estimate, 2), INT32_MAX)
+
+
+def inverse_sqrt(b: Builder, x: Operand) -> tuple[Operand, Operand]:
+    """1 / sqrt(x) for 0 <= x < 2^29, as a mantissa and a right shift, by Newton's method."""
+    pairs = b.call("shift_right", b.call("sub", b.call("leading_zeros", x), 3), 1)
+    normal = b.call("shift_left", x, b.call("mul", pairs, 2))
+    half = b.call("rounding_shift", b.call("shift_right", normal, 1), 1)
+    estimate = b.constant(1 << 28, INT32)  # it has 28 fractional bits
+    for _ in range(5):
+        cube = b.call("fixed_mul", b.call("fixed_mul", estimate, estimate), estimate)
+        falling = b.call("fixed_mul", half, b.call("mul", cube, 64))
+        estimate = b.call("mul", b.call("sub", b.call("fixed_mul", estimate, 3 << 27), falling), 8)
+    shift = b.call("sub", 11, pairs)
+    mantissa = b.call("fixed_mul", estimate, 1518500250)  # the root of 1/2
+    mantissa = b.call("shift_left", mantissa, b.call("max", b.call("neg", shift), 0))
+    return b.call("where", b.call("less", x, 2), INT32_MAX, mantissa), b.call("max", shift, 0)

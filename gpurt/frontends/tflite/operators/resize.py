@@ -1,0 +1,96 @@
+"""Resizing images."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpurt.frontends.tflite.fixed_point import round_away
+from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import FLOAT32, INT32, UINT8
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+from gpurt.ops.indexing import Gather
+from gpurt.ops.resize import Interpolation, Sampling, resize
+
+_ONE = 1 << 10  # in the positions of the int8 kernel
+_LARGEST_SIZE = 1 << 16
+
+
+class _Axis(NamedTuple):
+    length: int
+    size: int  # of the output
+    align_corners: bool
+    half_pixel: bool
+
+    @property
+    def step(self) -> tuple[int, int]:
+        """As a fraction."""
+        ends = int(self.align_corners and self.size > 1)
+        return self.length - ends, self.size - ends
+
+    def scaled(self) -> np.ndarray:
+        """Where each output, or its centre, lies in the input, in fp32 as LiteRT has it."""
+        step = FLOAT32.type(self.step[0]) / self.step[1]
+        return np.asarray((np.arange(self.size, dtype=FLOAT32) + 0.5 * self.half_pixel) * step)
+
+    def nearest(self) -> np.ndarray:
+        rounded = round_away(self.scaled()) if self.align_corners else np.floor(self.scaled())
+        return np.asarray(np.minimum(rounded, self.length - 1), INT32)
+
+    def neighbours(self, in_floats: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The inputs below and above each output, each with its weights."""
+        if in_floats:
+            one, positions = 1, self.scaled() - 0.5 * self.half_pixel
+        else:
+            step = (_ONE * self.step[0] + self.step[1] // 2) // self.step[1]
+            start = step // 2 - _ONE // 2 if self.half_pixel else 0
+            one, positions = _ONE, (start + step * np.arange(self.size)).astype(INT32)
+        below = np.clip(positions // one, 0, self.length - 1)
+        above = np.clip(-(-positions // one), 0, self.length - 1)
+        weight = positions - below * one
+        return [(below, one - weight), (above, weight)]
+
+
+def _axes(b: Builder, node: TfliteNode) -> list[_Axis]:
+    extent, sizes = node.ranked(0, 4).shape[1:3], node.integers(b, 1, 2)
+    require(min(*sizes, *extent) > 0 and max(sizes) <= _LARGEST_SIZE, f"cannot resize to {sizes}")
+    rule = node.option("align_corners", False), node.option("half_pixel_centers", False)
+    return [_Axis(length, size, *rule) for length, size in zip(extent, sizes, strict=True)]
+
+
+def _picked(b: Builder, x: Operand, rows: np.ndarray, columns: np.ndarray) -> Operand:
+    pixels = np.stack(np.meshgrid(rows, columns, indexing="ij"), axis=-1)
+    return b.apply(Gather((1, 2)), x, b.constant(pixels[None, :, :, None], INT32))
+
+
+@operator("RESIZE_NEAREST_NEIGHBOR", data_input=None)
+def nearest(b: Builder, node: TfliteNode) -> Operand:
+    return _picked(b, node[0], *(axis.nearest() for axis in _axes(b, node)))
+
+
+@operator("RESIZE_BILINEAR")
+def bilinear(b: Builder, node: TfliteNode) -> Operand:
+    samplings = []
+    for position, axis in enumerate(_axes(b, node), start=1):
+        step = axis.step[0] / axis.step[1]
+        samplings.append(Sampling(position, axis.size, (step - 1) / 2 * axis.half_pixel, step))
+    return resize(b, node[0], Interpolation("linear"), samplings)
+
+
+@quantized_operator("RESIZE_BILINEAR")
+def quantized_bilinear(b: Builder, node: TfliteNode) -> Operand:
+    """uint8 is weighted in fp32 and int8 in fixed point. The order of the four terms matters."""
+    x, in_floats = node[0], node[0].dtype == UINT8
+    dtype, times = (FLOAT32, "strict_mul") if in_floats else (INT32, "mul")
+    down, across = (axis.neighbours(in_floats) for axis in _axes(b, node))
+    total = None
+    for columns, column_weights in across:
+        for rows, row_weights in down:
+            term = b.cast(_picked(b, x, rows, columns), dtype)
+            term = b.call(times, term, b.constant(row_weights[:, None, None], dtype))
+            term = b.call(times, term, b.constant(column_weights[:, None], dtype))
+            total = term if total is None else b.call("add", total, term)
+    assert total is not None
+    rounded = b.call("add", total, 0.5) if in_floats else b.call("rounding_shift", total, 20)
+    return b.cast(rounded, x.dtype)
