@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpurt.frontends.graph_builder import GraphBuilder
     from gpurt.ir.graph import Graph
     from gpurt.runtime.session import Session
+    from gpurt.tools.custom_ops import register_op
     from gpurt.tools.profiling.run import profile
     from gpurt.tools.validation.run import validate
 
@@ -24,6 +25,7 @@ __all__ = [
     "UnsupportedError",
     "devices",
     "profile",
+    "register_op",
     "validate",
 ]
 
@@ -34,6 +36,7 @@ _MODULES = {
     "Session": "gpurt.runtime.session",
     "devices": "gpurt.backends.registry",
     "profile": "gpurt.tools.profiling.run",
+    "register_op": "gpurt.tools.custom_ops",
     "validate": "gpurt.tools.validation.run",
 }
 

@@ -1,6 +1,7 @@
 """The options that commands share. A command takes them all as `options: ModelOptions`."""
 
 import re
+import runpy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -29,6 +30,9 @@ PrecisionOption = Annotated[
 ]
 KernelsOption = Annotated[
     Path | None, _option("--kernels", "DIR", "A folder whose files shadow the built-in kernels.")
+]
+OpsOption = Annotated[
+    list[Path] | None, _option("--ops", "FILE.py", "Run this file first, to register custom ops.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -64,6 +68,7 @@ class ModelOptions:
     ] = None
     tune: Annotated[bool, Option("--tune", help="Measure kernel variants.")] = False
     kernels: KernelsOption = None
+    ops: OpsOption = None
     json: JsonOption = False
 
     @property
@@ -83,6 +88,7 @@ class ModelOptions:
     def open_session(self, **overrides: Any) -> "Session":
         from gpurt.runtime.session import Session
 
+        load_ops(self.ops)
         return Session(self.model, **self.session_options | overrides)
 
     def feeds(self, session: "Session") -> "dict[str, np.ndarray]":
@@ -99,6 +105,14 @@ class ModelOptions:
         if made := [f"{n} ({format_shape(x.shape)})" for n, x in feeds.items() if n not in given]:
             note(f"generated from seed {self.seed}: {', '.join(made)}")
         return feeds
+
+
+def load_ops(paths: list[Path] | None) -> None:
+    for path in paths or ():
+        try:
+            runpy.run_path(str(path))
+        except Exception as error:
+            raise InputError(f"cannot run {path}: {type(error).__name__}: {error}") from error
 
 
 def _pairs(flag: str, example: str, texts: list[str] | None) -> dict[str, str] | None:

@@ -1,5 +1,6 @@
 """Reads kernel files: the built-in ones, or those of a folder that shadows them."""
 
+import glob
 import json
 import posixpath
 import re
@@ -31,6 +32,8 @@ class KernelFiles:
     def __init__(self, shadow: Path | None = None) -> None:
         if shadow is not None and not shadow.is_dir():
             raise InputError(f"the kernel folder {shadow} does not exist")
+        if shadow is not None:
+            _refuse_misplaced(shadow)
         self._shadow = shadow
         self._texts: dict[str, str] = {}
         self._kernels: dict[str, Kernel] = {}
@@ -61,6 +64,7 @@ class KernelFiles:
         return self._texts[name]
 
     def path(self, name: str) -> Path:
+        """A custom op's kernel is named by its absolute path."""
         if self._shadow is not None and (self._shadow / name).is_file():
             return self._shadow / name
         return BUILT_IN / name
@@ -73,13 +77,17 @@ class KernelFiles:
             lines = path.read_text("utf-8-sig").splitlines()
         except (OSError, UnicodeDecodeError) as error:
             raise DeviceError(f"cannot read the kernel file {name}: {error}") from None
-        shown = json.dumps(
-            f"kernels/{name}" if path == BUILT_IN / name else str(path), ensure_ascii=False
-        )
+        built_in = path.is_relative_to(BUILT_IN)
+        shown = json.dumps(f"kernels/{name}" if built_in else str(path), ensure_ascii=False)
         expanded = [f"#line 1 {shown}"]
         for number, line in enumerate(lines, start=1):
             if include := _INCLUDE.match(line):
                 included = posixpath.normpath(posixpath.join(posixpath.dirname(name), include[1]))
+                if (
+                    not self.path(included).is_file()
+                    and self.path(shared := f"portable/{include[1]}").is_file()
+                ):
+                    included = shared
                 expanded += [
                     self._expand(included, (*including, name)),
                     f"#line {number + 1} {shown}",
@@ -87,3 +95,12 @@ class KernelFiles:
             else:
                 expanded.append(line)
         return "\n".join(expanded) + "\n"
+
+
+def _refuse_misplaced(shadow: Path) -> None:
+    """Otherwise the built-in kernel would run, and its user would think that theirs had."""
+    for file in shadow.iterdir():
+        if file.is_file() and (homes := sorted(BUILT_IN.glob(f"*/{glob.escape(file.name)}"))):
+            places = [shadow / home.relative_to(BUILT_IN) for home in homes]
+            if not any(place.exists() for place in places):
+                raise InputError(f"{file} shadows nothing there; move it to {places[-1]}")

@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from gpurt.tools.text import printable
+
 FORMAT = 1
 
 
@@ -62,6 +64,12 @@ class Profile:
     @property
     def total_us(self) -> float:
         return sum(step.us for step in self.steps)
+
+    @property
+    def title(self) -> str:
+        where = ", ".join(f"{backend} ({device.name})" for backend, device in self.devices.items())
+        precision = f" in {self.precision}" if self.precision else ""
+        return printable(f"{self.model} on {where or 'the host'}{precision}")
 
     def share(self, step: StepTime) -> float:
         return step.us / (self.total_us or 1)

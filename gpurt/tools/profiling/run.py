@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
 from gpurt.tensor.tensor import Tensor
 from gpurt.tools.inputs import generate_inputs
+from gpurt.tools.latency import end_to_end_seconds
 from gpurt.tools.profiling import roofline
 from gpurt.tools.profiling.clock import Stopwatch, sample
 from gpurt.tools.profiling.results import DeviceCeilings, Profile, StepTime
@@ -58,14 +58,9 @@ def profile_session(
             times[loaded.plan] = _time_plan(loaded, values, rounds)
         return loaded.run(values)
 
-    def end_to_end() -> float:
-        start = time.perf_counter()
-        session.run(feeds)
-        return time.perf_counter() - start
-
     feeds = host_feeds(session, inputs)
     session._run(feeds, execute)
-    latency = float(np.median(sample(end_to_end, rounds, _SECONDS_FOR_TOTALS)))
+    latencies = sample(lambda: end_to_end_seconds(session, feeds), rounds, _SECONDS_FOR_TOTALS)
     rows = [
         _row(step, samples, calls[plan])
         for plan, measured in times.items()
@@ -78,7 +73,7 @@ def profile_session(
         rows,
         1e6 * sum(calls[plan] * measured.linear for plan, measured in times.items()),
         1e6 * sum(calls[plan] * measured.as_executed for plan, measured in times.items()),
-        1e6 * latency,
+        1e6 * float(np.median(latencies)),
     )
 
 

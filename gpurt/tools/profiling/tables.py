@@ -1,7 +1,7 @@
 """A profile as rows of text."""
 
 from gpurt.tools.profiling.results import Profile, StepTime
-from gpurt.tools.text import aligned, listed
+from gpurt.tools.text import aligned, listed, printable
 
 HEADER = (
     "step",
@@ -17,9 +17,10 @@ HEADER = (
     "roofline",
     "nodes",
 )
+NUMERIC_COLUMNS = range(4, 11)
 
 
-def row(profile: Profile, step: StepTime) -> list[str]:
+def row(profile: Profile, step: StepTime, most_nodes: int = 3) -> list[str]:
     return [
         step.name,
         step.op,
@@ -32,7 +33,7 @@ def row(profile: Profile, step: StepTime) -> list[str]:
         rate(step.gflops),
         rate(step.gbytes),
         "-" if step.roofline is None else f"{step.roofline:.0%}",
-        listed(step.nodes, most=3),
+        listed(step.nodes, most_nodes),
     ]
 
 
@@ -53,4 +54,5 @@ def summary(profile: Profile) -> list[str]:
 
 def as_text(profile: Profile) -> str:
     rows = [row(profile, step) for step in profile.steps]
-    return "\n".join([aligned(HEADER, rows, numeric=range(4, 11)), "", *summary(profile)])
+    table = aligned(HEADER, rows, NUMERIC_COLUMNS)
+    return "\n".join([profile.title, "", table, "", *map(printable, summary(profile))])

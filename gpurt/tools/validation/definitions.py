@@ -10,7 +10,7 @@ from gpurt.backends.cpu.reference import compute
 from gpurt.compiler.plan import Step
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.types import FLOAT16
-from gpurt.ops.views import Broadcast, View
+from gpurt.ops.views import Broadcast, Reshape, Slice, View
 from gpurt.tools.rounding.estimate import HALF_ROUNDING, HALF_TINY, Arithmetic, Estimate
 from gpurt.tools.rounding.rules import DEVIATIONS, estimate
 
@@ -63,20 +63,26 @@ class Evaluation(Generic[Value]):
         return self._values[x] if self._uses[x] else self._values.pop(x)
 
 
-def known_operands(step: Step, values: Sequence[np.ndarray]) -> dict[Operand, np.ndarray] | None:
-    """The step's inputs, and all that they are views of.
+def known_operands(
+    step: Step, values: Sequence[Value], through: Callable[[View, Value], Value]
+) -> dict[Operand, Value] | None:
+    """The step's inputs, and all that they are views of. `through` applies a view to a value.
 
     None if the definitions of its outputs do not start from just these inputs, which happens when
     a rewrite has spread one part of the model over several steps.
     """
-    given = [(x, v) for x, v in zip(step.node.inputs, values, strict=True) if not x.is_constant]
-    known: dict[Operand, np.ndarray] = {}
+    given = zip(step.node.inputs, step.inputs, values, strict=True)
+    known: dict[Operand, Value] = {}
     families = []
     # Where it reads one operand in two precisions, the definitions get the wider.
-    for x, value in sorted(given, key=lambda pair: -pair[1].itemsize):
+    for x, _, value in sorted(given, key=lambda item: -item[1].dtype.itemsize):
+        if x.is_constant:
+            continue
         family = {x: value}
-        while (source := _viewed_source(x, value)) is not None:
-            x, value = source
+        while x.definition is not None and (views := _undoing(x.definition)):
+            for view in views:
+                value = through(view, value)
+            (x,) = x.definition.inputs
             family[x] = value
         known = family | known
         families.append(family)
@@ -87,15 +93,16 @@ def known_operands(step: Step, values: Sequence[np.ndarray]) -> dict[Operand, np
     return known if all(not used.isdisjoint(family) for family in families) else None
 
 
-def _viewed_source(x: Operand, value: np.ndarray) -> tuple[Operand, np.ndarray] | None:
-    if x.definition is None or not isinstance(view := x.definition.op, View) or x.size == 0:
-        return None
-    (source,) = x.definition.inputs
-    if isinstance(view, Broadcast):
-        sizes = (1,) * (x.rank - source.rank) + source.shape
-        return source, value[tuple(map(slice, sizes))].reshape(source.shape)
-    inverse = view.inverse(source.type)
-    return None if inverse is None else (source, compute(inverse, value)[0])
+def _undoing(node: Node) -> list[View]:
+    """The views that give the node's input back. There are none if any of it is lost."""
+    if not isinstance(node.op, View) or node.output.size == 0:
+        return []
+    (source,), rank = node.inputs, node.output.rank
+    if isinstance(node.op, Broadcast):
+        sizes = (1,) * (rank - source.rank) + source.shape
+        return [Slice((0,) * rank, sizes, (1,) * rank), Reshape(source.shape)]
+    inverse = node.op.inverse(source.type)
+    return [] if inverse is None else [inverse]
 
 
 def expected_outputs(step: Step, values: Sequence[np.ndarray]) -> list[Estimate]:
@@ -106,7 +113,7 @@ def expected_outputs(step: Step, values: Sequence[np.ndarray]) -> list[Estimate]
     def apply(node: Node, inputs: list[Estimate]) -> list[Estimate]:
         return estimate(node.op, inputs, node.input_types, arithmetic)
 
-    known = known_operands(step, values)
+    known = known_operands(step, values, lambda view, value: compute(view, value)[0])
     if known is None:
         return apply(node, [Estimate.exact(value) for value in values])
     exact = {x: Estimate.exact(value) for x, value in known.items()}

@@ -70,6 +70,9 @@ class Stepper:
         values = [memory.read(tensor) if x.value is None else x.value for x, tensor in pairs]
         trial = Trial(plan.backends, step.inputs, values, step.outputs)
         actuals, fault = trial.run(step.backend, step.task)
+        step.backend.request_faults()
+        step.backend.finish()
+        step.backend.raise_faults()  # a bad index is the input's fault
         expected = expected_outputs(step, values)
         comparisons = [
             compare(actual, wanted, spare_masks=_feeds_softmax_only(plan, tensor))

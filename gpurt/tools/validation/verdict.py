@@ -1,8 +1,10 @@
 """A validation in a few lines."""
 
-from gpurt.tools.text import listed, printable
+from gpurt.tools.text import aligned, listed, printable
 from gpurt.tools.validation.results import StepResult, Validation
 
+HEADER = ("#", "step", "op", "backend", "error", "tolerance", "drift", "result", "nodes")
+NUMERIC_COLUMNS = (0, 4, 5, 6)
 _FAULTS_SHOWN = 3
 
 
@@ -44,4 +46,27 @@ def _step_lines(number: int, step: StepResult) -> list[str]:
         f"  nodes:  {listed(step.nodes)}",
         f"  kernel: {', '.join(step.kernels) or 'none'} ({step.variant})",
         f"  {step.fault}",
+    ]
+
+
+def step_table(validation: Validation) -> str:
+    return aligned(HEADER, step_rows(validation), NUMERIC_COLUMNS)
+
+
+def step_rows(validation: Validation) -> list[list[str]]:
+    return [
+        [
+            str(number),
+            step.name,
+            step.op,
+            step.backend,
+            f"{step.error:.1e}",
+            f"{step.tolerance_used:.0%}"
+            if step.tolerance_used < 10
+            else f"{step.tolerance_used:.2g}x",
+            f"{step.drift:.1e}",
+            "ok" if step.fault is None else step.fault.kind,
+            listed(step.nodes, most=3),
+        ]
+        for number, step in enumerate(validation.steps)
     ]

@@ -1,0 +1,60 @@
+"""gpurt check"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from gpurt.cli.app import command
+from gpurt.cli.options import (
+    BackendOption,
+    JsonOption,
+    KernelsOption,
+    OpsOption,
+    PrecisionOption,
+    load_ops,
+)
+from gpurt.cli.output import print_json, save
+from gpurt.errors import InputError
+
+_FAILURES_SHOWN = 10
+
+
+@command
+def check(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[OP]...", help="Such as conv. By default, all.")
+    ] = None,
+    backends: BackendOption = None,
+    precision: PrecisionOption = None,
+    kernels: KernelsOption = None,
+    ops: OpsOption = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    json: JsonOption = False,
+) -> int:
+    """Try every kernel variant on the ops' own cases. It needs no model."""
+    from gpurt.backends.base import BackendOptions
+    from gpurt.backends.registry import default_backends
+    from gpurt.runtime.progress import show_progress
+    from gpurt.tools.sweep import as_junit, cases_of, support_matrix, sweep
+
+    if precision not in (None, "tf32", "fp16"):
+        raise InputError(f"precision must be 'tf32' or 'fp16', got {precision!r}")
+    load_ops(ops)
+    chosen: Any = precision
+    options = BackendOptions(precision=chosen, kernels=kernels, progress=show_progress)
+    cases, backends = cases_of(names or ()), backends or default_backends()[:1]
+    checks = [check for name in dict.fromkeys(backends) for check in sweep(cases, name, options)]
+    failed = [check for check in checks if check.status == "failed"]
+    if json:
+        print_json({"ok": not failed, "checks": list(map(asdict, checks))})
+    else:
+        ran = sum(check.status != "refused" for check in checks)
+        print(f"FAIL: {len(failed)} of {ran} checks" if failed else f"PASS: all {ran} checks")
+        for one in failed[:_FAILURES_SHOWN]:
+            print(f"  {one.op} on {one.backend} ({one.title}): {one.message}")
+        print(f"\n{support_matrix(checks)}")
+    if junit:
+        save(junit, as_junit(checks))
+    return 1 if failed else 0

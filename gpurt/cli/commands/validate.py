@@ -1,0 +1,88 @@
+"""gpurt validate"""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from gpurt.cli.app import command
+from gpurt.cli.options import ModelOptions
+from gpurt.cli.output import note, print_json, save
+from gpurt.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gpurt.runtime.session import Session
+    from gpurt.tools.validation.results import Failure
+
+
+@command
+def validate(
+    options: ModelOptions,
+    expect: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Another runtime's outputs, to compare with.")
+    ] = None,
+    save_failure: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the first failed step as a small model.")
+    ] = None,
+    steps: Annotated[bool, Option("--steps", help="List every step after the verdict.")] = False,
+) -> int:
+    """Check every step of the plan against the numpy reference."""
+    from gpurt.tools.validation.run import validate_session
+    from gpurt.tools.validation.verdict import step_table
+
+    with options.open_session() as session:
+        expected = None if expect is None else _expected(expect, session)
+        validation = validate_session(session, options.feeds(session), expected)
+    if options.json:
+        print_json(validation.to_dict())
+    else:
+        print(validation, flush=True)
+        if steps:
+            print(f"\n{step_table(validation)}")
+    if save_failure is not None and validation._first_failure is not None:
+        _save(validation._first_failure, save_failure, options)
+    elif save_failure is not None:
+        note("no step failed, so nothing was saved")
+    return 0 if validation.ok else 1
+
+
+def _expected(path: Path, session: "Session") -> "dict[str, np.ndarray]":
+    """Arrays without names, as from np.savez(path, *outputs), are in the model's order."""
+    from gpurt.cli.array_files import read_arrays
+
+    arrays, names = read_arrays(path), [y.name for y in session.outputs]
+    if not arrays:
+        raise InputError(f"{path} holds no arrays")
+    unnamed = [f"arr_{i}" for i in range(len(names))] if path.suffix != ".npy" else [path.stem]
+    if list(arrays) == unnamed and len(arrays) == len(names) and arrays.keys().isdisjoint(names):
+        return dict(zip(names, arrays.values(), strict=True))
+    return arrays
+
+
+def _save(failure: "Failure", folder: Path, options: ModelOptions) -> None:
+    from gpurt.cli.array_files import write_arrays
+    from gpurt.frontends.onnx.ir_nodes import to_onnx
+    from gpurt.tools.validation.reproduce import reproduce
+    from gpurt.tools.validation.run import validate as validate_model
+
+    graph, feeds = reproduce(failure)
+    model, inputs, backend = folder / "model.onnx", folder / "inputs.npz", failure.step.backend.name
+    if any(path.exists() for path in (model, inputs)):
+        raise InputError(f"{folder} holds a model.onnx or an inputs.npz; name another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    save(model, to_onnx(graph).SerializeToString())
+    write_arrays(inputs, feeds)
+
+    same = {"precision": options.precision, "kernels": options.kernels}
+    layout = options.session_options["layout"] or {}
+    layout = {backend: layout[backend]} if backend in layout else {}
+    words = ["gpurt", "validate", model, "--input", inputs, "--backend", backend]
+    words += [word for key, value in same.items() if value for word in (f"--{key}", value)]
+    words += [word for name in layout.values() for word in ("--layout", f"{backend}={name}")]
+    words += [word for path in options.ops or () for word in ("--ops", path)]
+    alone = validate_model(model, feeds, expect=None, backends=[backend], layout=layout, **same)
+    outcome = "it fails alone too" if not alone.ok else "but it passes alone, in its own memory"
+    note(f"saved the step; {outcome}: {shlex.join(map(str, words))}")

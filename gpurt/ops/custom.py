@@ -1,0 +1,74 @@
+"""Ops that users define with `gpurt.register_op`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpurt.errors import Error, ModelError, UnsupportedError
+from gpurt.ir.graph import Op
+from gpurt.ir.types import DType, Shape, TensorType
+
+
+@dataclass(frozen=True)
+class Definition:
+    shape: Callable[..., Any]
+    reference: Callable[..., Any]
+    launch: Callable[..., Mapping[str, float]] | None
+    kernel: Path
+    dtype: DType | None
+
+
+DEFINITIONS: dict[str, Definition] = {}
+
+
+@dataclass(frozen=True)
+class Custom(Op):
+    key: str  # its domain and op type, as "example.RmsNorm"
+    attributes: tuple[tuple[str, Any], ...]
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.key.rpartition(".")[2].lower()
+
+    @property
+    def definition(self) -> Definition:
+        if self.key not in DEFINITIONS:
+            raise UnsupportedError(f"the op {self.key} is not registered; pass its file as --ops")
+        return DEFINITIONS[self.key]
+
+    def call(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """One of the user's functions, whose errors become gpurt's."""
+        try:
+            return function(*arguments, **dict(self.attributes))
+        except Error:
+            raise
+        except Exception as error:
+            raise ModelError(f"the {what} of {self.key} raised {error!r}") from error
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        found = self.call("shape rule", self.definition.shape, *(x.shape for x in inputs))
+        dtype = self.definition.dtype or inputs[0].dtype
+        shapes = found if isinstance(found, list) else [found]
+        return [TensorType(dtype, self._checked(shape)) for shape in shapes]
+
+    def _checked(self, shape: Any) -> Shape:
+        if isinstance(shape, tuple) and all(hasattr(n, "__index__") and n >= 0 for n in shape):
+            return tuple(map(int, shape))
+        raise ModelError(
+            f"the shape rule of {self.key} must give a tuple of sizes, "
+            f"or a list of those for several outputs; got {shape!r}"
+        )
+
+    def reduction_length(self, *inputs: TensorType) -> int:
+        """A guess, for the tolerance: it may sum along any one axis."""
+        return max((size for x in inputs for size in x.shape), default=1)
+
+    def flops(self, *inputs: TensorType) -> int:
+        return 0  # unknown
+
+
+class CustomWithEpilogue(Custom):
+    """Its kernel stores through RESULT."""
+
+    takes_epilogue = True
