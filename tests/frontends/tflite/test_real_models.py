@@ -94,7 +94,9 @@ def test_circle_sample_equals_the_same_graph_as_tflite(models, backend):
     content = (models / "test_onnx.circle").read_bytes()
     session = gpurt.Session(content, [backend])
     feeds = {x.name: drawn(Tensor(x.shape), np.random.default_rng(0)) for x in session.inputs}
-    expected = invoke(reference_interpreter(content[:4] + b"TFL3" + content[8:]), feeds)
+    model = schema.ModelT.InitFromPackedBuf(content)
+    model.version = 3
+    expected = invoke(reference_interpreter(packed(model)), feeds)
     assert_close(session.run(feeds), expected)
 
 
