@@ -14,7 +14,7 @@ def force_placements(graph: Graph, placement: Mapping[str, str]) -> Graph:
     """Runs before any rewrite, so that none crosses a forced placement."""
 
     def forced(node: Node) -> Node:
-        key = next((key for key in node.sources[0] if key in placement), None)
+        key = next((key for source in node.sources for key in source if key in placement), None)
         if key is None or isinstance(node.op, View):
             return node
         return replace(node, backend=placement[key], reason=f"placed by {key!r}")

@@ -3,6 +3,7 @@
 from gpurt.compiler.compose_views import compose_views
 from gpurt.compiler.find_attention import find_attention
 from gpurt.compiler.find_norms import find_norm
+from gpurt.compiler.find_softmax import find_softmax
 from gpurt.compiler.fold_batch_norm import fold_batch_norm
 from gpurt.compiler.matcher import rewrite
 from gpurt.compiler.projections import merge_projections, project_before_viewing
@@ -14,7 +15,8 @@ from gpurt.ops.builder import Constants
 def simplify(graph: Graph, constants: Constants) -> Graph:
     """Each sweep sees what the ones before it made."""
     graph = drop_redundancy(graph, constants)
-    graph = rewrite(graph, [fold_batch_norm, find_norm, find_attention], constants)
+    graph = rewrite(graph, [fold_batch_norm, find_norm, find_softmax], constants)
+    graph = rewrite(graph, [find_attention], constants)
     graph = merge_projections(graph, constants)
     graph = rewrite(graph, [project_before_viewing], constants)
     graph = rewrite(graph, [compose_views], constants)

@@ -33,6 +33,15 @@ def call(body: Program, run: RunProgram, inputs: Sequence[np.ndarray | None]) ->
     return [results[y.name] for y in body.outputs]
 
 
+def function_call(
+    source: Source, inputs: tuple[str, ...], outputs: tuple[str, ...], body: Program
+) -> Statement:
+    """The body becomes part of the graph round it, unless it has a loop."""
+    if can_inline(body):
+        return Computation(source, inputs, outputs, functools.partial(inline, body), (body,))
+    return ControlFlow(source, inputs, outputs, functools.partial(call, body), (body,))
+
+
 def is_true(condition: np.ndarray | None) -> bool:
     require(condition is not None and condition.size == 1, "a condition must be a single value")
     return bool(condition)

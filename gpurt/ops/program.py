@@ -58,8 +58,9 @@ class Computation(Statement):
         callers: tuple[Source, ...] = (),
     ) -> None:
         """Looks its inputs up in `made` or `constants`, and enters its outputs in `made`."""
-        builder.sources = sources = (self.source, *callers)
-        with blamed_on(self.source):
+        is_caller = self.source in callers  # part of the definition of the calling operator
+        builder.sources = sources = callers if is_caller else (self.source, *callers)
+        with contextlib.nullcontext() if is_caller else blamed_on(self.source):
             results = self.lower(builder, [made.get(x) or constants.get(x) for x in self.inputs])
         for name, operand in zip(self.outputs, results, strict=False):
             if name:

@@ -1,7 +1,8 @@
 """Sliding windows. SAME, VALID and ceil_mode become numbers here and nowhere else."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,6 +70,13 @@ class Window:
             f"a window of {format_shape(self.spans)} does not fit in {format_shape(extent)}",
         )
         return tuple(free // stride + 1 for free, stride in zip(room, self.strides, strict=True))
+
+    def slices(self, extent: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
+        """Each position in the window, with what it sees of the padded input over all outputs."""
+        counts = self.output_extent(extent)
+        for tap in itertools.product(*map(range, self.size)):
+            axes = zip(tap, self.dilations, self.strides, counts, strict=True)
+            yield tap, tuple(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes)
 
 
 def _spans(size: Shape, dilations: tuple[int, ...]) -> Shape:

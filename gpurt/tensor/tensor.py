@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,11 @@ class Tensor(ABC):
     def reshaped(self, shape: Sequence[int]) -> "Tensor":
         """For reshapes that cannot need a copy, such as adding unit axes or splitting one."""
         return self._always_viewed(views.Reshape(tuple(shape)))
+
+    def as_bits(self) -> "Tensor":
+        """The same memory as unsigned integers."""
+        unsigned = np.dtype(f"u{self.dtype.itemsize}")
+        return TensorView(self.root, replace(self.descriptor, dtype=unsigned))
 
     def with_padding(self) -> "Tensor":
         return TensorView(self.root, self.descriptor.with_padding())

@@ -41,5 +41,9 @@ def reduce(op: Reduce, x: np.ndarray) -> Any:
 @reference(Softmax)
 def softmax(op: Softmax, x: np.ndarray) -> Any:
     shifted = x - x.max(op.axis, keepdims=True, initial=-np.inf)
-    total = np.exp(shifted).sum(op.axis, keepdims=True)
-    return shifted - np.log(total) if op.log else np.exp(shifted) / total
+    terms = np.exp(shifted)
+    if not op.log:
+        return terms / terms.sum(op.axis, keepdims=True)
+    # Adding the largest term, 1, would round the small ones away.
+    others = terms.sum(op.axis, keepdims=True, where=shifted != 0)
+    return shifted - np.log1p(others + ((shifted == 0).sum(op.axis, keepdims=True) - 1))

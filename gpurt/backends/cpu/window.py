@@ -12,16 +12,10 @@ def taps(
     window: Window, x: np.ndarray, pad: Any, overhang: Any
 ) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
     """Each position in the window, with what it sees of the feature `x` at every output pixel."""
-    extent = window.output_extent(x.shape[1:-1])
+    extent = x.shape[1:-1]
     beyond = [(0, extra) for extra in window.overhang]
     for pads, fill in ((window.pads, pad), (beyond, overhang)):
         if any(map(any, pads)):
             x = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
-    for tap in np.ndindex(*window.size):
-        seen = (
-            slice(position * dilation, position * dilation + (count - 1) * stride + 1, stride)
-            for position, dilation, stride, count in zip(
-                tap, window.dilations, window.strides, extent, strict=True
-            )
-        )
+    for tap, seen in window.slices(extent):
         yield tap, x[(slice(None), *seen)]

@@ -17,6 +17,7 @@ from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.source import make_source
 from gpurt.ir.graph import Node
+from gpurt.ir.types import FLOAT64, UINT64
 from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import Tensor
 
@@ -46,7 +47,8 @@ class GpuBackend(Backend):
         if not any(lowering.lowering.of(op)):
             return f"it has no kernel for {op.name}"
         for operand in (*node.inputs, *node.outputs):
-            if operand.dtype not in self.device.dialect.type_names:
+            stored = UINT64 if operand.dtype == FLOAT64 and node.op.only_moves else operand.dtype
+            if stored not in self.device.dialect.type_names:
                 return f"it has no kernels for {operand.dtype}"
             if operand.size > MAX_ELEMENTS:
                 return f"a tensor has {operand.size:,} elements, and its limit is {MAX_ELEMENTS:,}"
@@ -72,7 +74,7 @@ class GpuBackend(Backend):
         if all(output.size == 0 for output in outputs):
             yield Variant("empty")
             return
-        site = lowering.Site(self.target, node, inputs, outputs)
+        site = lowering.Site(self.target, node, _doubles_as_bits(inputs), _doubles_as_bits(outputs))
         for lower in lowering.lowering.of(node.op.head):
             yield from lower(node.op.head, site)
 
@@ -146,6 +148,11 @@ class GpuBackend(Backend):
         self._faults.request()
         self._faults.take()
         return seconds
+
+
+def _doubles_as_bits(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Kernels have no float64, but can move it."""
+    return [tensor.as_bits() if tensor.dtype == FLOAT64 else tensor for tensor in tensors]
 
 
 def _launches(task: Task) -> list[Launch]:

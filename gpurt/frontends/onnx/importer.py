@@ -2,36 +2,38 @@
 
 import functools
 import graphlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.frontends.onnx import operators as operators  # registers them
+from gpurt.frontends.onnx import functions
 from gpurt.frontends.onnx.control_flow import CONTROL_FLOW, Header
 from gpurt.frontends.onnx.operator import OPERATORS, Lowering, OnnxNode
+from gpurt.frontends.onnx.scope import (
+    Scope,
+    captured_names,
+    domain_of,
+    opsets_of,
+    subgraphs,
+    unknown_operators,
+)
 from gpurt.frontends.onnx.tensors import array_of, info_of
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
-from gpurt.ir.graph import Operand, Source, ValueInfo, constant_operand
+from gpurt.ir.graph import Operand, ValueInfo, constant_operand
 from gpurt.ir.types import FLOAT32
 from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
+from gpurt.ops.control_flow import can_inline, function_call, inline
 from gpurt.ops.program import Computation, Program, Statement, blamed_on
 
 OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
-
-
-class Scope(NamedTuple):
-    """What nodes inherit from the model and from the graphs round them."""
-
-    opsets: Mapping[str, int]
-    folder: Path | None
-    constants: Mapping[str, Operand]
 
 
 def parse_model(content: bytes, name: str) -> onnx.ModelProto:
@@ -50,19 +52,20 @@ def parse_model(content: bytes, name: str) -> onnx.ModelProto:
 def import_model(model: onnx.ModelProto, folder: Path | None) -> Program:
     """`folder` is where external data lies."""
     graph = model.graph
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = opsets_of(model)
     if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
         raise UnsupportedError(
             f"the model has opset {opsets['']}, and the oldest supported is {OLDEST_OPSET}; "
             "upgrade it with onnx.version_converter"
         )
-    _refuse_unknown_operators(_all_nodes(graph.node))
+    scope = Scope(opsets, folder, {}, {(f.domain, f.name, f.overload): f for f in model.functions})
+    refuse_unknown_operators(unknown_operators(graph.node, scope))
     overridable = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
     initializers = _initializers(graph, folder)
     inputs = [info_of(x) for x in graph.input if overridable or x.name not in initializers]
     defaults = {x.name: initializers.pop(x.name) for x in inputs if x.name in initializers}
     outputs = [info_of(y) for y in graph.output]
-    program = import_nodes(graph.node, inputs, outputs, initializers, Scope(opsets, folder, {}))
+    program = import_nodes(graph.node, inputs, outputs, initializers, scope)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     return replace(program, defaults=defaults, metadata=metadata)
 
@@ -79,7 +82,7 @@ def import_nodes(
     arrays, others = dict(initializers), []
     for node in nodes:
         if _is_tensor_constant(node) and node.output[0] not in arrays:
-            with blamed_on(_source(node)):
+            with blamed_on(outer.source_of(node)):
                 arrays[node.output[0]] = array_of(node.attribute[0].t, outer.folder)
         else:
             others.append(node)
@@ -98,29 +101,9 @@ def _initializers(graph: onnx.GraphProto, folder: Path | None) -> dict[str, np.n
 
 
 def _is_tensor_constant(node: onnx.NodeProto) -> bool:
-    return (_domain(node.domain), node.op_type, len(node.output)) == ("", "Constant", 1) and [
+    return (domain_of(node.domain), node.op_type, len(node.output)) == ("", "Constant", 1) and [
         a.name for a in node.attribute
     ] == ["value"]
-
-
-def _subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    return {a.name: a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH}
-
-
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in _subgraphs(node).values():
-            yield from _all_nodes(graph.node)
-
-
-def _captures(node: onnx.NodeProto) -> Iterator[str]:
-    """The names that the node's subgraphs use and do not define."""
-    for graph in _subgraphs(node).values():
-        defined = {"", *(x.name for x in graph.input), *(x.name for x in graph.initializer)}
-        defined.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in (*inner.input, *_captures(inner))]
-        yield from (n for n in (*used, *(y.name for y in graph.output)) if n not in defined)
 
 
 def untyped(name: str) -> ValueInfo:
@@ -140,40 +123,59 @@ def _body(graph: onnx.GraphProto, captures: Sequence[str], scope: Scope) -> Prog
     return import_nodes(graph.node, inputs, list(map(declared, graph.output)), initializers, scope)
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def _source(node: onnx.NodeProto) -> Source:
-    return Source(node.name or next(filter(None, node.output), node.op_type), node.op_type)
-
-
-def _refuse_unknown_operators(nodes: Iterable[onnx.NodeProto]) -> None:
-    refuse_unknown_operators(
-        Source(_source(node).name, ".".join(filter(None, key)))
-        for node in nodes
-        if (key := (_domain(node.domain), node.op_type)) not in OPERATORS
-        and key not in CONTROL_FLOW
-    )
-
-
 def _statement(node: onnx.NodeProto, scope: Scope) -> Statement:
-    domain, source = _domain(node.domain), _source(node)
+    domain, source = domain_of(node.domain), scope.source_of(node)
     if domain not in scope.opsets:
         raise ModelError(f"the model uses {node.op_type}, but imports no opset of its domain")
     inputs, outputs = tuple(node.input), tuple(node.output)
+    if function := scope.function_for(node):
+        with blamed_on(source):
+            body = _function_body(function, node, scope.inside(function, source))
+        return function_call(source, inputs, outputs, body)
+    if schema := scope.schema_for(node):
+        return Computation(source, inputs, outputs, functools.partial(_expand, schema, node, scope))
     attributes = {a.name: _attribute_value(a, scope.folder) for a in node.attribute}
     template = OnnxNode(node.op_type, scope.opsets[domain], (), outputs, attributes)
     if (domain, node.op_type) not in CONTROL_FLOW:
         lower = functools.partial(_lower, OPERATORS[domain, node.op_type], template)
         return Computation(source, inputs, outputs, lower)
-    captures = tuple(name for name in dict.fromkeys(_captures(node)) if name not in scope.constants)
+    captures = tuple(
+        name for name in dict.fromkeys(captured_names(node)) if name not in scope.constants
+    )
     with blamed_on(source):
-        attributes |= {name: _body(g, captures, scope) for name, g in _subgraphs(node).items()}
+        attributes |= {name: _body(g, captures, scope) for name, g in subgraphs(node).items()}
         header = Header(source, inputs, captures, outputs)
         statement = CONTROL_FLOW[domain, node.op_type](header, template)
         _refuse_unread_attributes(template)
     return statement
+
+
+def _function_body(function: onnx.FunctionProto, call: onnx.NodeProto, scope: Scope) -> Program:
+    require(
+        len(call.input) <= len(function.input) and len(call.output) <= len(function.output),
+        f"it takes {len(function.input)} input(s) and gives {len(function.output)} output(s)",
+    )
+    inputs = list(map(untyped, function.input))
+    outputs = list(map(untyped, function.output[: len(call.output)]))
+    return import_nodes(functions.specialised(function, call), inputs, outputs, {}, scope)
+
+
+def _expand(
+    schema: onnx.defs.OpSchema,
+    node: onnx.NodeProto,
+    outer: Scope,
+    b: Builder,
+    inputs: Sequence[Operand | None],
+) -> Sequence[Operand]:
+    """Lowers an operator through its definition, which may depend on the inputs' types."""
+    node = functions.without_trailing_blanks(node)
+    function = functions.schema_function(schema, node, inputs)
+    scope = outer.inside(function, b.sources[0])._replace(hidden=True)
+    refuse_unknown_operators(unknown_operators(function.node, scope))
+    body = _function_body(function, node, scope)
+    if not can_inline(body):
+        raise UnsupportedError("its definition has a loop, and it has no lowering of its own")
+    return inline(body, b, inputs)
 
 
 def _refuse_unread_attributes(node: OnnxNode) -> None:

@@ -16,10 +16,9 @@ from gpurt.ops.indexing import Gather, Scatter
 from gpurt.tensor.tensor import Tensor
 
 
-def _index_arguments(site: Site, axes: tuple[int, ...]) -> dict[str, Argument]:
-    """What indices.h needs."""
-    x, indices, *_ = site.inputs
-    sizes = site.table(np.array([x.shape[axis] for axis in axes], INT32))
+def index_arguments(site: Site, indices: Tensor, axes: tuple[int, ...]) -> dict[str, Argument]:
+    """What indices.h needs, to index those axes of the first input."""
+    sizes = site.table(np.array([site.inputs[0].shape[axis] for axis in axes], INT32))
     return {"indices": indices, "sizes": sizes, "fault": site.target.faults.flag_for(site.node)}
 
 
@@ -45,7 +44,7 @@ def gather(op: Gather, site: Site) -> Iterator[Variant]:
         "index_of": _spread(indices, y.shape),
         "vectors": vectors,
         "cols": y.shape[-1],
-        **_index_arguments(site, op.axes),
+        **index_arguments(site, indices, op.axes),
     }
     launch = Launch(
         "portable/gather.c",
@@ -77,7 +76,7 @@ def scatter(op: Scatter, site: Site) -> Iterator[Variant]:
         "targets": targets,
         "index_of": IndexMap.over(listed, [*others, *op.axes]),
         "count": targets.size,
-        **_index_arguments(site, op.axes),
+        **index_arguments(site, indices, op.axes),
     }
     locate = Launch(
         "portable/scatter_targets.c",

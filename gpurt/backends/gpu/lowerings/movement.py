@@ -9,7 +9,7 @@ from gpurt.backends.gpu.lowering import Site, Target, lowering, refusal
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
 from gpurt.backends.gpu.scalars import compute_type, literal
 from gpurt.ir.graph import Node
-from gpurt.ir.types import ceil_div
+from gpurt.ir.types import FLOAT64, ceil_div
 from gpurt.ops.movement import Concat, Pad, Permute
 from gpurt.tensor.tensor import SubTensor, Tensor
 
@@ -137,12 +137,13 @@ def pad(op: Pad, site: Site) -> Iterator[Variant]:
         for tensor in (*site.inputs, *site.outputs)
     )
     pads = [(0, 0)] * added + [op.pads[axis] for axis in order]
+    fill = op.fill.value.view(y.dtype) if op.fill.dtype == FLOAT64 else op.fill.value
     vector = 1 if any(pads[-1]) else widest_vector(y)
     arguments: dict[str, Argument] = {"x": x, "y": y, "vectors": y.size // vector}
     arguments |= {f"before{axis}": before for axis, (before, _) in enumerate(pads)}
     defines: dict[str, int | str] = {
         "MODE": op.mode.upper(),
-        "FILL": literal(op.fill.value, compute_type(y.dtype)),
+        "FILL": literal(fill, compute_type(y.dtype)),
     }
     groups = groups_for(y.size // vector)
     yield Variant("pad", Launch("portable/pad.c", groups, GROUP_SIZE, arguments, defines, vector))

@@ -1,10 +1,15 @@
 """Convolution and pooling."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from gpurt.errors import UnsupportedError
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.codecs import NCHW, OIHW
 from gpurt.ir.graph import Operand
+from gpurt.ir.types import INT64
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv import Conv
@@ -56,17 +61,39 @@ def conv(b: Builder, node: OnnxNode) -> Operand:
 
 
 @operator("MaxPool")
-def max_pool(b: Builder, node: OnnxNode) -> Operand:
-    node.ignore("storage_order")  # it concerns the indices alone
-    return b.pool(
-        Pool("max", window_of(node, node[0], node.attribute("kernel_shape"))), node[0], NCHW
-    )
+def max_pool(b: Builder, node: OnnxNode) -> list[Operand]:
+    x, column_major = node[0], node.attribute("storage_order", 0)
+    window = window_of(node, x, node.attribute("kernel_shape"))
+    y = b.pool(Pool("max", window), x, NCHW)
+    return [y, _origins(b, x, y, window, column_major)] if node.wants_output(1) else [y]
+
+
+def _origins(b: Builder, x: Operand, y: Operand, window: Window, column_major: bool) -> Operand:
+    """For each maximum y, the first element of its window that reaches it, counted over all x."""
+    planes, extent = x.shape[:2], x.shape[2:]
+    pads = [(a, z + more) for (a, z), more in zip(window.pads, window.overhang, strict=True)]
+    pixels = np.arange(math.prod(extent)).reshape(extent, order="F" if column_major else "C")
+    places, padded = np.pad(pixels, pads, constant_values=-1), b.pad(x, [(0, 0), (0, 0), *pads])
+    found = b.constant(0, INT64)
+    for _, seen in reversed(list(window.slices(extent))):
+        values = b.slice(padded, {i: range(padded.shape[i])[s] for i, s in enumerate(seen, 2)})
+        place = b.constant(places[seen], INT64)
+        misses = b.call("bit_or", b.call("less", values, y), b.call("less", place, 0))
+        found = b.call("where", misses, found, place)
+    starts = np.arange(math.prod(planes)).reshape(*planes, *(1,) * len(extent)) * pixels.size
+    return b.call("add", found, b.constant(starts, INT64))
 
 
 @operator("AveragePool")
 def average_pool(b: Builder, node: OnnxNode) -> Operand:
     window = window_of(node, node[0], node.attribute("kernel_shape"))
     op = Pool("average", window, bool(node.attribute("count_include_pad", 0)))
+    if op.count_pads and any(window.overhang) and max(window.dilations) > 1:
+        # ONNX's own test counts what ceil_mode adds here, and onnxruntime does not.
+        raise UnsupportedError(
+            "runtimes disagree on count_include_pad with both ceil_mode and dilations; "
+            "give explicit pads in place of ceil_mode"
+        )
     return b.pool(op, node[0], NCHW)
 
 

@@ -1,16 +1,17 @@
 """Elementwise arithmetic, comparisons and casts."""
 
 import functools
+import math
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.types import BOOL, FLOAT32
 from gpurt.ops.builder import Builder
 
-_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor
-    IsNaN Less Log Mul Neg Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan
-    Tanh Where"""
+_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1
+    Floor IsNaN Less Log Log1p Mul Neg Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub
+    Tan Tanh"""
 _FUNCTIONS = {op_type: op_type.lower() for op_type in _SAME_NAME.split()} | {
     "LessOrEqual": "less_equal",
     "And": "bit_and",
@@ -37,9 +38,27 @@ def variadic(b: Builder, node: OnnxNode) -> Operand:
     return b.call("div", y, len(node.inputs)) if node.op_type == "Mean" else y
 
 
+@operator("Where")
+def where(b: Builder, node: OnnxNode) -> Operand:
+    chosen, flags = b.call("where", *node.all), node[0].value
+    if flags is None or flags.any() != flags.all():
+        return chosen
+    # A mask that is known to change nothing would only hide patterns such as attention.
+    return b.broadcast(node[1 if flags.all() else 2], chosen.shape)
+
+
 @operator("Not")
 def logical_not(b: Builder, node: OnnxNode) -> Operand:
     return b.call("bit_xor", node[0], True)
+
+
+@operator("IsInf")
+def is_infinite(b: Builder, node: OnnxNode) -> Operand:
+    x, signs = node[0], (("detect_negative", -math.inf), ("detect_positive", math.inf))
+    tests = [b.call("equal", x, infinity) for name, infinity in signs if node.attribute(name, 1)]
+    if len(tests) == 2:
+        return b.call("isinf", x)
+    return tests[0] if tests else b.full(x.shape, False, BOOL)
 
 
 @operator("Mod")

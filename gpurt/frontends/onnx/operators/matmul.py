@@ -14,8 +14,10 @@ def matmul(b: Builder, node: OnnxNode) -> Operand:
 @operator("Gemm")
 def gemm(b: Builder, node: OnnxNode) -> Operand:
     left, right, addend = node[0], node[1], node.optional(2)
-    require(left.rank == right.rank == 2, f"expected two matrices, got {left!r} and {right!r}")
-    left = b.transpose(left, (1, 0)) if node.attribute("transA", 0) else left
+    fits = right.rank == 2 and (left.rank == 2 or node.opset >= 29)
+    require(fits, f"expected two matrices, got {left!r} and {right!r}")
+    if node.attribute("transA", 0) and left.rank > 1:
+        left = b.transpose(left, (*range(left.rank - 2), -1, -2))
     right = b.transpose(right, (1, 0)) if node.attribute("transB", 0) else right
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     y = b.matmul(left, right)

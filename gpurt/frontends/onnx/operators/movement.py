@@ -51,14 +51,18 @@ def pad(b: Builder, node: OnnxNode) -> Operand:
     pairs = paired(node.integers(b, "pads", 1) or [])
     require(len(pairs) == len(axes), f"expected pads for {len(axes)} axes, got {len(pairs)}")
     pads = [dict(zip(axes, pairs, strict=True)).get(axis, (0, 0)) for axis in range(x.rank)]
-    kept = {
-        axis: range(max(-before, 0), x.shape[axis] + min(after, 0))
-        for axis, (before, after) in enumerate(pads)
-    }
     fill = (
         node.attribute("value", 0) if value is None or not value.size else b.value_of(value).item()
     )
-    return b.pad(b.slice(x, kept), [(max(a, 0), max(z, 0)) for a, z in pads], mode, fill)
+    added = [(max(before, 0), max(after, 0)) for before, after in pads]
+
+    def cropped(y: Operand) -> Operand:
+        kept = (range(max(-a, 0), n + min(z, 0)) for n, (a, z) in zip(y.shape, pads, strict=True))
+        return b.slice(y, dict(enumerate(kept)))
+
+    if mode == "constant":  # a negative pad may reach past the input, into the other side's fill
+        return cropped(b.pad(x, added, mode, fill))
+    return b.pad(cropped(x), added, mode, fill)
 
 
 @operator("Tile")

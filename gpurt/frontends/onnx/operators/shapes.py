@@ -47,7 +47,12 @@ def size(b: Builder, node: OnnxNode) -> Operand:
     return b.constant(node[0].size, INT64)
 
 
-@operator("Identity")
+@operator("OptionalHasElement")
+def has_element(b: Builder, node: OnnxNode) -> Operand:
+    return b.constant(node.optional(0) is not None)
+
+
+@operator("Identity", "OptionalGetElement")
 def identity(b: Builder, node: OnnxNode) -> Operand:
     return node[0]
 

@@ -1,0 +1,22 @@
+"""Reinterpreting bits."""
+
+from collections.abc import Iterator
+
+from gpurt.backends.gpu.launch import Variant
+from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowerings.elementwise import map_launch
+from gpurt.ops.bits import BitCast
+
+
+@lowering(BitCast)
+def bit_cast(op: BitCast, site: Site) -> Iterator[Variant]:
+    (x,), (y,), declared = site.inputs, site.outputs, site.node.inputs[0].dtype
+    # precision="fp16" may store either side as halves, which have other bits.
+    source = x if x.dtype.itemsize == declared.itemsize else site.scratch(declared, x.shape)
+    target = y if y.dtype.itemsize == op.dtype.itemsize else site.scratch(op.dtype, y.shape)
+    launches = [
+        *([] if source is x else [map_launch(source, None, x)]),
+        map_launch(target.as_bits(), None, source.as_bits()),
+        *([] if target is y else [map_launch(y, None, target)]),
+    ]
+    yield Variant("copy", *launches, scratch=[t.root for t in (source, target) if t not in (x, y)])

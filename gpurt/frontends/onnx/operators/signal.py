@@ -1,0 +1,54 @@
+"""Fourier transforms and mel filters."""
+
+import numpy as np
+import onnx
+
+from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.frontends.onnx.tensors import dtype_of
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import INT32
+from gpurt.ops.builder import Builder
+from gpurt.ops.checks import normalize_axis, require
+from gpurt.ops.indexing import gather
+from gpurt.ops.numerics import Fourier
+
+
+def _number(b: Builder, x: Operand | None, default: int) -> int:
+    return default if x is None else int(b.value_of(x).item())
+
+
+@operator("DFT")
+def dft(b: Builder, node: OnnxNode) -> Operand:
+    x = node[0]
+    axis = node.attribute("axis", 1) if node.opset < 20 else _number(b, node.optional(2), -2)
+    axis = normalize_axis(axis, x.rank)
+    inverse, one_sided = bool(node.attribute("inverse", 0)), bool(node.attribute("onesided", 0))
+    whole = 2 * (x.shape[axis] - 1) if inverse and one_sided else x.shape[axis]
+    return b.apply(Fourier(axis, _number(b, node.optional(1), whole), inverse, one_sided), x)
+
+
+@operator("STFT")
+def stft(b: Builder, node: OnnxNode) -> Operand:
+    x, step, window = node[0], _number(b, node[1], 0), node.optional(2)
+    x = b.reshape(x, (*x.shape, 1)) if x.rank == 2 else x  # as PyTorch exports it
+    require(x.rank == 3, f"expected a batch of signals, got {x!r}")
+    length = _number(b, node.optional(3), x.shape[1] if window is None else window.size)
+    require(step > 0 and 0 < length <= x.shape[1], f"frames of {length} do not fit {x!r}")
+    starts = np.arange(0, x.shape[1] - length + 1, step)
+    frames = gather(b, x, b.constant(starts[:, None] + np.arange(length), INT32), 1)
+    if window is not None:
+        frames = b.call("mul", frames, b.reshape(window, (length, 1)))
+    return b.apply(Fourier(2, length, one_sided=bool(node.attribute("onesided", 1))), frames)
+
+
+@operator("MelWeightMatrix")
+def mel_weights(b: Builder, node: OnnxNode) -> Operand:
+    bands, length, rate, *limits = (b.value_of(node[position]).item() for position in range(5))
+    low, high = np.log1p(np.divide(limits, 700))  # mels, but for a constant factor
+    hertz = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))
+    edges = (length + 1) * hertz // rate
+    left, peak, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
+    slopes = (bins - peak) / np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
+    dtype = dtype_of(node.attribute("output_datatype", onnx.TensorProto.FLOAT))
+    return b.constant(np.maximum(1 - np.abs(slopes), 0), dtype)

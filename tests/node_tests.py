@@ -1,0 +1,80 @@
+"""Runs ONNX's node tests through gpurt.compat.onnx_backend, with their own tolerances.
+
+python -m tests.node_tests BACKEND... runs them all, and prints what is wrong and the counts.
+"""
+
+import argparse
+import collections
+import functools
+import multiprocessing
+import os
+import re
+import sys
+import warnings
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+import gpurt
+from gpurt.compat import onnx_backend
+
+PASSED, REFUSED = "passed", "refused"
+
+
+@functools.cache
+def node_cases():
+    with warnings.catch_warnings(action="ignore"):
+        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+def _array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def outcome(case, backend):
+    """PASSED, REFUSED, or what went wrong."""
+    try:
+        prepared = onnx_backend.prepare(case.model, backends=[backend])
+        for inputs, outputs in case.data_sets:
+            results = prepared.run([_array(x) for x in inputs])
+            for actual, expected in zip(results, map(_array, outputs), strict=True):
+                np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
+    except gpurt.UnsupportedError:
+        return REFUSED
+    except Exception as error:
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+    return PASSED
+
+
+def _outcome_at(position, backend):
+    return node_cases()[position].name, outcome(node_cases()[position], backend)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="+")
+    parser.add_argument("--match", default="", help="a regular expression for the tests' names")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    chosen = [i for i, case in enumerate(node_cases()) if re.search(options.match, case.name)]
+    wrong = 0
+    # Forked before any device is open, so that the workers need not make the cases again.
+    with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
+        for backend in options.backends:
+            counts = collections.Counter()
+            run = functools.partial(_outcome_at, backend=backend)
+            for name, result in pool.imap_unordered(run, chosen, chunksize=8):
+                counts[result if result in (PASSED, REFUSED) else "wrong"] += 1
+                if result not in (PASSED, REFUSED):
+                    print(f"{backend}: {name}: {result}", flush=True)
+                if counts.total() % 250 == 0 or counts.total() == len(chosen):
+                    print(
+                        f"{backend}: {counts.total()} of {len(chosen)}: {dict(counts)}", flush=True
+                    )
+            wrong += counts["wrong"]
+    return int(wrong > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
