@@ -6,6 +6,7 @@ FUNCTION uint shared_address(const void* pointer) { return (uint)__cvta_generic_
 FUNCTION void copy_chunk(uint to, const void* from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
+FUNCTION void prefetch_line(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 FUNCTION void commit_chunks() { asm volatile("cp.async.commit_group;"); }
 template <int PENDING> FUNCTION void wait_for_chunks() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");

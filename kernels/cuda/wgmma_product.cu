@@ -36,8 +36,9 @@ struct Ring {
 
 FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
 
-KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int w_zero,
-                     int rows, int cols, int slices, int slices_per_tap, int out_h, int out_w, int pad_h, int pad_w) {
+KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL starts,
+                     OPTIONAL edges, int w_zero, int rows, int cols, int slices, int slices_per_tap,
+                     int out_h, int out_w, int pad_h, int pad_w) {
     extern __shared__ __align__(1024) uchar memory[];
     const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
@@ -134,6 +135,14 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL 
 #if SPLIT == 1
         y_declare(PIECES);
         FETCH_FIRST_PIECES();
+#if residual_present && PIECES > AHEAD
+        // Registers hold too little of this input of the epilogue to cover the latency of memory.
+        const int per_line = 128 / sizeof(residual_storage), across = (TILE_N + per_line - 1) / per_line;
+        UNROLL for (int line = LID; line < TILE_M * across; line += MULTIPLIERS) {
+            const int row = first_row + line / across, col = first_col + line % across * per_line;
+            if (row < rows && col < cols) prefetch_line(residual + residual_row(row) + col * residual_step);
+        }
+#endif
 #else
         // This group finishes all the runs of SENDERS threads, and its threads take turns at them.
 #undef PIECE_ROW

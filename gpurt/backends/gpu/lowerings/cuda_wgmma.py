@@ -8,11 +8,12 @@ from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
-from gpurt.backends.gpu.lowerings.wgmma_tiles import Tiling, slice_bytes_for, tilings
+from gpurt.backends.gpu.lowerings.wgmma_tiles import Problem, Tiling, tiling_for_any_rows, tilings
 from gpurt.ir.types import FLOAT32, DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
+from gpurt.tensor.tensor import ConstantTensor, Tensor
 
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
@@ -27,8 +28,29 @@ def wgmma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
     product = product_of(op, site) if site.device.sm == 90 else None
     if product is None or product.groups > 1 or product.w.value is None or not _mappable(product):
         return
-    for tiling in tilings(product, site.target):
+    problem, static = problem_of(product), site.target.options.static_shapes
+    for tiling in (
+        tilings(problem, site.device) if static else [tiling_for_any_rows(problem, site.device)]
+    ):
         yield Variant(tiling.name, _launch(product, tiling))
+
+
+def _residuals(product: Product) -> list[Tensor]:
+    return [side for side in product.y.sides if not isinstance(side.root, ConstantTensor)]
+
+
+def problem_of(product: Product) -> Problem:
+    y = product.y
+    return Problem(
+        product.rows,
+        product.cols,
+        product.window.taps,
+        product.depth * product.element.dtype.itemsize,
+        product.vector,
+        y.tensor.dtype.itemsize,
+        len(_residuals(product)),
+        len(y.epilogue or ()),
+    )
 
 
 def _is_matrix(product: Product) -> bool:
@@ -73,7 +95,7 @@ def _shared_memory_image(
 
 def _launch(product: Product, tiling: Tiling) -> Launch:
     element, window = product.element, product.window
-    slice_bytes = slice_bytes_for(product)
+    slice_bytes = tiling.slice_bytes
     slices_per_tap = ceil_div(product.depth * element.dtype.itemsize, slice_bytes)
     windowed = not _is_matrix(product)
     return Launch(
@@ -84,6 +106,7 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
             "x": TensorMap(product.x, tiling.m, slice_bytes, window if windowed else None),
             "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, product.run),
             "y": product.y,
+            "residual": next(iter(_residuals(product)), None),
             **product.zero_points,
             "rows": product.rows,
             "cols": product.cols,

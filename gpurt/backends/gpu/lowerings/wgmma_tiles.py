@@ -1,11 +1,9 @@
 """The tilings of kernels/cuda/wgmma_product.cu, ranked by a model of their time."""
 
-import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.lowering import Target
-from gpurt.backends.gpu.lowerings.tensor_cores import Product
 from gpurt.ir.types import ceil_div, round_up
 
 # (warpgroups, blocks of 64 rows in each, columns, groups that fit on a unit by their registers)
@@ -30,8 +28,38 @@ _SHAPES = (
 )
 _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
+_TYPICAL_ROWS = 2048
 _FIXED_BYTES = 16 * (_MOST_STAGES + 1) + 1024  # barriers, and the ones for zero points
 _RESERVED_BYTES = 1024  # that the driver takes for each group
+
+
+class Problem(NamedTuple):
+    rows: int
+    cols: int
+    taps: int
+    tap_bytes: int  # of one row
+    vector: int  # how many elements a store moves
+    element_bytes: int  # of the output
+    residuals: int  # inputs of the epilogue that are as large as the output
+    terms: int  # of the epilogue
+
+    @property
+    def slice_bytes(self) -> int:
+        """Wide slices take fewer copies and waits; narrow ones waste less past the last channel."""
+        return min((128, 64, 32), key=lambda size: ceil_div(self.tap_bytes, size) * (size + 64))
+
+    @property
+    def slices(self) -> int:
+        return self.taps * ceil_div(self.tap_bytes, self.slice_bytes)
+
+    @property
+    def stored_bytes(self) -> int:
+        """What the epilogue moves for each element."""
+        return self.element_bytes * (1 + self.residuals)
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.rows * (self.tap_bytes + self.cols * self.stored_bytes)
 
 
 @dataclass(frozen=True)
@@ -45,6 +73,7 @@ class Tiling:
     slice_bytes: int
     tiles: int
     groups: int
+    persistent: bool  # whether a group may have to make several tiles
 
     @property
     def m(self) -> int:
@@ -68,8 +97,20 @@ class Tiling:
         return (each * (self.warpgroups + 1) - 40) // self.warpgroups // 8 * 8
 
     @property
+    def ahead(self) -> int:
+        """How many vectors of the epilogue's inputs a thread has registers for."""
+        if self.multiplier_registers or self.resident == 1:
+            return 8
+        return 2 if (self.warpgroups, self.n) == (2, 96) else 4
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.m + self.n) * self.slice_bytes
+
+    @property
     def shared_bytes(self) -> int:
-        return _shared_bytes(self.m, self.n, self.split, self.stages, self.slice_bytes)
+        inbox = 4 * self.m * self.n if self.split > 1 else 0
+        return self.stages * self.stage_bytes + inbox + _FIXED_BYTES
 
     @property
     def defines(self) -> dict[str, int | str]:
@@ -81,60 +122,123 @@ class Tiling:
             "RESIDENT_GROUPS": self.resident,
             "SPLIT": self.split,
             "STAGES": self.stages,
-            "PERSISTENT": self.groups < self.tiles,
+            "PERSISTENT": self.persistent,
             "MULTIPLIER_REGISTERS": self.multiplier_registers,
-            "AHEAD": 2 if (self.warpgroups, self.resident, self.n) == (2, 2, 96) else 4,
+            "AHEAD": self.ahead,
             **cluster,
         }
 
 
-def _shared_bytes(m: int, n: int, split: int, stages: int, slice_bytes: int) -> int:
-    inbox = 4 * m * n if split > 1 else 0
-    return stages * (m + n) * slice_bytes + inbox + _FIXED_BYTES
-
-
-def slice_bytes_for(product: Product) -> int:
-    """Wide slices take fewer copies and waits; narrow ones waste less past the last channel."""
-    row_bytes = product.depth * product.element.dtype.itemsize
-    return min((128, 64, 32), key=lambda size: ceil_div(row_bytes, size) * (size + 64))
-
-
-def tilings(product: Product, target: Target) -> list[Tiling]:
+def tilings(problem: Problem, device: Capabilities) -> list[Tiling]:
     """The expected fastest first."""
-    device, slice_bytes = target.device, slice_bytes_for(product)
-    units, rows, cols = device.compute_units, product.rows, product.cols
-    slices = product.window.taps * ceil_div(
-        product.depth * product.element.dtype.itemsize, slice_bytes
+    found = (_tiling(problem, device, shape, split) for shape in _SHAPES for split in _SPLITS)
+    return sorted(filter(None, found), key=lambda tiling: microseconds(problem, tiling, device))
+
+
+def tiling_for_any_rows(problem: Problem, device: Capabilities) -> Tiling:
+    """One whose kernel does not depend on the count of rows, so new shapes compile nothing."""
+    typical = tilings(problem._replace(rows=_TYPICAL_ROWS), device)
+    tiling = next(tiling for tiling in typical if tiling.split == 1 and tiling.resident > 1)
+    tiles = ceil_div(problem.rows, tiling.m) * ceil_div(problem.cols, tiling.n)
+    stages = _most_stages(tiling, device, sharing=tiling.resident)
+    groups = min(tiles, device.compute_units * tiling.resident)
+    return replace(tiling, stages=stages, tiles=tiles, groups=groups, persistent=True)
+
+
+def _tiling(
+    problem: Problem, device: Capabilities, shape: tuple[int, ...], split: int
+) -> Tiling | None:
+    warpgroups, blocks, n, resident = shape
+    m, units = 64 * warpgroups * blocks, device.compute_units
+    tiles = ceil_div(problem.rows, m) * ceil_div(problem.cols, n)
+    oversized = n > round_up(problem.cols, 32) or m > round_up(problem.rows, 64)
+    # Scalar stores of a large tile would take too long to compile.
+    if oversized or blocks * n > 32 * problem.vector:
+        return None
+    if split > 1 and (
+        blocks > 1 or m * n > 8192 or split > problem.slices or tiles * split > 2 * units
+    ):
+        return None
+    groups = min(tiles * split, units * resident)
+    tiling = Tiling(
+        warpgroups,
+        blocks,
+        n,
+        resident,
+        split,
+        0,
+        problem.slice_bytes,
+        tiles,
+        groups,
+        groups < tiles,
     )
-    found = []
-    for (warpgroups, blocks, n, resident), split in itertools.product(_SHAPES, _SPLITS):
-        m = 64 * warpgroups * blocks
-        tiles = ceil_div(rows, m) * ceil_div(cols, n)
-        oversized = n > round_up(cols, 32) or m > round_up(rows, 64)
-        # Scalar stores of a large tile would take too long to compile.
-        if oversized or blocks * n > 32 * product.vector:
-            continue
-        if split > 1 and (
-            blocks > 1 or m * n > 8192 or split > slices or tiles * split > 2 * units
-        ):
-            continue
-        groups = min(tiles * split, units * resident)
-        # A short kernel leaves half of a unit's memory free, for the next one to start early in.
-        sharing = max(ceil_div(groups, units), min(resident, 2))
-        room = (device.shared_bytes + _RESERVED_BYTES) // sharing - _RESERVED_BYTES
-        room -= _shared_bytes(m, n, split, 0, slice_bytes)
-        needed = ceil_div(slices, split) * ceil_div(tiles * split, groups)
-        stages = min(room // ((m + n) * slice_bytes), max(needed, 2), _MOST_STAGES)
-        if stages >= 2 and (split == 1 or groups == tiles * split):
-            found.append(
-                Tiling(warpgroups, blocks, n, resident, split, stages, slice_bytes, tiles, groups)
-            )
-    return sorted(found, key=lambda tiling: _microseconds(tiling, slices, device))
+    # A short kernel leaves half of a unit's memory free, for the next one to start early in.
+    most = _most_stages(tiling, device, sharing=max(ceil_div(groups, units), min(resident, 2)))
+    needed = ceil_div(problem.slices, split) * ceil_div(tiles * split, groups)
+    if most < 2 or (split > 1 and groups < tiles * split):
+        return None
+    return replace(tiling, stages=min(most, max(needed, 2)))
 
 
-def _microseconds(tiling: Tiling, slices: int, device: Capabilities) -> float:
-    m, n = tiling.m, tiling.n
-    waves = ceil_div(tiling.tiles * tiling.split, device.compute_units)
-    row_bytes = ceil_div(slices, tiling.split) * tiling.slice_bytes
-    cycles = row_bytes * max(m * n / 4096, (m + n) / 48) + m * n / 16
-    return waves * cycles / 1700 + (0.5 if tiling.split > 1 else 0)
+def _most_stages(tiling: Tiling, device: Capabilities, sharing: int) -> int:
+    room = (device.shared_bytes + _RESERVED_BYTES) // sharing - _RESERVED_BYTES
+    room -= replace(tiling, stages=0).shared_bytes
+    return min(room // tiling.stage_bytes, _MOST_STAGES)
+
+
+class Rates(NamedTuple):
+    """A compute unit's costs in nanoseconds, fitted by least squares to timings on an H100."""
+
+    launch: float = 1020
+    product: float = 0.127  # per column and 32 bytes, of 64 rows
+    operand: float = 0.0841  # per row of A or B that a product reads from shared memory
+    box_row: float = 0.151  # per row that the copy engine gathers
+    loaded_byte: float = 0.00607
+    slice: float = 64.3  # what one group cannot overlap between slices
+    round_trip: float = 278  # from emptying a stage to finding it filled
+    stored_byte: float = 0.008
+    term: float = 0.002  # per element and term of the epilogue
+    piece: float = 7.11  # per vector that one thread stores
+    fetch: float = 51.6  # per vector that one thread reads for the epilogue
+    tile: float = 62.7
+    cluster: float = 110
+    member: float = 12  # of a cluster
+    sent_element: float = 0.124
+    crowding: float = 599  # if clusters have to double up on units
+    memory_byte: float = 0.038  # of the unit's share of what the step reads and writes
+    lumpy_byte: float = (
+        0.000982  # added for each vector of a residual that a thread reads in one go
+    )
+    softness: float = 1.85  # how nearly the busiest resource alone decides the time
+
+
+_H100 = Rates()
+
+
+def microseconds(problem: Problem, tiling: Tiling, device: Capabilities, r: Rates = _H100) -> float:
+    """The time of the busiest unit, as a soft maximum over what can hold it up."""
+    m, n, split, units = tiling.m, tiling.n, tiling.split, device.compute_units
+    slices, elements = ceil_div(problem.slices, split), m * n / split
+    tiles_per_unit = ceil_div(tiling.tiles * split, units)
+    tiles_per_group = ceil_div(tiling.tiles * split, tiling.groups)
+
+    multiplying = m / 64 * tiling.slice_bytes / 32 * max(n * r.product, (64 + n) * r.operand)
+    loading = m * r.box_row + tiling.stage_bytes * r.loaded_byte
+    storing = elements * (problem.stored_bytes * r.stored_byte + problem.terms * r.term)
+    vectors = elements / (128 * tiling.warpgroups * problem.vector)
+    finishing = (
+        storing + vectors * r.piece + max(vectors - tiling.ahead, 0) * problem.residuals * r.fetch
+    )
+    one_slice = max(multiplying + r.slice, loading, r.round_trip / (tiling.stages - 1))
+    limits = (
+        tiles_per_unit * slices * multiplying,
+        tiles_per_unit * slices * loading,
+        tiles_per_unit * storing,
+        tiles_per_group * (slices * one_slice + finishing + r.tile),
+        problem.memory_bytes / units * (r.memory_byte + r.lumpy_byte * problem.residuals * vectors),
+    )
+    total = r.launch + sum(limit**r.softness for limit in limits) ** (1 / r.softness)
+    if split > 1:
+        total += r.cluster + split * r.member + m * n * r.sent_element
+        total += r.crowding * (tiling.groups > 0.9 * units)
+    return float(total) / 1000
