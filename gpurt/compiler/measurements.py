@@ -1,5 +1,6 @@
 """Measurements that are kept in the cache: a versioned JSON file of entries, by device and key."""
 
+import hashlib
 import json
 import logging
 from collections.abc import Callable
@@ -21,6 +22,11 @@ def device_key(backend: Backend) -> str:
     info, precision = backend.info, backend.options.precision
     api = backend.name.partition(":")[0]
     return ", ".join(filter(None, (api, info.name, info.driver, precision)))
+
+
+def digest(*facts: object) -> str:
+    """The facts' reprs must be the same in every process."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
 class MeasurementFile:

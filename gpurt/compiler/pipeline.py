@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from gpurt.backends.base import Backend
 from gpurt.compiler.concurrency import best_executor
+from gpurt.compiler.costs import Costs
 from gpurt.compiler.fuse import fuse
 from gpurt.compiler.layout import choose_layouts
+from gpurt.compiler.measured_schedule import propose_schedules
 from gpurt.compiler.memory import plan_memory
 from gpurt.compiler.plan import Plan
 from gpurt.compiler.schedule import force_placements, schedule_by_priority
@@ -27,12 +29,24 @@ class Compiler:
     executor: str | None = None
     planner: str = "reuse"
     tuner: Tuner | None = None
+    costs: Costs | None = None  # for the measured scheduler
 
     def compile(self, graph: Graph) -> Plan:
         graph = self.checked(force_placements(self.checked(graph), self.placement))
         graph = self.checked(simplify(graph, self.constants))
-        graph = self.checked(schedule_by_priority(graph, self.backends, self.preference))
-        graph = self.checked(fuse(graph, self.constants))
+        by_priority = schedule_by_priority(graph, self.backends, self.preference)
+        if self.costs is None or len(self.preference) == 1:
+            return self._plan(by_priority)
+        try:
+            schedules = propose_schedules(
+                graph, self.backends, self.preference, self.constants, self.costs
+            )
+            return self.costs.fastest([self._plan(schedule) for schedule in schedules])
+        finally:
+            self.costs.file.save()
+
+    def _plan(self, scheduled: Graph) -> Plan:
+        graph = self.checked(fuse(self.checked(scheduled), self.constants))
         tensors = assign_tensors(graph, choose_layouts(graph, self.backends))
         made = Steps(graph, self.backends, tensors)
         if self.tuner:

@@ -79,20 +79,28 @@ def _host_seconds(work: Callable[[], object], backend: Backend) -> float:
 
 
 @contextlib.contextmanager
-def _memory_for(backend: Backend, tensors: Iterable[Tensor]) -> Iterator[None]:
+def memory_restored(tensors: Iterable[Tensor]) -> Iterator[list[RootTensor]]:
+    """Yields the roots that have no memory, weights included, and leaves them with none again."""
     roots = (root for tensor in tensors for root in _with_packings(tensor.root))
     borrowers = [root for root in dict.fromkeys(roots) if root.buffer is None]
     try:
+        yield borrowers
+    finally:
+        for root in borrowers:
+            root.buffer = None
+
+
+@contextlib.contextmanager
+def _memory_for(backend: Backend, tensors: Iterable[Tensor]) -> Iterator[None]:
+    with memory_restored(tensors) as borrowers:
         for root in borrowers:
             if not isinstance(root, ConstantTensor):  # recording uploads those
                 root.buffer, root.start = backend.allocate(root.nbytes), 0
                 if root.nbytes:
-                    backend.write_bytes(root.buffer, 0, _harmless_bytes(root.dtype, root.nbytes))
+                    values = harmless_array(root.dtype, root.nbytes // root.dtype.itemsize)
+                    backend.write_bytes(root.buffer, 0, values.view(np.uint8))
         yield
         backend.finish()
-    finally:
-        for root in borrowers:
-            root.buffer = None
 
 
 def _with_packings(root: RootTensor) -> Iterator[RootTensor]:
@@ -101,8 +109,7 @@ def _with_packings(root: RootTensor) -> Iterator[RootTensor]:
         yield from _with_packings(packing)
 
 
-def _harmless_bytes(dtype: DType, nbytes: int) -> np.ndarray:
+def harmless_array(dtype: DType, size: int) -> np.ndarray:
     """Floats that take no slow path, and integers that are valid as indices."""
-    values = np.linspace(0.25, 1, 251) if dtype.kind == "f" else np.zeros(251)
-    pattern = values.astype(dtype).view(np.uint8)
-    return np.tile(pattern, nbytes // pattern.size + 1)[:nbytes]
+    pattern = np.linspace(0.25, 1, 251) if dtype.kind == "f" else np.zeros(251)
+    return np.tile(pattern.astype(dtype), size // pattern.size + 1)[:size]

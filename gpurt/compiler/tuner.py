@@ -1,10 +1,9 @@
 """Gives each step the kernel variant that was fastest when it was measured."""
 
-import hashlib
 from collections.abc import Sequence
 
 from gpurt.backends.base import Task
-from gpurt.compiler.measurements import MeasurementFile
+from gpurt.compiler.measurements import MeasurementFile, digest
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.timing import time_tasks
 
@@ -59,5 +58,4 @@ def _fastest(step: Step, variants: Sequence[Task]) -> Task:
 
 def _key(step: Step) -> str:
     tensors = [(t.descriptor, t.value is not None) for t in (*step.inputs, *step.outputs)]
-    described = repr((step.node.op, tensors, step.backend.options.static_shapes))
-    return f"{step.op} {hashlib.sha256(described.encode()).hexdigest()[:24]}"
+    return f"{step.op} {digest(step.node.op, tensors, step.backend.options.static_shapes)}"

@@ -9,6 +9,7 @@ from gpurt.backends.base import Replay
 from gpurt.compiler.plan import Plan, Transfer
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
+from gpurt.runtime.recordings import Observer
 
 
 class LoadedPlan:
@@ -19,6 +20,7 @@ class LoadedPlan:
             own = (step.task for step in plan.steps if step.backend is backend)
             backend.prepare([task for task in own if not isinstance(task, Transfer)])
         self.replay: Replay = EXECUTORS[plan.executor](plan)
+        self._observed: tuple[Observer, Replay] | None = None
 
     def feed(self, values: Mapping[str, Any]) -> None:
         """Needed before every replay, because steps reuse the inputs' memory."""
@@ -49,10 +51,18 @@ class LoadedPlan:
             backend.raise_faults()
         return outputs
 
-    def run(self, values: Mapping[str, Any], on_device: bool = False) -> dict[str, Any]:
+    def run(
+        self, values: Mapping[str, Any], on_device: bool = False, observer: Observer | None = None
+    ) -> dict[str, Any]:
+        replay = self.replay if observer is None else self._observed_by(observer)
         self.feed(values)
-        self.replay()
+        replay()
         return self.fetch(on_device)
+
+    def _observed_by(self, observer: Observer) -> Replay:
+        if self._observed is None or self._observed[0] is not observer:
+            self._observed = observer, EXECUTORS[self.plan.executor](self.plan, observer)
+        return self._observed[1]
 
 
 def release(plan: Plan) -> None:

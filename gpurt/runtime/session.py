@@ -11,6 +11,7 @@ import numpy as np
 
 from gpurt.backends.base import BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
+from gpurt.compiler.costs import Costs
 from gpurt.compiler.memory import PLANNERS
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.tuner import Tuner
@@ -23,6 +24,8 @@ from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.fallbacks import FallbackLog
 from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.progress import show_progress
+from gpurt.runtime.race import race
+from gpurt.runtime.recordings import Observer
 from gpurt.runtime.runner import Execute, Runner
 
 
@@ -36,7 +39,8 @@ class Session:
         backends: In order of preference, as ["cuda:1", "opencl", "cpu"]. A list is strict; None
             takes the best device, with numpy for what that cannot run.
         precision: None keeps the model's types and true fp32; or "tf32" or "fp16".
-        scheduler: "priority" gives each op the first backend that can run it.
+        scheduler: "priority" gives each op the first backend that can run it, and "measured" the
+            one on which it finishes earliest.
         placement: Backends for source op types or node names, as {"Softmax": "cpu"}.
         executor: "linear", "dataflow" or "parallel". None takes the best for each plan.
         tune: Measure kernel variants, and keep the choices in the cache for all later sessions.
@@ -61,7 +65,7 @@ class Session:
     ) -> None:
         self._arguments = _portable({k: v for k, v in locals().items() if k != "self"})
         _check_choice("precision", precision, (None, "tf32", "fp16"))
-        _check_choice("scheduler", scheduler, ("priority",))
+        _check_choice("scheduler", scheduler, ("priority", "measured"))
         _check_choice("executor", executor, (None, *EXECUTORS))
         _check_choice("planner", planner, tuple(PLANNERS))
         self._program = load_program(model)
@@ -88,6 +92,7 @@ class Session:
             executor,
             planner,
             Tuner(measure=tune),
+            Costs(race) if scheduler == "measured" else None,
         )
         fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
         self._runner: Runner | None = Runner(compiler, fallbacks)
@@ -97,22 +102,25 @@ class Session:
             if segment.plan is not None:
                 self._runner.load(segment)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], *, observer: Observer | None = None) -> dict[str, Any]:
         """The outputs by name, in the model's order. They belong to the caller.
 
         numpy arrays in give numpy arrays out. CuPy or DLPack device arrays give CuPy arrays, in
-        order with the current stream.
+        order with the current stream. An `observer` gets `step_started(step)` and
+        `step_ended(step)` for every step, which slows the run down.
         """
-        return self._run(inputs, None)
+        return self._run(inputs, None, observer)
 
-    def _run(self, inputs: Mapping[str, Any], execute: Execute | None) -> dict[str, Any]:
+    def _run(
+        self, inputs: Mapping[str, Any], execute: Execute | None, observer: Observer | None = None
+    ) -> dict[str, Any]:
         feeds = checked_feeds(self._program, inputs)
         on_device = not all(isinstance(x, np.ndarray) for x in feeds.values())
         with self._lock:
             runner = self._open_runner()
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
-            execute = execute or (lambda plan, values: plan.run(values, on_device))
+            execute = execute or (lambda plan, values: plan.run(values, on_device, observer))
             try:
                 return _owned(runner.run(self._program, feeds, execute), feeds, on_device)
             except MemoryError as error:

@@ -1,0 +1,83 @@
+"""Times the measured schedule beside each single backend, from numpy to numpy.
+
+    python benchmarks/scheduler.py --backend opencl --backend cpu            # a built-in network
+    python benchmarks/scheduler.py model.onnx --backend cuda --backend opencl --backend cpu
+
+It exits with 1 if a measured schedule is more than 5% slower than the best single backend.
+"""
+
+import argparse
+import statistics
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import gpurt
+from gpurt.tools.inputs import generate_inputs
+from gpurt.tools.inspection import describe, plans_of_run
+from gpurt.tools.latency import end_to_end_seconds
+
+TOLERATED = 1.05
+ROUNDS, RUNS_PER_TURN = 10, 4
+
+
+def mobilenet_v1(side: int = 224) -> gpurt.Graph:
+    """With seeded weights. Its depthwise convolutions suit kernels, and the others suit BLAS."""
+    b, random = gpurt.GraphBuilder(), np.random.default_rng(0)
+
+    def weights(*shape: int) -> np.ndarray:
+        return random.standard_normal(shape, np.float32) * float(2 / np.prod(shape[1:])) ** 0.5
+
+    layers = [(32, 3, 3, 2, 1)]  # filters, their depth, window, stride, groups
+    for depth in (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024):
+        before = layers[-1][0]
+        layers += [
+            (before, 1, 3, 2 if 64 < depth != before else 1, before),
+            (depth, before, 1, 1, 1),
+        ]
+    y = b.input("x", (1, 3, side, side))
+    for filters, depth, window, stride, groups in layers:
+        w, bias = b.constant(weights(filters, depth, window, window)), weights(filters) / 10
+        y = b.conv(y, w, b.constant(bias), strides=(stride,) * 2, padding="same", groups=groups)
+        y = b.elementwise("relu", y)
+    y = b.reshape(b.reduce("mean", y, (2, 3)), (1, -1))
+    return b.build({"y": b.matmul(y, b.constant(weights(1000, 1024).T))})
+
+
+def compare(name: str, model: Path | gpurt.Graph, backends: list[str]) -> bool:
+    sessions = {backend: gpurt.Session(model, [backend]) for backend in backends}
+    measured = sessions["measured"] = gpurt.Session(model, backends, scheduler="measured")
+    feeds = generate_inputs(measured, {}, {}, 0)
+    expected = sessions[backends[-1]].run(feeds)
+    for output, array in measured.run(feeds).items():
+        error = np.linalg.norm(array.astype(float) - expected[output])
+        assert error <= 2e-2 * np.linalg.norm(expected[output].astype(float)), output
+    samples: dict[str, list[float]] = {key: [] for key in sessions}
+    for _ in range(ROUNDS):
+        for key, session in sessions.items():
+            session.run(feeds)
+            samples[key] += [end_to_end_seconds(session, feeds) for _ in range(RUNS_PER_TURN)]
+    ms = {key: 1e3 * statistics.median(times) for key, times in samples.items()}
+    ratio = ms["measured"] / min(ms[backend] for backend in backends)
+    steps = describe(plans_of_run(measured, feeds))["steps"]
+    shares = Counter(step["backend"] for step in steps if step["variant"] != "transfer")
+    times = ", ".join(f"{key} {value:.3f}" for key, value in ms.items())
+    print(f"{name}: {times} ms; {ratio:.2f}x the best single; steps {dict(shares)}", flush=True)
+    return ratio <= TOLERATED
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("--backend", action="append", required=True)
+    options = parser.parse_args()
+    print(*(f"{info.backend}: {info.name}" for info in gpurt.devices()), sep="\n")
+    models = {path.name: path for path in options.models} or {"MobileNetV1": mobilenet_v1()}
+    results = [compare(name, model, options.backend) for name, model in models.items()]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
