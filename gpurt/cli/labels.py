@@ -36,10 +36,15 @@ def read_labels(path: Path) -> list[str]:
 def _from_lines(text: str) -> list[str]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    by_index = {int(match[1]): match[2] for match in numbered}
+    by_index = {int(match[1]): _unquoted(match[2]) for match in numbered}
     # Otherwise the numbers belong to the names, as in "20 km/h" and "30 km/h".
     is_numbered = len(by_index) == len(lines) and min(by_index, default=0) <= 1
-    return _in_order(by_index) if is_numbered else lines
+    return _in_order(by_index) if is_numbered else list(map(_unquoted, lines))
+
+
+def _unquoted(name: str) -> str:
+    """Spreadsheets quote a name that has a comma."""
+    return name[1:-1].replace('""', '"') if re.fullmatch('".*"', name) else name
 
 
 def _from_json(text: str) -> list[str]:

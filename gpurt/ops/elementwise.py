@@ -23,6 +23,7 @@ class Literal(NamedTuple):
 
     @classmethod
     def of(cls, value: Any, dtype: DType) -> "Literal":
+        require(np.size(value) == 1, f"expected a single value, got {np.size(value)}")
         return cls(dtype, np.asarray(value, dtype).tobytes())
 
     @property

@@ -5,6 +5,7 @@ import functools
 import pyopencl as cl
 
 from gpurt.backends.opencl.device import OpenClDevice
+from gpurt.backends.opencl.invokers import share_invokers
 from gpurt.errors import DeviceError
 
 
@@ -21,6 +22,7 @@ def find_devices() -> list[OpenClDevice]:
             "no OpenCL driver has a device. Install your GPU's driver, "
             "or `pip install 'pyopencl[pocl]'` to run on the CPU"
         )
+    share_invokers()
     found.sort(key=lambda device: not device.type & cl.device_type.GPU)
     return [OpenClDevice(device, index) for index, device in enumerate(found)]
 
