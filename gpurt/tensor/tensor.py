@@ -148,11 +148,17 @@ class SubTensor(Tensor):
         self.parent, self.origin, self._shape = parent, origin, shape
         if not len(origin) == len(shape) == parent.rank or min(origin, default=0) < 0:
             raise ModelError(f"{origin} is no origin in {format_shape(parent.shape)}")
+        # Placed in the outermost parent, so that nothing recurses through a deep nest.
+        self._outermost: Tensor = parent
+        self._corner: Shape = origin
+        if isinstance(parent, SubTensor):
+            self._outermost = parent._outermost
+            self._corner = tuple(a + b for a, b in zip(parent._corner, origin, strict=True))
         self._fit(extend_parent)
 
     @property
     def root(self) -> RootTensor:
-        return self.parent.root
+        return self._outermost.root
 
     def _fit(self, extend_parent: bool) -> None:
         end = tuple(start + size for start, size in zip(self.origin, self._shape, strict=True))
@@ -171,8 +177,8 @@ class SubTensor(Tensor):
 
     @property
     def descriptor(self) -> Descriptor:
-        outer = self.parent.descriptor
-        skipped = sum(a * b for a, b in zip(self.origin, outer.strides, strict=True))
+        outer = self._outermost.descriptor
+        skipped = sum(a * b for a, b in zip(self._corner, outer.strides, strict=True))
         return Descriptor(outer.dtype, self._shape, outer.strides, outer.offset + skipped)
 
 
