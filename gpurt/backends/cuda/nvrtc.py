@@ -10,7 +10,7 @@ from gpurt.errors import DeviceError
 def cubin(entry: str, text: str, sm: int) -> bytes:
     """For compute capability `sm`, from the disk cache if it is there."""
     architecture = "sm_90a" if sm == 90 else f"sm_{sm}"  # the "a" unlocks wgmma
-    options = [f"--gpu-architecture={architecture}", "--std=c++17", "--disable-warnings"]
+    options = [f"--gpu-architecture={architecture}", "--std=c++17", "-w", "-default-device"]
     try:
         version = call(nvrtc.nvrtcVersion)
     except RuntimeError as error:

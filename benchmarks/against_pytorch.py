@@ -1,7 +1,7 @@
 """Times gpurt beside PyTorch on one GPU in one run, checks its outputs, and prints the ratios.
 
-    python benchmarks/cuda.py                              # all models, fp16, both peers
-    python benchmarks/cuda.py resnet50:1 --precision fp32 --precision tf32 --no-compiled
+    python benchmarks/against_pytorch.py    # all models, fp16, both peers
+    python benchmarks/against_pytorch.py resnet50:1 --precision fp32 --precision tf32 --no-compiled
 
 Each workload prepares in a process of its own. When all are ready they take turns at the GPU.
 """
