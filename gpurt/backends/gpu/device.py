@@ -13,6 +13,15 @@ from gpurt.ir.types import DType
 from gpurt.tensor.tensor import Tensor
 
 
+class MatrixUnits(NamedTuple):
+    """A subgroup of `lanes` threads multiplies m x k halves by k x n halves, into floats."""
+
+    m: int
+    n: int
+    k: int
+    lanes: int
+
+
 @dataclass(frozen=True)
 class Capabilities:
     """All that a lowering may know of a device."""
@@ -24,6 +33,7 @@ class Capabilities:
     max_buffer_bytes: int
     sm: int = 0  # NVIDIA's compute capability, as 80 or 90; 0 on other devices
     features: frozenset[str] = frozenset()
+    matrix_units: MatrixUnits | None = None  # for kernels/matrix_units/; CUDA has its own kernels
 
 
 class BufferParameter(NamedTuple):

@@ -1,27 +1,23 @@
 """An OpenCL device and its queues."""
 
-import contextlib
 import functools
-import struct
 import threading
-from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pyopencl as cl
 
-from gpurt.backends.base import DeviceInfo, Replay
-from gpurt.backends.gpu.device import Capabilities, Command, Device, Mirror, Queue, Source
+from gpurt.backends.base import DeviceInfo
+from gpurt.backends.gpu.device import Capabilities, Device, MatrixUnits, Queue, Source
 from gpurt.backends.opencl.dialect import OpenClDialect
+from gpurt.backends.opencl.driver import reported
+from gpurt.backends.opencl.queue import OpenClQueue
 from gpurt.cache import BinaryCache
-from gpurt.errors import DeviceError
+
+_PTX_FRAGMENTS = MatrixUnits(16, 8, 32, lanes=32)  # those of kernels/matrix_units/opencl_ptx.h
 
 
-@contextlib.contextmanager
-def _reported(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise DeviceError(f"OpenCL failed to {doing}: {error}") from None
+def _takes_mma_sync(device: cl.Device) -> bool:
+    """NVIDIA's compiler takes inline PTX, and its GPUs have this instruction from sm_80 on."""
+    return "NVIDIA" in device.platform.name and bool(device.compute_capability_major_nv >= 8)
 
 
 class OpenClDevice(Device):
@@ -40,6 +36,7 @@ class OpenClDevice(Device):
             device.max_compute_units,
             min(device.local_mem_size, 48 << 10),  # a CPU claims far more than any GPU has
             device.max_mem_alloc_size,
+            matrix_units=_PTX_FRAGMENTS if _takes_mma_sync(device) else None,
         )
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -50,17 +47,17 @@ class OpenClDevice(Device):
 
     @property
     def context(self) -> cl.Context:
-        with self._lock, _reported(f"open {self.info.name}"):
+        with self._lock, reported(f"open {self.info.name}"):
             if self._context is None:
                 self._context = cl.Context([self.device])
             return self._context
 
     def allocate(self, nbytes: int) -> cl.Buffer:
-        with _reported(f"allocate {nbytes:,} of the device's {self.info.memory_bytes:,} bytes"):
+        with reported(f"allocate {nbytes:,} of the device's {self.info.memory_bytes:,} bytes"):
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
 
     def build(self, source: Source) -> cl.Program:
-        with _reported(f"compile the kernel {source.entry}"):
+        with reported(f"compile the kernel {source.entry}"):
             return self._programs(source.text)
 
     def _program(self, text: str) -> cl.Program:
@@ -80,93 +77,3 @@ class OpenClDevice(Device):
 
     def queue(self) -> Queue:
         return OpenClQueue(self.context)
-
-
-class _QueuedMirror(Mirror):
-    """Its copy waits in the queue, and ends with the next read."""
-
-    queue: "OpenClQueue"
-    _copy: cl.Event | None = None
-
-    def request(self) -> None:
-        self._copy = self.queue.start_read(self.buffer, self.seen)
-
-    def contents(self) -> np.ndarray:
-        if self._copy is not None:
-            self._copy.wait()
-            self._copy = None
-        return self.seen
-
-
-class OpenClQueue(Queue):
-    def __init__(self, context: cl.Context) -> None:
-        self._context = context
-        self._queue = cl.CommandQueue(context)
-        self._events: list[cl.Event] | None = None  # collected only while timing
-
-    def write(self, buffer: cl.Buffer, start: int, data: np.ndarray) -> None:
-        with _reported(f"copy {data.nbytes:,} bytes to the device"):
-            cl.enqueue_copy(self._queue, buffer, data, dst_offset=start)
-
-    def read(self, buffer: cl.Buffer, start: int, nbytes: int) -> np.ndarray:
-        data = np.empty(nbytes, np.uint8)
-        with _reported("run a kernel or return its result"):
-            cl.enqueue_copy(self._queue, data, buffer, src_offset=start)
-        return data
-
-    def start_read(self, buffer: cl.Buffer, data: np.ndarray) -> cl.Event:
-        with _reported("run a kernel or return its result"):
-            return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
-
-    def mirror(self, device: Device, nbytes: int) -> Mirror:
-        return _QueuedMirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
-
-    def record(self, commands: Sequence[Command]) -> Replay:
-        launches = [_bind(command) for command in commands]
-        buffers = [b.tensor.root.buffer for command in commands for b in command.source.buffers]
-
-        def replay(keep_alive: object = buffers) -> None:
-            queue, events = self._queue, self._events
-            with _reported("launch a kernel"):
-                for kernel, threads, group in launches:
-                    event = cl.enqueue_nd_range_kernel(queue, kernel, threads, group)
-                    if events is not None:
-                        events.append(event)
-
-        return replay
-
-    def finish(self) -> None:
-        with _reported("run a kernel"):
-            self._queue.finish()
-
-    @functools.cached_property
-    def _timing_queue(self) -> cl.CommandQueue:
-        """A queue of its own, because profiling doubles the cost of a launch."""
-        return cl.CommandQueue(
-            self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
-        )
-
-    def time(self, replay: Replay) -> float:
-        self.finish()
-        events: list[cl.Event] = []
-        plain, self._queue, self._events = self._queue, self._timing_queue, events
-        try:
-            replay()
-            self.finish()
-        finally:
-            self._queue, self._events = plain, None
-        return float(events[-1].profile.end - events[0].profile.start) * 1e-9 if events else 0.0
-
-
-def _bind(command: Command) -> tuple[cl.Kernel, tuple[int], tuple[int]]:
-    """A kernel object of the command's own, so that its arguments are set only once."""
-    source, launch = command.source, command.launch
-    arguments: list[object] = []
-    for buffer in source.buffers:
-        arguments += [buffer.tensor.root.buffer, struct.pack("Q", buffer.tensor.byte_offset)]
-    arguments += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
-    with _reported(f"bind the kernel {source.entry}"):
-        kernel = cl.Kernel(command.kernel, f"{source.entry}_kernel")
-        for position, argument in enumerate(arguments):
-            kernel.set_arg(position, argument)
-    return kernel, (launch.groups * launch.group_size,), (launch.group_size,)

@@ -1,0 +1,31 @@
+"""Errors, and the calls that bypass pyopencl, which asks for an event with every command."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pyopencl as cl
+
+from gpurt.errors import DeviceError
+
+# Outside Windows a library also shows its dependencies' symbols: here, those of pyopencl's loader.
+library = ctypes.CDLL("OpenCL.dll" if os.name == "nt" else cl._cl.__file__)
+
+
+@contextlib.contextmanager
+def reported(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(f"OpenCL failed to {doing}: {error}") from None
+
+
+def failure(doing: str, status: int) -> DeviceError:
+    return DeviceError(f"OpenCL failed to {doing}: {cl.status_code.to_string(status, 'error %d')}")
+
+
+def handle(thing: Any) -> ctypes.c_void_p:
+    """Of a pyopencl object, which must outlive it."""
+    return ctypes.c_void_p(thing.int_ptr)

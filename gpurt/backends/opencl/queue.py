@@ -1,0 +1,146 @@
+"""One session's work on an OpenCL device."""
+
+import ctypes
+import functools
+import struct
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from gpurt.backends.base import Replay
+from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
+from gpurt.backends.opencl.driver import failure, handle, library, reported
+
+_STAGING_BYTES = 8 << 20
+
+
+class _QueuedMirror(Mirror):
+    """Its copy waits in the queue, and ends with the next read."""
+
+    queue: "OpenClQueue"
+    _copy: cl.Event | None = None
+
+    def request(self) -> None:
+        self._copy = self.queue.start_read(self.buffer, self.seen)
+
+    def contents(self) -> np.ndarray:
+        if self._copy is not None:
+            self._copy.wait()
+            self._copy = None
+        return self.seen
+
+
+class _BoundKernel:
+    """A kernel object of the command's own, so that its arguments are set only once."""
+
+    def __init__(self, command: Command) -> None:
+        source, launch = command.source, command.launch
+        self._keep_alive = [buffer.tensor.root.buffer for buffer in source.buffers]
+        arguments: list[object] = []
+        for buffer in source.buffers:
+            arguments += [buffer.tensor.root.buffer, struct.pack("Q", buffer.tensor.byte_offset)]
+        arguments += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
+        with reported(f"bind the kernel {source.entry}"):
+            self.kernel = cl.Kernel(command.kernel, f"{source.entry}_kernel")
+            for position, argument in enumerate(arguments):
+                self.kernel.set_arg(position, argument)
+        sizes = (launch.groups * launch.group_size, launch.group_size)
+        threads, group = (ctypes.byref(ctypes.c_size_t(size)) for size in sizes)
+        # Those of clEnqueueNDRangeKernel between the queue and the event.
+        self.arguments = (handle(self.kernel), 1, None, threads, group, 0, None)
+
+
+class OpenClQueue(Queue):
+    """Copies pass through pinned memory, so that writing does not wait for the device."""
+
+    def __init__(self, context: cl.Context) -> None:
+        self._context = context
+        self._events: list[cl.Event] | None = None  # collected only while timing
+        with reported("make a queue"):
+            self._queue = cl.CommandQueue(context)
+            pinned = cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, _STAGING_BYTES)
+            both_ways = cl.map_flags.READ | cl.map_flags.WRITE
+            self._staging, _ = cl.enqueue_map_buffer(
+                self._queue, pinned, both_ways, 0, _STAGING_BYTES, np.uint8
+            )
+        self._staged = 0  # bytes of the staging buffer that copies in flight may still read
+        weakref.finalize(self, _drain, self._queue, self._staging)
+
+    def write(self, buffer: cl.Buffer, start: int, data: np.ndarray) -> None:
+        for first in range(0, data.size, _STAGING_BYTES):
+            chunk = data[first : first + _STAGING_BYTES]
+            if self._staged + chunk.size > _STAGING_BYTES:
+                self.finish()
+            staged = self._staging[self._staged : self._staged + chunk.size]
+            staged[:] = chunk
+            self._staged += chunk.size
+            status = library.clEnqueueWriteBuffer(
+                handle(self._queue),
+                handle(buffer),
+                False,
+                *map(ctypes.c_size_t, (start + first, chunk.size)),
+                ctypes.c_void_p(staged.ctypes.data),
+                *(0, None, None),
+            )
+            if status:
+                raise failure(f"copy {data.nbytes:,} bytes to the device", status)
+
+    def read(self, buffer: cl.Buffer, start: int, nbytes: int) -> np.ndarray:
+        data = np.empty(nbytes, np.uint8)
+        for first in range(0, nbytes, _STAGING_BYTES):
+            staged = self._staging[: nbytes - first]
+            with reported("run a kernel or return its result"):
+                cl.enqueue_copy(self._queue, staged, buffer, src_offset=start + first)
+            data[first : first + staged.size], self._staged = staged, 0
+        return data
+
+    def start_read(self, buffer: cl.Buffer, data: np.ndarray) -> cl.Event:
+        with reported("run a kernel or return its result"):
+            return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
+
+    def mirror(self, device: Device, nbytes: int) -> Mirror:
+        return _QueuedMirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
+
+    def record(self, commands: Sequence[Command]) -> Replay:
+        kernels = [_BoundKernel(command) for command in commands]
+        return functools.partial(self._launch, kernels) if kernels else lambda: None
+
+    def _launch(self, kernels: Sequence[_BoundKernel]) -> None:
+        enqueue, queue, events = library.clEnqueueNDRangeKernel, handle(self._queue), self._events
+        timed = () if events is None else (kernels[0], kernels[-1])
+        for kernel in kernels:
+            event = ctypes.pointer(ctypes.c_void_p()) if kernel in timed else None
+            if status := enqueue(queue, *kernel.arguments, event):
+                raise failure("launch a kernel", status)
+            if events is not None and event is not None:
+                events.append(cl.Event.from_int_ptr(event[0], retain=False))
+
+    def finish(self) -> None:
+        with reported("run a kernel"):
+            self._queue.finish()
+        self._staged = 0
+
+    @functools.cached_property
+    def _timing_queue(self) -> cl.CommandQueue:
+        """A queue of its own, because profiling doubles the cost of a launch."""
+        return cl.CommandQueue(
+            self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+
+    def time(self, replay: Replay) -> float:
+        self.finish()
+        events: list[cl.Event] = []
+        plain, self._queue, self._events = self._queue, self._timing_queue, events
+        try:
+            replay()
+            self.finish()
+        finally:
+            self._queue, self._events = plain, None
+        return float(events[-1].profile.end - events[0].profile.start) * 1e-9 if events else 0.0
+
+
+def _drain(queue: cl.CommandQueue, staging: np.ndarray) -> None:
+    """Holds on to the staging memory until no copy reads it."""
+    queue.finish()
