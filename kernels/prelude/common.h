@@ -2,6 +2,9 @@
 
 #define GLOBAL_ID (GROUP_ID * WG + LID)
 #define EACH_LANE UNROLL for (int lane = 0; lane < VEC; ++lane)
+#ifndef NO_UNROLL
+#define NO_UNROLL _Pragma("unroll 1")
+#endif
 
 // For counts, which are never negative: unsigned division is cheaper, and GLSL defines no other.
 #define DIVIDE(a, b) to_int(to_uint(a) / to_uint(b))

@@ -12,10 +12,13 @@ layout(local_size_x = WG) in;
 
 #define int64 int64_t
 #define uint64 uint64_t
+#define float4 vec4
+#define int4 ivec4
 
 #define FUNCTION
 #define SHARED shared
 #define UNROLL [[unroll]]
+#define NO_UNROLL [[dont_unroll]]
 #define BARRIER() barrier()
 #define LID int(gl_LocalInvocationID.x)
 #define GROUP_ID int(gl_WorkGroupID.y * GROUPS_PER_ROW + gl_WorkGroupID.x)
@@ -35,12 +38,13 @@ uint multiply_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, lo
 
 #include "vulkan_maths.h"
 
-// A tensor x is bound as arrays of 1, 2 and 4 elements. It starts at element x_origin. x_narrowN is
-// the type of N elements in memory, and x_wideN the same with at least 32 bits each.
+// A tensor x is bound as arrays of 1, 2 and 4 elements, and of 16 bytes. It starts at element
+// x_origin. x_narrowN is the type of N elements in memory, and x_wideN has at least 32 bits for each.
 #define BIND(slot, kind, x)                                                      \
     layout(binding = slot) restrict kind x##_block1 { x##_narrow1 x##_by1[]; };  \
     layout(binding = slot) restrict kind x##_block2 { x##_narrow2 x##_by2[]; };  \
-    layout(binding = slot) restrict kind x##_block4 { x##_narrow4 x##_by4[]; };
+    layout(binding = slot) restrict kind x##_block4 { x##_narrow4 x##_by4[]; };  \
+    layout(binding = slot) restrict kind x##_chunks { uvec4 x##_by_chunk[]; };
 
 #define LOAD(storage, type, x, at) type(x##_wide1(x##_by1[x##_origin + at]))
 #define STORE(storage, type, x, at, value) x##_by1[x##_origin + at] = storage(x##_wide1(type(value)))

@@ -134,6 +134,8 @@ class _Writer:
         self.define(f"{name}_load(at_)", f"LOAD{half}({place})")
         if writable:
             self.define(f"{name}_store(at_, value_)", f"STORE{half}({place}, (value_))")
+        if f"{name}_read4" in self.mentioned:
+            self.read_four(name, tensor, f"LOAD_VECTOR{half}({place}, 4, values_);")
         if self.mentioned.isdisjoint((f"{name}_read", f"{name}_write")):
             return
         width = self.launch.vector
@@ -148,6 +150,14 @@ class _Writer:
         self.define(f"{name}_read(values_, at_)", f"{{ {read}; }}")
         if writable:
             self.define(f"{name}_write(at_, values_)", f"{{ {write}; }}")
+
+    def read_four(self, name: str, tensor: Tensor, read: str) -> None:
+        if not tensor.descriptor.holds_vectors(4):
+            step = self.stride(f"{name}_step", tensor.strides[-1])
+            read = " ".join(
+                f"(values_)[{i}] = {name}_load((at_) + {i} * {step});" for i in range(4)
+            )
+        self.define(f"{name}_read4(values_, at_)", f"{{ {read} }}")
 
     def is_wide(self, tensor: Tensor) -> bool:
         return self.launch.vector > 1 and tensor.descriptor.holds_vectors(self.launch.vector)

@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
+from gpurt.backends.gpu.device import MatrixUnits
 from gpurt.backends.vulkan.driver import NULL, call, chained, listed, matrix_shapes, query, text, vk
 from gpurt.errors import DeviceError
 
 _VULKAN_1_2 = 1 << 22 | 2 << 12
-_MATRIX_EXTENSION = "VK_KHR_cooperative_matrix"
+_MATRIX_EXTENSIONS = ["VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"]
 _NO_DRIVER = (
     "no Vulkan driver has a device. Install your GPU's driver, "
     "or conda-forge's mesa-lavapipe to run on the CPU"
@@ -57,7 +58,7 @@ class Adapter:
         self.timestamp_bits = families[self.family].timestampValidBits
         older, newer = self._property("Vulkan11Properties"), self._property("Vulkan12Properties")
         self.driver = f"{text(newer.driverName)} {text(newer.driverInfo)}"
-        self.subgroup_size = older.subgroupSize
+        self._lanes = older.subgroupSize
         self.max_buffer_bytes = min(
             self.limits.maxStorageBufferRange, older.maxMemoryAllocationSize
         )
@@ -96,11 +97,12 @@ class Adapter:
             return int(self._property("ShaderCoreProperties2AMD").activeComputeUnitCount)
         return _TYPICAL_UNITS[self.kind]
 
-    def matrix_shape(self) -> tuple[int, int, int] | None:
-        """The largest M, N and K at which a subgroup multiplies halves into floats."""
+    def matrix_units(self) -> MatrixUnits | None:
+        """The largest cooperative matrices that the kernels can use."""
         features = self._feature("Vulkan12Features")
         if not (
-            _MATRIX_EXTENSION in self._extensions
+            self._extensions.issuperset(_MATRIX_EXTENSIONS)
+            and self._feature("SubgroupSizeControlFeatures").computeFullSubgroups
             and self._feature("CooperativeMatrixFeaturesKHR").cooperativeMatrix
             and features.shaderFloat16
             and features.vulkanMemoryModel
@@ -113,7 +115,8 @@ class Adapter:
             if (shape.AType, shape.BType, shape.CType, shape.ResultType, shape.scope)
             == (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
         ]
-        return max((shape for shape in shapes if set(shape) <= {8, 16}), default=None)
+        fitting = (MatrixUnits(m, n, k, self._lanes) for m, n, k in shapes if {m, n, k} <= {8, 16})
+        return max(fitting, default=None)
 
     def open(self, matrices: bool) -> Any:
         """A logical device with one queue."""
@@ -125,12 +128,15 @@ class Adapter:
         ]
         if matrices:
             features.append(vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(cooperativeMatrix=True))
+            features.append(
+                vk.VkPhysicalDeviceSubgroupSizeControlFeatures(computeFullSubgroups=True)
+            )
         queue = vk.VkDeviceQueueCreateInfo(
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
         )
         info = vk.VkDeviceCreateInfo(
             pQueueCreateInfos=[queue],
-            ppEnabledExtensionNames=[_MATRIX_EXTENSION] if matrices else None,
+            ppEnabledExtensionNames=_MATRIX_EXTENSIONS if matrices else None,
             pEnabledFeatures=vk.VkPhysicalDeviceFeatures(shaderInt64=True),
         )
         return query("vkCreateDevice", self._physical, chained(info, *features), NULL)

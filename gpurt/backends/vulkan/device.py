@@ -20,7 +20,6 @@ class VulkanDevice(Device):
 
     def __init__(self, adapter: Adapter, compiler: Glslang, index: int) -> None:
         self._adapter, self._compiler = adapter, compiler
-        self._matrix_shape = adapter.matrix_shape() if compiler.knows_matrices else None
         self.dialect = VulkanDialect(adapter.limits.maxComputeWorkGroupCount[0], adapter.is_gpu)
         self.info = DeviceInfo(
             f"vulkan:{index}", adapter.name, adapter.is_gpu, adapter.memory_bytes, adapter.driver
@@ -31,6 +30,7 @@ class VulkanDevice(Device):
             adapter.compute_units,
             adapter.limits.maxComputeSharedMemorySize,
             adapter.max_buffer_bytes,
+            matrix_units=adapter.matrix_units() if compiler.knows_matrices else None,
         )
         self._opened: tuple[Context, Allocator] | None = None
         self._lock = threading.Lock()
@@ -39,7 +39,7 @@ class VulkanDevice(Device):
     def _open(self) -> tuple[Context, Allocator]:
         with self._lock:
             if self._opened is None:
-                context = Context(self._adapter, self._matrix_shape is not None)
+                context = Context(self._adapter, self.capabilities.matrix_units is not None)
                 self._opened = context, Allocator(context)
             return self._opened
 
@@ -59,7 +59,7 @@ class VulkanDevice(Device):
 
     def _pipeline(self, entry: str, text: str, tensors: int) -> Pipeline:
         context, _ = self._open()
-        return Pipeline(context, self._compiler.spirv(entry, text), tensors)
+        return Pipeline(context, self._compiler.spirv(entry, text), tensors, "coopmat" in text)
 
     def queue(self) -> Queue:
         return VulkanQueue(*self._open())

@@ -7,7 +7,7 @@ from gpurt.backends.vulkan.driver import NULL, Owner, call, ffi, query, vk
 from gpurt.cache import BinaryCache
 
 _LONGEST_GRID = 2**31 - 1
-_DISPATCH_BASE = 0x10  # VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, which the package lacks
+_DISPATCH_BASE, _REQUIRE_FULL_SUBGROUPS = 0x10, 0x2  # flags that the package lacks
 
 
 def binding_type(binding: int) -> Any:
@@ -16,7 +16,7 @@ def binding_type(binding: int) -> Any:
 
 
 class Pipeline(Owner):
-    def __init__(self, context: Context, spirv: bytes, tensors: int) -> None:
+    def __init__(self, context: Context, spirv: bytes, tensors: int, matrices: bool) -> None:
         super().__init__(context.device)
         bindings = [
             vk.VkDescriptorSetLayoutBinding(
@@ -26,9 +26,9 @@ class Pipeline(Owner):
         ]
         self.set_layout = self.create("DescriptorSetLayout", pBindings=bindings)
         self.layout = self.create("PipelineLayout", pSetLayouts=[self.set_layout])
-        self.handle = self.adopt(self._compile(context, spirv), "vkDestroyPipeline")
+        self.handle = self.adopt(self._compile(context, spirv, matrices), "vkDestroyPipeline")
 
-    def _compile(self, context: Context, spirv: bytes) -> Any:
+    def _compile(self, context: Context, spirv: bytes, matrices: bool) -> Any:
         adapter, scaffolding = context.adapter, Owner(self.device)
         disk, key = BinaryCache("vulkan"), f"{adapter.name} {adapter.driver}\n{spirv.hex()}"
         stored = disk.get(key) or b""
@@ -37,7 +37,10 @@ class Pipeline(Owner):
         )
         module = scaffolding.create("ShaderModule", codeSize=len(spirv), pCode=spirv)
         stage = vk.VkPipelineShaderStageCreateInfo(
-            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName="main"
+            flags=_REQUIRE_FULL_SUBGROUPS if matrices else 0,
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=module,
+            pName="main",
         )
         splits_grids = adapter.limits.maxComputeWorkGroupCount[0] < _LONGEST_GRID
         flags = _DISPATCH_BASE if splits_grids else 0

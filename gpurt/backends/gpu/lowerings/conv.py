@@ -9,7 +9,7 @@ from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.geometry import as_volume, widest_vector, window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import Site, Target, lowering, packed, refusal
-from gpurt.backends.gpu.lowerings.tiling import tiles
+from gpurt.backends.gpu.lowerings.tiling import best_tile
 from gpurt.ir.graph import Node
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
@@ -66,21 +66,21 @@ def implicit_gemm(op: Conv, site: Site) -> Iterator[Variant]:
     x, w = map(as_volume, site.inputs)
     y = site.result.viewed(as_volume)
     pixels, depth_out = math.prod(y.shape[:-1]), y.shape[-1] // op.groups
-    for tile in tiles(site.device, pixels, depth_out, op.groups):
-        launch = Launch(
-            "portable/conv.c",
-            op.groups * tile.groups(pixels, depth_out),
-            tile.group_size,
-            {
-                "x": x,
-                "w": w,
-                "y": y,
-                "pixels": pixels,
-                "depth_in": w.shape[-1],
-                "depth_out": depth_out,
-                **_pads_and_zeros(op),
-            },
-            tile.defines | window_defines(op.window),
-            math.gcd(widest_vector(y.tensor), tile.thread_cols, depth_out),
-        )
-        yield Variant(tile.name, launch)
+    tile = best_tile(site.device, pixels, depth_out, op.groups)
+    launch = Launch(
+        "portable/conv.c",
+        op.groups * tile.groups(pixels, depth_out),
+        tile.group_size,
+        {
+            "x": x,
+            "w": w,
+            "y": y,
+            "pixels": pixels,
+            "depth_in": w.shape[-1],
+            "depth_out": depth_out,
+            **_pads_and_zeros(op),
+        },
+        tile.defines | window_defines(op.window),
+        math.gcd(widest_vector(y.tensor), tile.thread_cols, depth_out),
+    )
+    yield Variant(tile.name, launch)

@@ -1,6 +1,5 @@
-"""Tiles for the portable matrix products: kernels/portable/tiles.h says what each number means."""
+"""Tiles for the plain matrix products: kernels/portable/tiles.h says what each number means."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpurt.backends.gpu.device import Capabilities
@@ -34,11 +33,11 @@ class Tile(NamedTuple):
 _TILES = (Tile(64, 64, 16, 4, 4), Tile(32, 32, 16, 2, 4), Tile(64, 8, 16, 2, 4))
 
 
-def tiles(device: Capabilities, rows: int, cols: int, batch: int) -> Iterator[Tile]:
-    """The best first: the least padded work on the busiest compute unit, allowing for reloads."""
+def best_tile(device: Capabilities, rows: int, cols: int, batch: int) -> Tile:
+    """The least padded work on the busiest compute unit, allowing for reloads."""
 
     def cost(tile: Tile) -> float:
         waves = ceil_div(batch * tile.groups(rows, cols), device.compute_units)
         return waves * (tile.m * tile.n + 16 * (tile.m + tile.n))
 
-    return iter(sorted(_TILES, key=cost))
+    return min(_TILES, key=cost)

@@ -1,0 +1,207 @@
+"""Conv and MatMul as the one sum of kernels/portable/product.h, on which fast kernels build."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from gpurt.backends.gpu import geometry
+from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, Variant
+from gpurt.backends.gpu.lowering import Site, packed
+from gpurt.ir.types import FLOAT32, INT32, ceil_div
+from gpurt.ops.conv import Conv
+from gpurt.ops.matmul import MatMul
+from gpurt.ops.window import Window
+from gpurt.tensor.tensor import Tensor
+
+_POINT = Window.over((1,), (1,))
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+_MOST_VARIANTS = 8  # for a tuner to try
+
+
+@dataclass(frozen=True)
+class Product:
+    x: Tensor
+    w: Tensor  # [..., terms, cols]
+    y: Result
+    window: Window
+    zero_points: tuple[int, int]
+    batches: int
+    grouped: bool
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.y.shape[:-1]) // (1 if self.grouped else self.batches)
+
+    @property
+    def cols(self) -> int:
+        return self.w.shape[-1]
+
+    @property
+    def terms(self) -> int:
+        return self.w.shape[-2]
+
+    @property
+    def depth(self) -> int:
+        return self.terms // self.window.taps
+
+    @property
+    def is_pointwise(self) -> bool:
+        window = self.window
+        return window.taps == 1 and set(window.strides) == {1} and not any(map(any, window.pads))
+
+
+def product_of(op: Conv | MatMul, site: Site) -> Product | None:
+    """None for empty sums, and for filters that are not constants."""
+    (x, w), y = site.inputs, site.result
+    if 0 in (x.size, w.size):
+        return None
+    if isinstance(op, MatMul):
+        x = x.broadcast((*y.shape[:-2], *x.shape[-2:]))
+        if math.prod(w.shape[:-2]) == 1:  # then the whole batch is a single tall product
+            return Product(x, w, y, _POINT, op.zero_points, 1, grouped=False)
+        if w.shape[:-2] != y.shape[:-2]:
+            w = w.broadcast((*y.shape[:-2], *w.shape[-2:]))
+        return Product(x, w, y, _POINT, op.zero_points, math.prod(y.shape[:-2]), grouped=False)
+    if w.value is None:
+        return None
+    x, y = geometry.as_volume(x), y.viewed(geometry.as_volume)
+    matrices = packed(w, _filters_as_matrices, op.groups)
+    return Product(x, matrices, y, op.window, op.zero_points, op.groups, grouped=True)
+
+
+def _filters_as_matrices(filters: np.ndarray, groups: int) -> np.ndarray:
+    return filters.reshape(groups, len(filters) // groups, -1).swapaxes(1, 2)
+
+
+class Tiling(Protocol):
+    """How one kernel shares out a product."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        """TILE_M, TILE_N and TILE_K."""
+
+    def microseconds(self, groups: float, steps: int) -> float:
+        """About how long a compute unit takes for so many groups of so many steps."""
+
+
+_Tiling = TypeVar("_Tiling", bound=Tiling)
+
+
+@dataclass(frozen=True)
+class Work:
+    """One launch's part of a product."""
+
+    product: Product
+    size: tuple[int, int, int]
+    share: int  # the steps of one group
+
+    @property
+    def splits(self) -> int:
+        return ceil_div(ceil_div(self.product.terms, self.size[2]), self.share)
+
+    @property
+    def groups(self) -> int:
+        product, (m, n, _) = self.product, self.size
+        tiles = ceil_div(product.rows, m) * ceil_div(product.cols, n)
+        return product.batches * self.splits * tiles
+
+    def launch(
+        self, file: str, group_size: int, w: Tensor, y: Result, defines: dict[str, int | str]
+    ) -> Launch:
+        """`w` is the product's, in the form that the kernel reads."""
+        product = self.product
+        arguments: dict[str, Argument] = {
+            "x": product.x,
+            "w": w,
+            "y": y,
+            "w_matrix": IndexMap.over(w, range(w.rank - 2)),
+            "w_line": w.strides[-2],
+            "batches": product.batches,
+            "rows": product.rows,
+            "cols": product.cols,
+            "depth": product.depth,
+            "splits": self.splits,
+            "share": self.share,
+            "x_zero": product.zero_points[0],
+            "w_zero": product.zero_points[1],
+            **geometry.window_pads(product.window),
+        }
+        defines = {
+            **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.size, strict=True)),
+            "POINTWISE": product.is_pointwise,
+            "GROUPED": product.grouped,
+            **geometry.window_defines(product.window),
+            **defines,
+        }
+        vector = math.gcd(geometry.widest_vector(y.tensor), product.cols, 4)
+        return Launch(file, self.groups, group_size, arguments, defines, vector)
+
+
+def variants(
+    product: Product,
+    site: Site,
+    tilings: Iterable[_Tiling],
+    launch: Callable[[_Tiling, Work, Result], Launch],
+) -> Iterator[Variant]:
+    """The most promising tilings and splits, best first."""
+    device = site.device
+    # A split brings two kernels of its own, which a model of changing shapes would keep compiling.
+    splits = _SPLITS if site.target.options.static_shapes else (1,)
+    choices = [
+        (tiling, Work(product, tiling.size, share))
+        for tiling in tilings
+        for share in {ceil_div(product.terms, tiling.size[2] * split) for split in splits}
+    ]
+    choices.sort(key=lambda choice: _microseconds(choice[0], choice[1], device))
+    if not device.is_gpu:  # a CPU is easily filled, and the second kernel would only cost compiling
+        choices.sort(key=lambda choice: choice[1].splits > 1)
+    for tiling, work in choices[: _MOST_VARIANTS if device.is_gpu else 3]:
+        if work.splits == 1:
+            yield Variant(tiling.name, launch(tiling, work, product.y))
+            continue
+        count, *rest = product.y.shape
+        dtype = FLOAT32 if product.x.dtype.kind == "f" else INT32
+        shares = site.scratch(dtype, (work.splits * count, *rest))
+        yield Variant(
+            f"{tiling.name} split {work.splits}",
+            launch(tiling, work, Result(shares)),
+            sum_shares(shares.reshaped((work.splits, count, *rest)), product.y),
+            scratch=[shares],
+        )
+
+
+def _microseconds(tiling: Tiling, work: Work, device: Capabilities) -> float:
+    own = tiling.microseconds(ceil_div(work.groups, device.compute_units), work.share)
+    if work.splits == 1:
+        return own
+    launch = 2.0 if device.api == "cuda" else 5.0
+    return own + launch + work.splits * work.product.y.tensor.size / device.compute_units / 2500
+
+
+def sum_shares(shares: Tensor, y: Result) -> Launch:
+    """Adds up along the first axis, always in the same order."""
+    vector = math.gcd(geometry.widest_vector(y.tensor), 4)
+    outputs = y.tensor.size // vector
+    return Launch(
+        "portable/reduce.c",
+        geometry.groups_for(outputs),
+        geometry.GROUP_SIZE,
+        {
+            "x": shares,
+            "y": y,
+            "kept": IndexMap.over(shares, range(1, shares.rank)),
+            "reduced": IndexMap.over(shares, [0]),
+            "outputs": outputs,
+            "cols": y.shape[-1],
+            "length": shares.shape[0],
+        },
+        {"KIND": "SUM", "TEAM": 1, "TEAM_IS_ADJACENT": False},
+        vector,
+    )
