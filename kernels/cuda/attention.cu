@@ -34,8 +34,6 @@
 #define EACH_VALUE_BLOCK UNROLL for (int n = 0; n < VALUE_BLOCKS; ++n)
 #define EACH_OF(i, count) UNROLL for (int i = 0; i < count; ++i)
 
-template <bool VALUE> struct Flag { static constexpr bool value = VALUE; };
-
 FUNCTION float power_of_two(float exponent) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
     return exponent;
@@ -101,9 +99,9 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
         const int keys_at = stage_offset(stage) + warp_n * WARP_KEYS * KEY_PITCH;
         const int values_at = stage_offset(stage) + STAGE_KEYS * KEY_PITCH + warp_n * WARP_KEYS * VALUE_PITCH;
 
-        // Compiled twice, so that only a stage at the edge of the keys pays for its checks.
-        auto attend = [&](auto at_edge) {
-            auto is_seen = [&](int n) { return !decltype(at_edge)::value || first_key + n / 2 * 16 < warp_keys; };
+        // Inlined twice, so that only a stage at the edge of the keys pays for its checks.
+        auto attend = [&](const bool at_edge) __attribute__((always_inline)) {
+            auto is_seen = [&](int n) { return !at_edge || first_key + n / 2 * 16 < warp_keys; };
             float scores[M_BLOCKS][KEY_BLOCKS][4] = {};
             EACH_OF(step, KEY_PITCH / 32) {
                 uint left[M_BLOCKS][4], right[4];
@@ -127,7 +125,7 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
 #if mask_present
                     score += penalties[m][n][i];
 #endif
-                    if (decltype(at_edge)::value
+                    if (at_edge
                         && (key_of(n, i) >= keys || (CAUSAL && key_of(n, i) > query_of(m, i) + causal_offset)))
                         score = -INFINITY;
                     highest = fmaxf(highest, score);
@@ -170,8 +168,8 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
             }
         };
         if (first_key >= warp_keys) continue;
-        if (first_key + WARP_KEYS > (CAUSAL ? min(keys, warp_query + causal_offset + 1) : keys)) attend(Flag<true>());
-        else attend(Flag<false>());
+        if (first_key + WARP_KEYS > (CAUSAL ? min(keys, warp_query + causal_offset + 1) : keys)) attend(true);
+        else attend(false);
     }
 
     // Through shared memory, to join the columns of warps and to store whole vectors.
