@@ -8,6 +8,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,8 @@ class Program:
     constants: dict[str, Operand]
     statements: list[Statement]  # in an order in which they can run
     defaults: dict[str, np.ndarray] = field(default_factory=dict)  # inputs that may be left out
-    metadata: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)  # its author's own entries
+    header: dict[str, Any] = field(default_factory=dict)  # what the format says of every file
 
     @functools.cached_property
     def last_uses(self) -> dict[str, int]:

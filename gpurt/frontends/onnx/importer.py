@@ -67,7 +67,15 @@ def import_model(model: onnx.ModelProto, folder: Path | None) -> Program:
     outputs = [info_of(y) for y in graph.output]
     program = import_nodes(graph.node, inputs, outputs, initializers, scope)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    return replace(program, defaults=defaults, metadata=metadata)
+    header = {
+        "producer_name": model.producer_name,
+        "domain": model.domain,
+        "version": model.model_version,
+        "description": model.doc_string,
+        "graph_name": graph.name,
+        "graph_description": graph.doc_string,
+    }
+    return replace(program, defaults=defaults, metadata=metadata, header=header)
 
 
 def import_nodes(

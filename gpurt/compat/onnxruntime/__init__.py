@@ -1,0 +1,67 @@
+"""onnxruntime's Python API: `import gpurt.compat.onnxruntime as ort`. See docs/onnx.md."""
+
+import logging
+
+from gpurt.compat.onnxruntime._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from gpurt.compat.onnxruntime._providers import (
+    get_all_providers,
+    get_available_providers,
+    get_device,
+)
+from gpurt.compat.onnxruntime._session import InferenceSession, ModelMetadata, NodeArg
+from gpurt.compat.onnxruntime._values import IOBinding, OrtValue
+
+__version__ = "1.20.0"  # of the API that it follows, for programs that check
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+
+
+def disable_telemetry_events() -> None:
+    """gpurt has no telemetry."""
+
+
+def enable_telemetry_events() -> None:
+    """gpurt has no telemetry."""
+
+
+def preload_dlls(*arguments: object, **options: object) -> None:
+    """gpurt loads its libraries when it needs them."""
+
+
+def set_seed(seed: int) -> None:
+    """gpurt runs no random operators."""
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """From 0, which logs everything, to 4, which logs only what is fatal."""
+    logging.getLogger("gpurt").setLevel(logging.DEBUG + 10 * severity)
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """gpurt has just one verbosity for each severity."""

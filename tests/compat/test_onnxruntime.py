@@ -1,0 +1,131 @@
+"""The same programs, through onnxruntime and through its look-alike."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import gpurt
+from gpurt.compat import onnxruntime as ort
+from tests.support import normal, onnx_model, require_backend
+
+X = normal(2, 3)
+CPU = ["CPUExecutionProvider"]
+
+
+def model_bytes():
+    model = onnx_model(
+        """(float[batch,3] x, float[3] bias) => (float[batch,3] y, bool[batch,3] less) {
+        y = Add (x, bias)
+        less = Less (x, y)
+    }""",
+        bias=(3,),
+    )
+    model.producer_name, model.doc_string, model.model_version = "tests", "adds", 7
+    onnx.helper.set_model_props(model, {"labels": "a,b"})
+    return model.SerializeToString()
+
+
+def open_session(api):
+    options = api.SessionOptions()
+    options.graph_optimization_level = api.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.execution_mode = api.ExecutionMode.ORT_SEQUENTIAL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    api.disable_telemetry_events()
+    return api.InferenceSession(model_bytes(), sess_options=options, providers=CPU)
+
+
+def describe(api):
+    session = open_session(api)
+    lists = (session.get_inputs(), session.get_outputs(), session.get_overridable_initializers())
+    meta = session.get_modelmeta()
+    return [
+        [[(x.name, x.type, x.shape) for x in listed] for listed in lists],
+        (meta.producer_name, meta.graph_name, meta.description, meta.version),
+        meta.custom_metadata_map,
+        session.get_providers()[-1],
+        session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning"),
+    ]
+
+
+def run(api):
+    session, value = open_session(api), api.OrtValue.ortvalue_from_numpy(X)
+    return [
+        session.run(None, {"x": X}),
+        session.run(["less", "y"], {"x": X, "bias": X[0]}, api.RunOptions()),
+        session.run([], {"x": X.tolist()}),
+        session.run(["y"], {"x": value}),
+        session.run_with_ort_values(["y"], {"x": value})[0].numpy(),
+        (value.shape(), value.data_type(), value.element_type(), value.device_name()),
+        value.data_ptr() == X.ctypes.data,
+    ]
+
+
+def bind(api):
+    session, x, y = open_session(api), X.copy(), np.zeros_like(X)
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_output("less")
+    binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+    session.run_with_iobinding(binding)
+    first = [array.copy() for array in binding.copy_outputs_to_cpu()]
+    x *= 2
+    session.run_with_iobinding(binding)
+    return [first, y, [value.shape() for value in binding.get_outputs()]]
+
+
+@pytest.mark.parametrize("program", [describe, run, bind])
+def test_a_program_gives_the_same_results(program):
+    np.testing.assert_equal(program(ort), program(onnxruntime))
+
+
+def test_options_have_the_same_attributes():
+    for name in ("SessionOptions", "RunOptions"):
+        ours, theirs = getattr(ort, name)(), getattr(onnxruntime, name)()
+        for attribute in dir(ours):
+            if not attribute.startswith("_"):
+                assert hasattr(theirs, attribute), attribute
+
+
+def test_gpu_providers_run_anywhere_and_say_where():
+    providers = [("CUDAExecutionProvider", {"device_id": "0"}), "DmlExecutionProvider", *CPU]
+    session = ort.InferenceSession(model_bytes(), providers=providers)
+    assert session.run(["y"], {"x": X})[0].shape == X.shape
+    assert set(session.get_providers()) <= set(ort.get_available_providers())
+    assert (ort.get_device() == "GPU") == (session.get_providers() != CPU)
+
+
+def test_a_dimension_can_be_fixed():
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    assert ort.InferenceSession(model_bytes(), options).get_inputs()[0].shape == [2, 3]
+
+
+def test_values_stay_on_a_cuda_device():
+    require_backend("cuda")
+    session = ort.InferenceSession(model_bytes(), providers=["CUDAExecutionProvider"])
+    x = ort.OrtValue.ortvalue_from_numpy(X, "cuda", 0)
+    y = ort.OrtValue.ortvalue_from_shape_and_type(X.shape, np.float32, "cuda", 0)
+    binding = session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape(), x.data_ptr())
+    binding.bind_ortvalue_output("y", y)
+    binding.bind_output("less", "cuda")
+    x.update_inplace(2 * X)
+    session.run_with_iobinding(binding)
+    assert [value.device_name() for value in binding.get_outputs()] == ["cuda", "cuda"]
+    expected = open_session(onnxruntime).run(None, {"x": 2 * X})
+    np.testing.assert_equal([y.numpy(), binding.copy_outputs_to_cpu()[1]], expected)
+
+
+def test_mistakes_are_named():
+    session = open_session(ort)
+    with pytest.raises(gpurt.InputError, match="did you mean 'less'"):
+        session.run(["les"], {"x": X})
+    with pytest.raises(gpurt.InputError, match="list of names"):
+        ort.InferenceSession(model_bytes(), providers="CPUExecutionProvider")
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(normal(4, 3)))
+    with pytest.raises(gpurt.InputError, match="4x3 cannot take one of float32, 2x3"):
+        session.run_with_iobinding(binding)
