@@ -41,7 +41,9 @@ JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 class ModelOptions:
     """A model, how to load it, and what to feed it."""
 
-    model: Annotated[str, Argument(metavar="MODEL", help="The model's file.")]
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="The model's file, or hf://owner/repo/file.")
+    ]
     backends: BackendOption = None
     precision: PrecisionOption = None
     input_files: Annotated[

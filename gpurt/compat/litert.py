@@ -7,7 +7,6 @@ import contextlib
 import enum
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy.typing as npt
 
 from gpurt.compat._litert_subgraph import LoadedSubgraph, Variables
 from gpurt.errors import InputError, ModelError
+from gpurt.frontends.hub import local_path
 from gpurt.frontends.loader import read_path
 from gpurt.frontends.tflite.files import open_model
 from gpurt.frontends.tflite.model import Signature
@@ -75,7 +75,7 @@ class Interpreter:
         **session_options: Any,
     ) -> None:
         if model_path is not None and model_content is None:
-            self._model = open_model(read_path(Path(model_path)), str(model_path))
+            self._model = open_model(read_path(local_path(model_path)), str(model_path))
         elif model_content is not None and model_path is None:
             self._model = open_model(bytes(model_content), "the model")
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Union
 
 from gpurt.errors import ModelError
+from gpurt.frontends.hub import local_path
 from gpurt.frontends.other_formats import HEAD_BYTES, refuse_other_formats
 from gpurt.frontends.tflite import nnpackage
 from gpurt.frontends.tflite.files import is_tflite_family, open_model
@@ -25,7 +26,8 @@ def load_program(model: Model) -> Program:
         verify(model)
         return program_of(model)
     if isinstance(model, str | os.PathLike):
-        return _from_content(read_path(Path(model)), Path(model))
+        path = local_path(model)
+        return _from_content(read_path(path), path)
     if isinstance(model, bytes | bytearray | memoryview):
         refuse_other_formats(bytes(model[:HEAD_BYTES]), "the model")
         return _from_content(bytes(model), None)

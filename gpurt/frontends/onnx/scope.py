@@ -58,7 +58,7 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 def unknown_operators(nodes: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[Source]:
-    for node in _all_nodes(nodes):
+    for node in all_nodes(nodes):
         key, source = (domain_of(node.domain), node.op_type), scope.source_of(node)
         if function := scope.function_for(node):
             yield from unknown_operators(function.node, scope.inside(function, source))
@@ -70,11 +70,11 @@ def subgraphs(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
     return {a.name: a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH}
 
 
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for graph in subgraphs(node).values():
-            yield from _all_nodes(graph.node)
+            yield from all_nodes(graph.node)
 
 
 def captured_names(node: onnx.NodeProto) -> Iterator[str]:
