@@ -1,5 +1,6 @@
 """What the compiler and the runtime need of a backend."""
 
+import enum
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -45,6 +46,14 @@ class Form(NamedTuple):
     layout: Layout
 
 
+class Fit(enum.Enum):
+    """How closely a new task's kernels are fitted to its shapes."""
+
+    SIZES = enum.auto()  # the best variant, with its sizes compiled in if the options allow
+    VARIANT = enum.auto()  # the best variant, with its sizes as arguments
+    AVAILABLE = enum.auto()  # the best of the variants that are compiled already, if there is one
+
+
 class Task(ABC):
     """One way to carry out one step."""
 
@@ -68,6 +77,7 @@ class Backend(ABC):
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
+        self.fit = Fit.SIZES  # the runtime sets it for each plan
         self._constants = weakref.WeakKeyDictionary[Operand, dict[DType, Tensor]]()
 
     # Compiling

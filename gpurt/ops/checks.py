@@ -28,7 +28,8 @@ def product_dtype(a: TensorType, b: TensorType, zero_points: tuple[int, int]) ->
     """The type of a sum of products. Only 8-bit factors may differ in type and have zero points."""
     for factor, zero_point in zip((a, b), zero_points, strict=True):
         fits = is_8_bit(factor.dtype) and 0 <= zero_point - np.iinfo(factor.dtype).min < 256
-        require(fits or not zero_point, f"{factor.dtype} cannot have the zero point {zero_point}")
+        if zero_point and not fits:
+            raise ModelError(f"{factor.dtype} cannot have the zero point {zero_point}")
     if not (is_8_bit(a.dtype) and is_8_bit(b.dtype)):
         require_same_dtype(a, b)
     return sum_dtype(a.dtype)

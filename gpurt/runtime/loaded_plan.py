@@ -16,9 +16,7 @@ class LoadedPlan:
     def __init__(self, plan: Plan, arena: Arena) -> None:
         self.plan = plan
         arena.house(plan)
-        for backend in plan.backends.values():
-            own = (step.task for step in plan.steps if step.backend is backend)
-            backend.prepare([task for task in own if not isinstance(task, Transfer)])
+        prepare(plan)
         self.replay: Replay = EXECUTORS[plan.executor](plan)
         self._observed: tuple[Observer, Replay] | None = None
 
@@ -63,6 +61,13 @@ class LoadedPlan:
         if self._observed is None or self._observed[0] is not observer:
             self._observed = observer, EXECUTORS[self.plan.executor](self.plan, observer)
         return self._observed[1]
+
+
+def prepare(plan: Plan) -> None:
+    """Compile the plan's kernels."""
+    for backend in plan.backends.values():
+        own = (step.task for step in plan.steps if step.backend is backend)
+        backend.prepare([task for task in own if not isinstance(task, Transfer)])
 
 
 def release(plan: Plan) -> None:

@@ -3,24 +3,29 @@
 A program without control flow or data-dependent shapes is a single segment.
 """
 
-from collections import OrderedDict
+import contextlib
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpurt.backends.base import Fit
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.bind import QUESTION, Binding, bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan import Plan
+from gpurt.errors import Error
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.program import ControlFlow, Program, blamed_on
 from gpurt.runtime.arena import Arena
-from gpurt.runtime.loaded_plan import LoadedPlan, release
+from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
+from gpurt.runtime.shape_history import ShapeHistory
 
 MAX_SEGMENTS = 64  # kept compiled; the least recently used goes first
+RUNS_BEFORE_OWN_KERNELS = 200  # for a shape that made do with the kernels of others
 _LARGEST_HOST_QUESTION = 64  # elements; about what arithmetic on shapes and flags needs
 
 # Runs one plan on its inputs. Tools pass their own, to look at every plan that a run goes through.
@@ -31,13 +36,20 @@ Execute = Callable[[LoadedPlan, Mapping[str, Any]], dict[str, Any]]
 class Segment:
     binding: Binding
     plan: Plan | None  # None if the graph only answers a question, on the host
+    fit: Fit = Fit.SIZES
     loaded: LoadedPlan | None = None
+    runs: int = 0
+
+    @property
+    def deserves_own_kernels(self) -> bool:
+        return self.fit is Fit.AVAILABLE and self.runs >= RUNS_BEFORE_OWN_KERNELS
 
 
 class Runner:
     def __init__(self, compiler: Compiler, on_plan: Callable[[Plan], None] | None = None) -> None:
         self.compiler, self.arena, self._on_plan = compiler, Arena(), on_plan
         self._segments = OrderedDict[Hashable, Segment]()
+        self._histories = defaultdict[tuple[Program, int], ShapeHistory](ShapeHistory)
 
     def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
         values, known = dict(feeds), dict[str, Operand]()
@@ -98,22 +110,32 @@ class Runner:
         answered = tuple((x.dtype, x.shape, x.tobytes()) for x in answers)
         key = (program, start, tuple(types.items()), tuple((known or {}).items()), answered)
         segment = self._segments.get(key)
-        if segment is None:
+        if segment is None or segment.deserves_own_kernels:
             binding = bind(program, self.compiler.constants, types, known, start, answers)
-            question = _host_question(binding.graph)
-            if question is None:
-                plan = self.compiler.compile(binding.graph)
-                segment = Segment(binding, plan)
-                if self._on_plan:
-                    self._on_plan(plan)
-            else:
-                segment = Segment(binding._replace(graph=question), None)
-            self._segments[key] = segment
+            history = self._histories[program, start]
+            fit = history.fit if segment is None else Fit.VARIANT
+            self._finish()  # an older segment may be about to go
+            segment = self._segments[key] = self._compiled(binding, fit)
             if len(self._segments) > MAX_SEGMENTS:
-                self._finish()
                 self._segments.popitem(last=False)
+            if segment.plan is not None:
+                if self._on_plan:
+                    self._on_plan(segment.plan)
+                for rare in history.add(types):
+                    with contextlib.suppress(Error):  # the model need not take such shapes
+                        bound = bind(program, self.compiler.constants, rare, known, start, answers)
+                        if plan := self._compiled(bound, Fit.AVAILABLE).plan:
+                            prepare(plan)
         self._segments.move_to_end(key)
+        segment.runs += 1
         return segment
+
+    def _compiled(self, binding: Binding, fit: Fit) -> Segment:
+        if question := _host_question(binding.graph):
+            return Segment(binding._replace(graph=question), None)
+        for backend in self.compiler.backends.values():
+            backend.fit = fit
+        return Segment(binding, self.compiler.compile(binding.graph), fit)
 
     def load(self, segment: Segment) -> LoadedPlan:
         if segment.loaded is None:

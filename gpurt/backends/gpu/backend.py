@@ -1,14 +1,15 @@
 """The backend over any GPU device: lowers nodes, builds their kernels and records launches."""
 
+import itertools
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BackendOptions, Form, Replay, Task
+from gpurt.backends.base import Backend, BackendOptions, Fit, Form, Replay, Task
 from gpurt.backends.gpu import lowering
 from gpurt.backends.gpu import lowerings as lowerings  # registers them
 from gpurt.backends.gpu.device import Command, Device, Source
@@ -41,6 +42,7 @@ class GpuBackend(Backend):
         self._bake_sizes = options.static_shapes and device.info.is_gpu
         self._sources = weakref.WeakKeyDictionary[Task, list[Source]]()
         self._kernels: dict[str, Any] = {}
+        self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
 
     def refusal(self, node: Node) -> str | None:
         op = node.op.head
@@ -66,7 +68,16 @@ class GpuBackend(Backend):
         return list(self._variants(node, inputs, outputs))
 
     def best_task(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Task:
-        return next(self._variants(node, inputs, outputs))
+        variants = self._variants(node, inputs, outputs)
+        best = next(variants)
+        if self.fit is not Fit.AVAILABLE:
+            return best
+        return next(filter(self._is_compiled, itertools.chain([best], variants)), best)
+
+    def _is_compiled(self, variant: Variant) -> bool:
+        return all(_outline(launch) in self._outlines for launch in variant.launches) and all(
+            source.text in self._kernels for source in self._sources_of(variant)
+        )
 
     def _variants(
         self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
@@ -76,7 +87,9 @@ class GpuBackend(Backend):
             return
         site = lowering.Site(self.target, node, _doubles_as_bits(inputs), _doubles_as_bits(outputs))
         for lower in lowering.lowering.of(node.op.head):
-            yield from lower(node.op.head, site)
+            for variant in lower(node.op.head, site):
+                variant.bakes_sizes = self._bake_sizes and self.fit is Fit.SIZES
+                yield variant
 
     def allocate(self, nbytes: int) -> Any:
         return self.device.allocate(max(nbytes, 16))
@@ -103,12 +116,14 @@ class GpuBackend(Backend):
                 pool.map(self.device.build, missing.values()), len(missing)
             )
             self._kernels.update(zip(missing, built, strict=True))
+        self._outlines.update(_outline(launch) for task in tasks for launch in _launches(task))
 
     def _sources_of(self, task: Task) -> list[Source]:
+        assert isinstance(task, Variant)
         if task not in self._sources:
             self._sources[task] = [
-                make_source(launch, self.files, self.device.dialect, self._bake_sizes)
-                for launch in _launches(task)
+                make_source(launch, self.files, self.device.dialect, task.bakes_sizes)
+                for launch in task.launches
             ]
         return self._sources[task]
 
@@ -158,3 +173,8 @@ def _doubles_as_bits(tensors: Sequence[Tensor]) -> list[Tensor]:
 def _launches(task: Task) -> list[Launch]:
     assert isinstance(task, Variant)
     return task.launches
+
+
+def _outline(launch: Launch) -> Hashable:
+    """Launches that differ in this have different sources. It is much quicker to make."""
+    return (launch.file, launch.group_size, launch.vector, *launch.defines.items())

@@ -85,6 +85,7 @@ class Variant(Task):
     def __init__(self, name: str, *launches: Launch, scratch: Sequence[RootTensor] = ()) -> None:
         self.name, self.scratch = name, scratch
         self.launches = [launch for launch in launches if launch.groups > 0]
+        self.bakes_sizes = False
 
     @property
     def kernel_files(self) -> list[str]:
