@@ -1,5 +1,6 @@
 // Reduces over any axes: output o combines x[kept(o) + reduced(i)] for i < length.
-// A team makes VEC neighbouring outputs.
+// A team makes VEC neighbouring outputs. With several `parts`, each takes its share of the terms into
+// y[part, ...], for a second launch to finish. A mean divides by `count`.
 
 #include "team.h"
 
@@ -23,12 +24,14 @@
 #define NEUTRAL x_convert(0)
 #endif
 
-KERNEL reduce(INPUT x, RESULT y, MAP kept, MAP reduced, int outputs, int cols, int length) {
+KERNEL reduce(INPUT x, RESULT y, MAP kept, MAP reduced, int outputs, int cols, int length,
+              int parts, int count) {
     SHARED x_type scratch[WG][VEC];
-    int first = min(TEAM_ID, outputs - 1) * VEC;  // spare teams repeat the last, to reach the barriers
+    int team = min(TEAM_ID, parts * outputs - 1);  // spare teams repeat the last, to reach the barriers
+    int first = MODULO(team, outputs) * VEC;
     x_type totals[VEC];
     EACH_LANE totals[lane] = NEUTRAL;
-    for (int i = MEMBER; i < length; i += TEAM) {
+    for (int i = DIVIDE(team, outputs) * TEAM + MEMBER; i < length; i += parts * TEAM) {
         x_type values[VEC];
         x_read(values, kept(first) + reduced(i));
         EACH_LANE totals[lane] = COMBINE(totals[lane], values[lane]);
@@ -44,7 +47,7 @@ KERNEL reduce(INPUT x, RESULT y, MAP kept, MAP reduced, int outputs, int cols, i
     }
 #endif
 #if KIND == MEAN
-    EACH_LANE totals[lane] = x_function(div)(totals[lane], x_convert(length));
+    EACH_LANE totals[lane] = x_function(div)(totals[lane], x_convert(count));
 #endif
-    if (MEMBER == 0 && TEAM_ID < outputs) y_finish(totals, DIVIDE(first, cols), MODULO(first, cols));
+    if (MEMBER == 0 && TEAM_ID == team) y_finish(totals, DIVIDE(team * VEC, cols), MODULO(team * VEC, cols));
 }

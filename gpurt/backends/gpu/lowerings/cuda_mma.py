@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.backends.gpu import geometry
-from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
+from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowerings.reduce import reduce_launch
 from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
-from gpurt.tensor.tensor import Tensor
 
 _SPLITS = (1, 4, 16)
 _FEWEST_SLICES_PER_SPLIT = 4
@@ -62,7 +62,10 @@ def mma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
             yield Variant(name, _launch(product, tile, product.y, 1))
             continue
         shares = site.scratch(product.element.sum, (split, *product.y.shape))
-        launches = (_launch(product, tile, Result(shares), split), _sum_shares(shares, product.y))
+        launches = (
+            _launch(product, tile, Result(shares), split),
+            reduce_launch("sum", shares, 1, product.y, site.device),
+        )
         yield Variant(f"{name} split {split}", *launches, scratch=[shares])
 
 
@@ -128,25 +131,4 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
         },
         math.gcd(geometry.widest_vector(y.tensor), product.cols, run),
         tile.shared_bytes,
-    )
-
-
-def _sum_shares(shares: Tensor, y: Result) -> Launch:
-    vector = math.gcd(geometry.widest_vector(y.tensor), 4)
-    outputs = y.tensor.size // vector
-    return Launch(
-        "portable/reduce.c",
-        geometry.groups_for(outputs),
-        geometry.GROUP_SIZE,
-        {
-            "x": shares,
-            "y": y,
-            "kept": IndexMap.over(shares, range(1, shares.rank)),
-            "reduced": IndexMap.over(shares, [0]),
-            "outputs": outputs,
-            "cols": y.shape[-1],
-            "length": shares.shape[0],
-        },
-        {"KIND": "SUM", "TEAM": 1, "TEAM_IS_ADJACENT": False},
-        vector,
     )

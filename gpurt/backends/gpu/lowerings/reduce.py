@@ -4,12 +4,18 @@ import math
 from collections.abc import Iterator
 
 from gpurt.backends.gpu import geometry
+from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, power_of_two_at_least
-from gpurt.backends.gpu.launch import IndexMap, Launch, Variant
+from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.scalars import compute_type
+from gpurt.ir.types import FLOAT32, INT32
 from gpurt.ops.reduce import Reduce, Softmax
+from gpurt.tensor.tensor import Tensor
 
 _TERMS_PER_THREAD = 4
+_LONGEST_WAIT = 32  # loads in a row; about the cost of a second launch
+_WIDE = {"float": FLOAT32, "int": INT32}  # what narrow types are computed in
 _LONGEST_SERIAL_SUM = 1024  # longer ones are split, which also bounds their rounding error
 
 
@@ -20,38 +26,64 @@ def team_size(length: int) -> int:
 
 @lowering(Reduce)
 def reduce(op: Reduce, site: Site) -> Iterator[Variant]:
-    (x,), y = site.inputs, site.result
+    (x,) = site.inputs
     reduced = [axis for axis in x.descriptor.order if axis in op.axes]
-    kept = [axis for axis in x.descriptor.order if axis not in op.axes]
-    length = math.prod(x.shape[axis] for axis in reduced)
-    y = y.viewed(lambda tensor: tensor.transposed(reduced + kept))
-    along_lines = x.descriptor.inner_axis in reduced
-    x_kept_last = x.transposed(reduced + kept)
-    vector = 1 if along_lines or not kept else geometry.widest_vector(x_kept_last)
-    outputs = y.tensor.size // vector
+    order = reduced + [axis for axis in x.descriptor.order if axis not in op.axes]
+    x, y = x.transposed(order), site.result.viewed(lambda tensor: tensor.transposed(order))
+    launch = reduce_launch(op.kind, x, len(reduced), y, site.device)
+    length = x.size // y.tensor.size
+    threads = launch.groups * GROUP_SIZE
+    terms_per_thread = x.size // (threads * launch.vector)
+    spare = geometry.threads_to_fill(site.device) // threads
+    if spare > 1 and terms_per_thread > _LONGEST_WAIT:
+        # Few outputs of many terms would leave most of the device idle.
+        parts = min(spare, terms_per_thread // _TERMS_PER_THREAD)
+        shares = site.scratch(_WIDE.get(compute_type(x.dtype), x.dtype), (parts, *y.shape))
+        kind = "sum" if op.kind == "mean" else op.kind
+        first = reduce_launch(kind, x, len(reduced), Result(shares), site.device, parts)
+        second = reduce_launch(op.kind, shares, 1, y, site.device, count=length)
+        yield Variant("reduce in parts", first, second, scratch=[shares])
+    yield Variant("reduce", launch)
+
+
+def reduce_launch(
+    kind: str,
+    x: Tensor,
+    axes: int,
+    y: Result,
+    device: Capabilities,
+    parts: int = 1,
+    count: int | None = None,
+) -> Launch:
+    """Reduces the first `axes` axes of `x`. A mean divides by `count`, if that is given."""
+    length, inner_axis = math.prod(x.shape[:axes]), x.descriptor.inner_axis
+    along_lines = inner_axis is not None and inner_axis < axes
+    vector = 1 if along_lines or axes == x.rank else geometry.widest_vector(x)
+    outputs = math.prod(x.shape[axes:]) // vector
     team = team_size(length)
     if not along_lines:
         # Neighbouring threads read neighbouring outputs; split a sum only to fill the device.
-        spare = geometry.threads_to_fill(site.device) // outputs
-        wanted = max(min(spare, length // 2, 32), length // _LONGEST_SERIAL_SUM)
+        spare = geometry.threads_to_fill(device) // outputs
+        wanted = max(min(spare, length // 2, 32), length // (parts * _LONGEST_SERIAL_SUM))
         team = min(power_of_two_at_least(wanted), GROUP_SIZE)
-    launch = Launch(
+    return Launch(
         "portable/reduce.c",
-        groups_for(outputs * team),
+        groups_for(parts * outputs * team),
         GROUP_SIZE,
         {
-            "x": x_kept_last,
+            "x": x,
             "y": y,
-            "kept": IndexMap.over(x, kept),
-            "reduced": IndexMap.over(x, reduced),
+            "kept": IndexMap.over(x, range(axes, x.rank)),
+            "reduced": IndexMap.over(x, range(axes)),
             "outputs": outputs,
             "cols": y.shape[-1],
             "length": length,
+            "parts": parts,
+            "count": length if count is None else count,
         },
-        {"KIND": op.kind.upper(), "TEAM": team, "TEAM_IS_ADJACENT": along_lines},
+        {"KIND": kind.upper(), "TEAM": team, "TEAM_IS_ADJACENT": along_lines},
         vector,
     )
-    yield Variant("reduce", launch)
 
 
 @lowering(Softmax)
