@@ -68,6 +68,9 @@ class ModelOptions:
     executor: Annotated[
         str | None, _option("--executor", "linear|dataflow|parallel", "By default, the best.")
     ] = None
+    planner: Annotated[
+        str, _option("--planner", "reuse|bump", "With bump, no tensors share memory.")
+    ] = "reuse"
     tune: Annotated[bool, Option("--tune", help="Measure kernel variants.")] = False
     kernels: KernelsOption = None
     ops: OpsOption = None
@@ -82,6 +85,7 @@ class ModelOptions:
             "scheduler": self.scheduler,
             "placement": _pairs("--place", "Softmax=cpu", self.placements),
             "executor": self.executor,
+            "planner": self.planner,
             "tune": self.tune,
             "kernels": self.kernels,
             "layout": _pairs("--layout", "opencl=NCHW", self.layouts),

@@ -1,17 +1,21 @@
 """Plans the arenas: roots share memory only if all uses of one precede all uses of the other."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpurt.backends.base import Backend
+from gpurt.compiler.packing import PLANNERS, Block
 from gpurt.compiler.plan import Address, MemoryPlan, Step
 from gpurt.errors import UnsupportedError
 from gpurt.ir.types import byte_size, round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+
+_THRIFTY = 1.1  # times the bytes that are live at once when the steps run in order
 
 
 @dataclass(eq=False)
@@ -36,8 +40,13 @@ def plan_memory(
     backends: Mapping[str, Backend],
     in_order: bool,
     planner: str = "reuse",
+    thrifty: bool = False,
 ) -> MemoryPlan:
-    """Unless `in_order`, the plan holds for any order or overlap that `Step.after` allows."""
+    """Unless `in_order`, the plan holds for any order or overlap that `Step.after` allows.
+
+    With `thrifty`, steps rather wait for each other than need much more memory than in order:
+    this adds to their `after`.
+    """
     moments = [inputs, *([*s.inputs, *s.outputs, *s.task.scratch] for s in steps), outputs]
     lives: dict[RootTensor, _Life] = {}
     for moment, (tensors, over) in enumerate(zip(moments, _earlier(steps, in_order), strict=True)):
@@ -55,9 +64,15 @@ def plan_memory(
     addresses: dict[RootTensor, Address] = {}
     buffer_bytes = {}
     for name, own in by_backend.items():
-        placed, buffer_bytes[name] = _place(own, backends[name], planner)
-        addresses |= placed
-    return MemoryPlan(addresses, buffer_bytes, _peak(lives.values(), len(moments)))
+        limit = _buffer_limit(own, backends[name])
+        blocks, least = _blocks(own), _peak(own, len(moments), lambda life: life.nbytes)
+        starts = PLANNERS[planner](blocks, limit, least, _THRIFTY * least if thrifty else math.inf)
+        _order_sharers(steps, own, blocks, starts)
+        placed = {life: Address(*divmod(at, limit)) for life, at in zip(own, starts, strict=True)}
+        addresses |= {life.root: address for life, address in placed.items()}
+        buffer_bytes[name] = _buffer_bytes(placed)
+    peak = _peak(lives.values(), len(moments), lambda x: byte_size(x.root.dtype, x.root.shape))
+    return MemoryPlan(addresses, buffer_bytes, peak)
 
 
 def _earlier(steps: Sequence[Step], in_order: bool) -> list[int]:
@@ -71,71 +86,59 @@ def _earlier(steps: Sequence[Step], in_order: bool) -> list[int]:
     return [*over, (1 << len(over)) - 1]
 
 
-def _neighbours(lives: Sequence[_Life]) -> dict[_Life, list[_Life]]:
-    """For each, those that it cannot share with. `lives` are in the order of their first uses."""
-    found: dict[_Life, list[_Life]] = {life: [] for life in lives}
+def _blocks(lives: Sequence[_Life]) -> list[Block]:
+    """`lives` are in the order of their first uses."""
+    blocks = [Block(life.nbytes, [], []) for life in lives]
     lasts = np.array([life.last for life in lives])
     for position, life in enumerate(lives):
         first_unsettled = (~life.settled & (life.settled + 1)).bit_length() - 1
         for i in np.flatnonzero(lasts[:position] >= first_unsettled).tolist():
             if lives[i].uses & ~life.settled:
-                found[life].append(lives[i])
-                found[lives[i]].append(life)
-    return found
+                blocks[position].may_meet.append(i)
+                blocks[i].may_meet.append(position)
+            if lives[i].last >= life.first:
+                blocks[position].live_with.append(i)
+                blocks[i].live_with.append(position)
+    return blocks
 
 
-def _place(
-    lives: Sequence[_Life], backend: Backend, planner: str
-) -> tuple[dict[RootTensor, Address], list[int]]:
-    """Planners see one address space, which is cut into buffers every `limit` bytes."""
+def _order_sharers(
+    steps: Sequence[Step], lives: Sequence[_Life], blocks: Sequence[Block], starts: Sequence[int]
+) -> None:
+    """Where roots that may meet share memory, the later one's users wait for the earlier one's."""
+
+    def users(life: _Life) -> list[int]:
+        moments = range(max(life.first, 1), min(life.last, len(steps)) + 1)
+        return [moment - 1 for moment in moments if life.uses >> moment & 1]
+
+    for later, block in enumerate(blocks):
+        for i in block.may_meet:
+            end = min(starts[i] + blocks[i].nbytes, starts[later] + block.nbytes)
+            if i < later and max(starts[i], starts[later]) < end:
+                for user in users(lives[later]):
+                    steps[user].after |= frozenset(users(lives[i]))
+
+
+def _buffer_limit(lives: Sequence[_Life], backend: Backend) -> int:
     limit = backend.max_buffer_bytes // ROOT_ALIGNMENT * ROOT_ALIGNMENT
     if (largest := max(life.nbytes for life in lives)) > limit:
         raise UnsupportedError(
             f"a tensor needs {largest:,} bytes, and {backend.name} allows {limit:,} in one "
             "buffer; use a smaller batch"
         )
-    addresses: dict[RootTensor, Address] = {}
-    sizes: dict[int, int] = defaultdict(int)
-    for life, start in PLANNERS[planner](lives, limit).items():
-        address = addresses[life.root] = Address(*divmod(start, limit))
-        sizes[address.buffer] = max(sizes[address.buffer], address.start + life.nbytes)
-    return addresses, [sizes[buffer] for buffer in range(max(sizes) + 1)]
+    return limit
 
 
-def _reuse(lives: Sequence[_Life], limit: int) -> dict[_Life, int]:
-    """Largest first, each at the lowest address that no neighbour has."""
-    neighbours = _neighbours(lives)
-    starts: dict[_Life, int] = {}
-    for life in sorted(lives, key=lambda life: -life.nbytes):
-        start = 0
-        for taken, size in sorted((starts[n], n.nbytes) for n in neighbours[life] if n in starts):
-            if start + life.nbytes <= taken:
-                break
-            start = _in_one_buffer(max(start, taken + size), life, limit)
-        starts[life] = start
-    return starts
+def _buffer_bytes(placed: Mapping[_Life, Address]) -> list[int]:
+    sizes = [0] * (1 + max(address.buffer for address in placed.values()))
+    for life, (buffer, start) in placed.items():
+        sizes[buffer] = max(sizes[buffer], start + life.nbytes)
+    return sizes
 
 
-def _bump(lives: Sequence[_Life], limit: int) -> dict[_Life, int]:
-    """Each after the last, so that every tensor survives the run. For debugging."""
-    starts, end = {}, 0
-    for life in lives:
-        starts[life] = _in_one_buffer(end, life, limit)
-        end = starts[life] + life.nbytes
-    return starts
-
-
-PLANNERS = {"reuse": _reuse, "bump": _bump}
-
-
-def _in_one_buffer(start: int, life: _Life, limit: int) -> int:
-    return start if start % limit + life.nbytes <= limit else round_up(start, limit)
-
-
-def _peak(lives: Iterable[_Life], moments: int) -> int:
+def _peak(lives: Iterable[_Life], moments: int, size_of: Callable[[_Life], int]) -> int:
     changes = np.zeros(moments + 1, np.int64)
     for life in lives:
-        size = byte_size(life.root.dtype, life.root.shape)
-        changes[life.first] += size
-        changes[life.last + 1] -= size
+        changes[life.first] += size_of(life)
+        changes[life.last + 1] -= size_of(life)
     return int(changes.cumsum().max())

@@ -59,6 +59,7 @@ class Compiler:
             self.backends,
             in_order=executor == "linear",
             planner=self.planner,
+            thrifty=self.executor is None,
         )
         plan = Plan(graph, self.backends, made.inputs, made.outputs, made.steps, executor, memory)
         return self.checked_plan(plan)

@@ -30,7 +30,7 @@ class Step:
     inputs: list[Tensor]  # one for each of the node's inputs
     outputs: list[Tensor]
     task: Task
-    after: frozenset[int]  # the steps that write its inputs
+    after: frozenset[int]  # the steps that write its inputs, and any whose memory it takes over
 
     @property
     def name(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from gpurt.backends.base import BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.costs import Costs
-from gpurt.compiler.memory import PLANNERS
+from gpurt.compiler.packing import PLANNERS
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.tuner import Tuner
 from gpurt.errors import DeviceError, InputError
