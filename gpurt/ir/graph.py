@@ -1,5 +1,6 @@
 """Operands, nodes and graphs. Shapes are always concrete; passes make new graphs."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -118,7 +119,7 @@ class Node:
     def input_types(self) -> list[TensorType]:
         return [operand.type for operand in self.inputs]
 
-    @property
+    @functools.cached_property
     def flops(self) -> int:
         return self.op.flops(*self.input_types)
 

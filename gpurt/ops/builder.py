@@ -1,5 +1,6 @@
 """Builds graphs for frontends and rewrites, inferring types and folding constants as it goes."""
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -28,6 +29,16 @@ Value = Operand | float
 _LARGEST_INTERNED_BYTES = 1 << 16
 
 
+# A model's layers repeat, and each new shape binds them all again.
+@functools.lru_cache(maxsize=1024)
+def _inferred(op: Op, inputs: tuple[TensorType, ...]) -> tuple[Sequence[TensorType], bool]:
+    """The outputs' types, and whether the op is a view that changes nothing."""
+    types = op.infer(*inputs)
+    for output in types:
+        check_tensor(output.dtype, output.shape)
+    return types, isinstance(op, views.View) and op.is_identity(inputs[0])
+
+
 class Constants:
     """Folds constants, and remembers them while any plan uses them, so that plans share weights."""
 
@@ -42,7 +53,7 @@ class Constants:
         return self._known.setdefault(key, constant_operand("constant", value))
 
     def fold(self, op: Op, inputs: tuple[Operand, ...]) -> list[Operand]:
-        types = op.infer(*(operand.type for operand in inputs))
+        types, _ = _inferred(op, tuple(operand.type for operand in inputs))
         keys = [(op, inputs, position) for position in range(len(types))]
         known = [operand for key in keys if (operand := self._known.get(key)) is not None]
         if len(known) == len(keys):
@@ -75,10 +86,8 @@ class Builder:
     def add(self, op: Op, *inputs: Operand) -> Sequence[Operand]:
         if self._constants is not None and all(operand.is_constant for operand in inputs):
             return self._constants.fold(op, inputs)
-        types = op.infer(*(operand.type for operand in inputs))
-        for output in types:
-            check_tensor(output.dtype, output.shape)
-        if isinstance(op, views.View) and op.is_identity(inputs[0].type):
+        types, is_identity = _inferred(op, tuple(operand.type for operand in inputs))
+        if is_identity:
             return inputs
         outputs = tuple(Operand(self.sources[0].name, *output) for output in types)
         node = Node(op, inputs, outputs, self.sources)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpurt.errors import ModelError
 from gpurt.ir.graph import Op
 from gpurt.ir.types import DType, TensorType
 from gpurt.ops.checks import broadcast_shapes, require
@@ -76,9 +77,8 @@ class Elementwise(Op):
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         for term in self.expression:
-            if isinstance(term, Input):
-                given = inputs[term.position].dtype
-                require(given == term.dtype, f"expected {term.dtype}, got {given}")
+            if isinstance(term, Input) and inputs[term.position].dtype != term.dtype:
+                raise ModelError(f"expected {term.dtype}, got {inputs[term.position].dtype}")
         shape = broadcast_shapes(*(x.shape for x in inputs))
         return [TensorType(self.expression[-1].dtype, shape)]
 

@@ -1,5 +1,6 @@
 """The tilings of kernels/cuda/wgmma_product.cu, ranked by a model of their time."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -129,6 +130,7 @@ class Tiling:
         }
 
 
+@functools.lru_cache(maxsize=256)
 def tilings(problem: Problem, device: Capabilities) -> list[Tiling]:
     """The expected fastest first."""
     found = (_tiling(problem, device, shape, split) for shape in _SHAPES for split in _SPLITS)
