@@ -9,7 +9,7 @@ import numpy as np
 from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
-from gpurt.backends.gpu.lowerings.reduce import reduce_launch
+from gpurt.backends.gpu.lowerings.reduce import sum_shares
 from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
@@ -64,7 +64,7 @@ def mma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
         shares = site.scratch(product.element.sum, (split, *product.y.shape))
         launches = (
             _launch(product, tile, Result(shares), split),
-            reduce_launch("sum", shares, 1, product.y, site.device),
+            sum_shares(shares, product.y),
         )
         yield Variant(f"{name} split {split}", *launches, scratch=[shares])
 

@@ -11,6 +11,7 @@ from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, packed
+from gpurt.backends.gpu.lowerings.reduce import sum_shares
 from gpurt.ir.types import FLOAT32, INT32, ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -183,25 +184,3 @@ def _microseconds(tiling: Tiling, work: Work, device: Capabilities) -> float:
         return own
     launch = 2.0 if device.api == "cuda" else 5.0
     return own + launch + work.splits * work.product.y.tensor.size / device.compute_units / 2500
-
-
-def sum_shares(shares: Tensor, y: Result) -> Launch:
-    """Adds up along the first axis, always in the same order."""
-    vector = math.gcd(geometry.widest_vector(y.tensor), 4)
-    outputs = y.tensor.size // vector
-    return Launch(
-        "portable/reduce.c",
-        geometry.groups_for(outputs),
-        geometry.GROUP_SIZE,
-        {
-            "x": shares,
-            "y": y,
-            "kept": IndexMap.over(shares, range(1, shares.rank)),
-            "reduced": IndexMap.over(shares, [0]),
-            "outputs": outputs,
-            "cols": y.shape[-1],
-            "length": shares.shape[0],
-        },
-        {"KIND": "SUM", "TEAM": 1, "TEAM_IS_ADJACENT": False},
-        vector,
-    )

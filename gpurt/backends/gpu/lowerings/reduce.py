@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from gpurt.backends.gpu import geometry
-from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, power_of_two_at_least
 from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering
@@ -30,28 +29,34 @@ def reduce(op: Reduce, site: Site) -> Iterator[Variant]:
     reduced = [axis for axis in x.descriptor.order if axis in op.axes]
     order = reduced + [axis for axis in x.descriptor.order if axis not in op.axes]
     x, y = x.transposed(order), site.result.viewed(lambda tensor: tensor.transposed(order))
-    launch = reduce_launch(op.kind, x, len(reduced), y, site.device)
+    enough = geometry.threads_to_fill(site.device)
+    launch = _launch(op.kind, x, len(reduced), y, enough)
     length = x.size // y.tensor.size
     threads = launch.groups * GROUP_SIZE
     terms_per_thread = x.size // (threads * launch.vector)
-    spare = geometry.threads_to_fill(site.device) // threads
+    spare = enough // threads
     if spare > 1 and terms_per_thread > _LONGEST_WAIT:
         # Few outputs of many terms would leave most of the device idle.
         parts = min(spare, terms_per_thread // _TERMS_PER_THREAD)
         shares = site.scratch(_WIDE.get(compute_type(x.dtype), x.dtype), (parts, *y.shape))
         kind = "sum" if op.kind == "mean" else op.kind
-        first = reduce_launch(kind, x, len(reduced), Result(shares), site.device, parts)
-        second = reduce_launch(op.kind, shares, 1, y, site.device, count=length)
+        first = _launch(kind, x, len(reduced), Result(shares), enough, parts)
+        second = _launch(op.kind, shares, 1, y, enough, count=length)
         yield Variant("reduce in parts", first, second, scratch=[shares])
     yield Variant("reduce", launch)
 
 
-def reduce_launch(
+def sum_shares(shares: Tensor, y: Result) -> Launch:
+    """Adds up a split product along its first axis, with a thread for each output."""
+    return _launch("sum", shares, 1, y, enough_threads=0)
+
+
+def _launch(
     kind: str,
     x: Tensor,
     axes: int,
     y: Result,
-    device: Capabilities,
+    enough_threads: int,
     parts: int = 1,
     count: int | None = None,
 ) -> Launch:
@@ -63,7 +68,7 @@ def reduce_launch(
     team = team_size(length)
     if not along_lines:
         # Neighbouring threads read neighbouring outputs; split a sum only to fill the device.
-        spare = geometry.threads_to_fill(device) // outputs
+        spare = enough_threads // outputs
         wanted = max(min(spare, length // 2, 32), length // (parts * _LONGEST_SERIAL_SUM))
         team = min(power_of_two_at_least(wanted), GROUP_SIZE)
     return Launch(
