@@ -3,7 +3,7 @@
 import enum
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -52,6 +52,16 @@ class Fit(enum.Enum):
     SIZES = enum.auto()  # the best variant, with its sizes compiled in if the options allow
     VARIANT = enum.auto()  # the best variant, with its sizes as arguments
     AVAILABLE = enum.auto()  # the best of the variants that are compiled already, if there is one
+
+
+class BorrowingReplay(ABC):
+    """A replay whose kernels can read inputs from the caller's device arrays, with no copy."""
+
+    @abstractmethod
+    def can_borrow(self, array: Any) -> bool: ...
+
+    @abstractmethod
+    def __call__(self, borrowed: Mapping[RootTensor, Any] | None = None) -> None: ...
 
 
 class Task(ABC):

@@ -1,15 +1,17 @@
 """A plan with memory and compiled kernels."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Replay
+from gpurt.backends.base import BorrowingReplay, Replay
 from gpurt.compiler.plan import Plan, Transfer
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
+from gpurt.tensor.tensor import RootTensor
 
 
 class LoadedPlan:
@@ -20,10 +22,12 @@ class LoadedPlan:
         self.replay: Replay = EXECUTORS[plan.executor](plan)
         self._observed: tuple[Observer, Replay] | None = None
 
-    def feed(self, values: Mapping[str, Any]) -> None:
+    def feed(self, values: Mapping[str, Any], but: Container[RootTensor] = ()) -> None:
         """Needed before every replay, because steps reuse the inputs' memory."""
         for name, tensor in self.plan.inputs.items():
             backend, value = self.plan.backends[tensor.root.backend], values[name]
+            if tensor.root in but:
+                continue
             if isinstance(value, np.ndarray):
                 backend.write(tensor, value)
             elif backend.takes_device_arrays:
@@ -53,9 +57,22 @@ class LoadedPlan:
         self, values: Mapping[str, Any], on_device: bool = False, observer: Observer | None = None
     ) -> dict[str, Any]:
         replay = self.replay if observer is None else self._observed_by(observer)
-        self.feed(values)
-        replay()
+        if on_device and isinstance(replay, BorrowingReplay):
+            lent = {
+                x: values[name] for name, x in self._lendable if replay.can_borrow(values[name])
+            }
+            self.feed(values, but=lent)
+            replay(lent)
+        else:
+            self.feed(values)
+            replay()
         return self.fetch(on_device)
+
+    @functools.cached_property
+    def _lendable(self) -> list[tuple[str, RootTensor]]:
+        """The inputs that only kernels read."""
+        returned = {y.root for y in self.plan.outputs.values()}
+        return [(name, x.root) for name, x in self.plan.inputs.items() if x.root not in returned]
 
     def _observed_by(self, observer: Observer) -> Replay:
         if self._observed is None or self._observed[0] is not observer:

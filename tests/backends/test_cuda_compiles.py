@@ -56,4 +56,5 @@ def test_kernels_compile(capabilities):
 def test_the_cases_reach_every_kernel_file():
     reached = {file for device in (A100, H100) for file, _ in launches_by_file(device)}
     files = [*BUILT_IN.glob("portable/*.c"), *BUILT_IN.glob("cuda/*.cu")]
+    reached.add("portable/peak_arithmetic.c")  # measures the roofline, and belongs to no op
     assert {path.relative_to(BUILT_IN).as_posix() for path in files} == reached

@@ -44,6 +44,19 @@ def test_device_arrays_in_give_device_arrays_that_the_caller_owns(cupy, wrap, ba
     assert outputs["same"].data.ptr != x.data.ptr
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_large_inputs_are_read_where_they_lie_on_every_call(cupy, dtype):
+    b, weights = GraphBuilder(), np.eye(1024, dtype=dtype)[::-1]
+    y = b.matmul(b.input("x", (1024, 1024), dtype), b.constant(weights))
+    session = Session(b.build({"y": b.elementwise("neg", b.reshape(y, (-1,)))}), ["cuda"])
+    first, second = (cupy.asarray(normal(1024, 1024, seed=s, dtype=dtype)) for s in (1, 2))
+    unaligned = cupy.asarray(normal(1024 * 1024 + 1, dtype=dtype))[1:].reshape(1024, 1024)
+    feeds = [first, second, first, unaligned, second, first.get(), second]
+    results = [session.run({"x": x})["y"] for x in feeds]
+    for x, result in zip(feeds, results, strict=True):
+        np.testing.assert_array_equal(cupy.asnumpy(result), -cupy.asnumpy(x)[:, ::-1].reshape(-1))
+
+
 def test_nothing_passes_through_the_host(cupy, monkeypatch):
     session = doubling()
     for copy in ("read", "write"):

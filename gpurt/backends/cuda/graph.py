@@ -1,9 +1,11 @@
 """Captures launches as one CUDA graph."""
 
 import ctypes
+import functools
 import struct
 import weakref
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cupy
@@ -13,7 +15,7 @@ from gpurt.backends.cuda.tensor_map import encode
 from gpurt.backends.gpu.device import Command
 from gpurt.backends.gpu.lanes import assign_lanes
 from gpurt.backends.gpu.launch import TensorMap
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.tensor import RootTensor
 
 _MAX_STREAMS = 8
 
@@ -22,28 +24,53 @@ class CudaGraph:
     """Independent commands are captured on separate streams, and so become parallel branches."""
 
     def __init__(self, commands: Sequence[Command], sm: int) -> None:
-        self._keep_alive = [
-            (command.kernel, [b.tensor.root.buffer for b in command.source.buffers])
-            for command in commands
-        ]
+        self._commands = commands
+        self._buffers = [
+            b.tensor.root.buffer for c in commands for b in c.source.buffers
+        ]  # kept alive
+        self._relocated: Mapping[RootTensor, int] = {}
         lanes = assign_lanes([command.after for command in commands], _MAX_STREAMS)
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(max(lanes) + 1)]
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call(driver.cuStreamBeginCapture, streams[0].ptr, mode)
         try:
-            _launch_all(commands, lanes, streams, sm)
+            self._nodes = _launch_all(commands, lanes, streams, sm)
         except BaseException:
             driver.cuStreamEndCapture(streams[0].ptr)
             raise
         graph = call(driver.cuStreamEndCapture, streams[0].ptr)
-        try:
-            self.executable = call(driver.cuGraphInstantiate, graph, 0)
-        finally:
-            driver.cuGraphDestroy(graph)
+        weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
+        self.executable = call(driver.cuGraphInstantiate, graph, 0)
         weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
 
+    def relocate(self, addresses: Mapping[RootTensor, int]) -> None:
+        """Later launches find these roots at these addresses, and all others in their buffers."""
+        before = self._relocated
+        moved = [root for root in {*before, *addresses} if before.get(root) != addresses.get(root)]
+        for position in {position for root in moved for position in self._users[root]}:
+            command, node = self._commands[position], driver.CUDA_KERNEL_NODE_PARAMS()
+            _set_shape(node, command)
+            pointers = _arguments(command, addresses)
+            node.func, node.kernelParams = command.kernel.function, ctypes.addressof(pointers)
+            call(
+                driver.cuGraphExecKernelNodeSetParams, self.executable, self._nodes[position], node
+            )
+        self._relocated = addresses
 
-def _launch_all(commands: Sequence[Command], lanes: list[int], streams: list[Any], sm: int) -> None:
+    @functools.cached_property
+    def _users(self) -> dict[RootTensor, list[int]]:
+        users = defaultdict(list)
+        for position, command in enumerate(self._commands):
+            for buffer in command.source.buffers:
+                users[buffer.tensor.root].append(position)
+        return users
+
+
+def _launch_all(
+    commands: Sequence[Command], lanes: list[int], streams: list[Any], sm: int
+) -> list[Any]:
+    """Gives each command's node."""
+    nodes = []
     start = streams[0].record()
     for stream in streams[1:]:
         stream.wait_event(start)
@@ -56,29 +83,42 @@ def _launch_all(commands: Sequence[Command], lanes: list[int], streams: list[Any
             if lanes[earlier] != lane:
                 streams[lane].wait_event(done[earlier])
         _launch(command, streams[lane].ptr, start_early=sm >= 90)
+        (last,) = call(driver.cuStreamGetCaptureInfo, streams[lane].ptr)[3]
+        nodes.append(driver.CUgraphNode(int(last)))  # a copy, as the driver reuses that list
         if position in crossing:
             done[position] = streams[lane].record()
     for stream in streams[1:]:
         streams[0].wait_event(stream.record())
+    return nodes
 
 
 def _launch(command: Command, stream: int, start_early: bool) -> None:
-    launch, source = command.launch, command.source
     config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = launch.groups, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = launch.group_size, 1, 1
-    config.sharedMemBytes, config.hStream = launch.shared_bytes, driver.CUstream(stream)
+    _set_shape(config, command)
+    config.hStream = driver.CUstream(stream)
     if start_early:  # see wait_for_inputs() in kernels/prelude/cuda.h
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = [early], 1
-    values = [_argument(buffer.tensor) for buffer in source.buffers]
-    values += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
-    pointers = (ctypes.c_char_p * len(values))(*values)
+    pointers = _arguments(command, {})
     call(driver.cuLaunchKernelEx, config, command.kernel.function, ctypes.addressof(pointers), 0)
 
 
-def _argument(tensor: Tensor) -> bytes:
-    address = tensor.root.buffer.ptr + tensor.byte_offset
-    return encode(tensor, address) if isinstance(tensor, TensorMap) else struct.pack("Q", address)
+def _set_shape(settings: Any, command: Command) -> None:
+    launch = command.launch
+    settings.gridDimX, settings.gridDimY, settings.gridDimZ = launch.groups, 1, 1
+    settings.blockDimX, settings.blockDimY, settings.blockDimZ = launch.group_size, 1, 1
+    settings.sharedMemBytes = launch.shared_bytes
+
+
+def _arguments(
+    command: Command, addresses: Mapping[RootTensor, int]
+) -> ctypes.Array[ctypes.c_char_p]:
+    values = []
+    for x in (buffer.tensor for buffer in command.source.buffers):
+        root = x.root
+        address = addresses.get(root, root.buffer.ptr + root.start) + x.byte_offset - root.start
+        values.append(encode(x, address) if isinstance(x, TensorMap) else struct.pack("Q", address))
+    values += [struct.pack(scalar.type[0], scalar.value) for scalar in command.source.scalars]
+    return (ctypes.c_char_p * len(values))(*values)

@@ -1,19 +1,21 @@
 """One session's work on a CUDA device, in order with the caller's current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 import numpy as np
 
-from gpurt.backends.base import Replay
+from gpurt.backends.base import BorrowingReplay, Replay
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.graph import CudaGraph
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.descriptor import ROOT_ALIGNMENT
+from gpurt.tensor.tensor import RootTensor, Tensor
 
 _STAGING_BYTES = 8 << 20
+_SMALLEST_BORROWED_BYTES = 1 << 20  # a smaller input is copied sooner than a graph is updated
 _CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
 
 
@@ -32,7 +34,7 @@ class CudaQueue(Queue):
     takes_device_arrays = True
 
     def __init__(self, device: AbstractContextManager[None], index: int, sm: int) -> None:
-        self._device, self._index, self._sm = device, index, sm
+        self._device, self.index, self._sm = device, index, sm
         with device:
             self._stream = cupy.cuda.get_current_stream(index)
             self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
@@ -40,7 +42,7 @@ class CudaQueue(Queue):
         self._staged = 0  # bytes of the staging buffer that copies in flight may still read
 
     def begin_run(self) -> None:
-        stream = cupy.cuda.get_current_stream(self._index)
+        stream = cupy.cuda.get_current_stream(self.index)
         if stream.ptr != self._stream.ptr:
             with self._device:  # the last run may still be using the arena
                 stream.wait_event(self._stream.record())
@@ -92,12 +94,12 @@ class CudaQueue(Queue):
             return lambda: None
         with self._device:
             graph = CudaGraph(commands, self._sm)
+        return _Replay(self, graph)
 
-        def replay() -> None:
-            with self._device:
-                call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
-
-        return replay
+    def launch(self, graph: CudaGraph, addresses: Mapping[RootTensor, int]) -> None:
+        with self._device:
+            graph.relocate(addresses)
+            call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
 
     def finish(self) -> None:
         with self._device:
@@ -112,3 +114,20 @@ class CudaQueue(Queue):
             end.record(self._stream)
             self.finish()
             return float(cupy.cuda.get_elapsed_time(start, end)) * 1e-3
+
+
+class _Replay(BorrowingReplay):
+    def __init__(self, queue: CudaQueue, graph: CudaGraph) -> None:
+        self._queue, self._graph = queue, graph
+
+    def can_borrow(self, array: Any) -> bool:
+        return (
+            isinstance(array, cupy.ndarray)
+            and array.nbytes >= _SMALLEST_BORROWED_BYTES
+            and array.flags.c_contiguous
+            and array.data.ptr % ROOT_ALIGNMENT == 0
+            and array.data.device_id == self._queue.index
+        )
+
+    def __call__(self, borrowed: Mapping[RootTensor, Any] | None = None) -> None:
+        self._queue.launch(self._graph, {root: x.data.ptr for root, x in (borrowed or {}).items()})
