@@ -11,7 +11,16 @@ from tests.support import assert_close, onnxruntime_outputs, plans_of, random_fe
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
-@pytest.mark.parametrize("names", [["opencl", "cpu"], ["cuda", "opencl", "cpu"]], ids="+".join)
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["opencl", "cpu"],
+        ["vulkan", "opencl", "cpu"],
+        ["cuda", "opencl", "cpu"],
+        [*registry.GPU_APIS, "cpu"],
+    ],
+    ids="+".join,
+)
 def test_ultraface_with_convs_placed_at_random(models, names, executor):
     path = models / "ultraface_rfb_320.onnx"
     sources = gpurt.Session(path, ["cpu"])._program.sources()

@@ -45,7 +45,7 @@ class GpuBackend(Backend):
         self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
 
     def refusal(self, node: Node) -> str | None:
-        op = node.op.head
+        op, limit = node.op.head, self.max_buffer_bytes
         if not any(lowering.lowering.of(op)):
             return f"it has no kernel for {op.name}"
         for operand in (*node.inputs, *node.outputs):
@@ -54,6 +54,8 @@ class GpuBackend(Backend):
                 return f"it has no kernels for {operand.dtype}"
             if operand.size > MAX_ELEMENTS:
                 return f"a tensor has {operand.size:,} elements, and its limit is {MAX_ELEMENTS:,}"
+            if operand.is_constant and (nbytes := operand.size * stored.itemsize) > limit:
+                return f"a constant has {nbytes:,} bytes, and one buffer holds {limit:,}"
         reasons = (rule(op, node, self.target) for rule in lowering.refusal.of(op))
         return next(filter(None, reasons), None)
 

@@ -14,7 +14,7 @@ import gpurt
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.kernel_files import BUILT_IN
 from gpurt.backends.registry import open_backend
-from tests.support import assert_close, normal, onnx_model, random_feeds, require_backend
+from tests.support import assert_close, normal, onnx_model, plans_of, random_feeds, require_backend
 
 TWO_STEPS = "(float[4,8] x) => (float[4,8] y) { h = MatMul(x, w) y = Softmax(h) }"
 
@@ -63,6 +63,13 @@ def test_a_grid_longer_than_65535_groups_and_copies_larger_than_the_staging_memo
 def test_a_buffer_beyond_a_binding_is_refused(vulkan):
     with pytest.raises(gpurt.DeviceError, match="in one buffer"):
         vulkan.allocate(vulkan.max_buffer_bytes + 1)
+
+
+def test_a_weight_beyond_a_binding_is_refused_when_scheduling(vulkan):
+    model = onnx_model(TWO_STEPS, w=(8, 8))
+    (node, *_) = plans_of(gpurt.Session(model, ["cpu"]))[0].graph.nodes
+    vulkan.max_buffer_bytes = 255
+    assert vulkan.refusal(node) == "a constant has 256 bytes, and one buffer holds 255"
 
 
 def test_a_session_frees_what_it_made():
