@@ -130,9 +130,8 @@ def compare(path: Path) -> None:
             print(f"{name:20} FAILED")
             continue
         milliseconds, error, device = figure
-        print(
-            f"{name:20} {milliseconds:7.3f} {best / milliseconds:6.2f}x  error {error:.1e}  {device}"
-        )
+        speed = best / milliseconds
+        print(f"{name:20} {milliseconds:7.3f} {speed:6.2f}x  error {error:.1e}  {device}")
 
 
 def main() -> None:
