@@ -30,7 +30,7 @@ def classify(photo: Path, folder: Path, precision: str | None) -> None:
     device = gpurt.devices()[0]
     with gpurt.Session(model, backends=[device.backend], precision=precision) as session:
         (logits,) = session.run(feeds)["logits"]
-        seconds = timeit.repeat(lambda: session.run(feeds), number=1, repeat=9)
+        seconds = timeit.repeat(lambda: session.run(feeds), number=1, repeat=5)
 
     probabilities = np.exp(logits - logits.max())
     probabilities /= probabilities.sum()

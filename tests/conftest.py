@@ -30,6 +30,17 @@ def models():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def resnet18(tmp_path_factory):
+    """A folder with the example's pretrained model and its labels."""
+    example, folder = pytest.importorskip("examples.resnet18"), tmp_path_factory.mktemp("resnet18")
+    try:
+        example.fetch(folder)
+    except OSError as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
+    return folder
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _verify_after_every_pass():
     with pytest.MonkeyPatch.context() as patch:

@@ -87,16 +87,17 @@ def test_a_device_array_is_checked_like_any_other(cupy):
 
 
 def test_a_run_maps_no_vendor_library_of_kernels(cupy):
+    """Importing CuPy maps cuBLASLt for cuTENSOR's sake, if it finds it, and works without."""
     script = """
-import gpurt, numpy as np
+import cupy, gpurt, numpy as np
+mapped = lambda: {line.split()[-1] for line in open("/proc/self/maps")}
+before = mapped()
 b = gpurt.GraphBuilder()
 y = b.conv(b.input("x", (1, 8, 8, 8)), b.constant(np.ones((8, 8, 3, 3), "f4")))
 session = gpurt.Session(b.build({"y": b.matmul(y, y)}), ["cuda"], "fp16")
 session.run({"x": np.ones((1, 8, 8, 8), "f4")})
-print(open("/proc/self/maps").read())
+print(*mapped() - before)
 """
-    maps = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert "libcuda.so" in maps
-    assert not {
-        line.split()[-1] for line in maps.splitlines() if "cublas" in line or "cudnn" in line
-    }
+    added = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "/dev/nvidia" in added
+    assert not [path for path in added.split() if "cublas" in path or "cudnn" in path]

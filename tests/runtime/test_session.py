@@ -13,7 +13,7 @@ import gpurt
 from gpurt import DeviceError, GraphBuilder, InputError, Session
 from gpurt.backends import registry
 from gpurt.backends.gpu.backend import MAX_ELEMENTS, GpuBackend
-from tests.support import assert_close, normal, onnx_model, plans_of
+from tests.support import assert_close, normal, onnx_model, plans_of, require_backend
 
 
 def dense(batch="n"):
@@ -113,8 +113,9 @@ def test_running_out_of_memory_gives_the_sizes_and_leaves_the_session_usable(bac
     assert_close(session.run(small), expected, 0)
 
 
-def test_a_device_refuses_more_than_it_has_and_goes_on(backend):
-    session, feeds = Session(dense(), [backend]), {"x": normal(3, 8)}
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])  # NVIDIA's OpenCL grants any request
+def test_a_failed_allocation_leaves_the_device_usable(backend):
+    session, feeds = Session(dense(), [require_backend(backend)]), {"x": normal(3, 8)}
     expected = session.run(feeds)
     with pytest.raises(DeviceError, match="1,125,899,906,842,624"):
         plans_of(session, feeds)[0].backends[backend].allocate(1 << 50)

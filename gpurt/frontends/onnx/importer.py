@@ -24,6 +24,7 @@ from gpurt.frontends.onnx.scope import (
     unknown_operators,
 )
 from gpurt.frontends.onnx.tensors import array_of, info_of
+from gpurt.frontends.onnx.well_formed import check_well_formed
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, ValueInfo, constant_operand
 from gpurt.ir.types import FLOAT32
@@ -58,6 +59,7 @@ def import_model(model: onnx.ModelProto, folder: Path | None) -> Program:
             f"the model has opset {opsets['']}, and the oldest supported is {OLDEST_OPSET}; "
             "upgrade it with onnx.version_converter"
         )
+    check_well_formed(graph, opsets)
     scope = Scope(opsets, folder, {}, {(f.domain, f.name, f.overload): f for f in model.functions})
     refuse_unknown_operators(unknown_operators(graph.node, scope))
     overridable = model.ir_version >= _FIRST_IR_WITH_DEFAULTS

@@ -57,4 +57,4 @@ def info_of(value: onnx.ValueInfoProto) -> ValueInfo:
 def _size_of(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
-    return None if dimension.dim_param in ("", "?") else dimension.dim_param
+    return None if dimension.dim_param in ("", "?") else str(dimension.dim_param)
