@@ -10,6 +10,8 @@ MAX_RANK = 16
 MAX_TENSOR_BYTES = 64 << 30
 MAX_FOLDED_BYTES = 2 << 30
 MAX_NESTING = 16  # of bodies within bodies
+MAX_CALL_DEPTH = 48  # of functions within functions
+MAX_CALLS = 100_000  # of a model's own functions, each of which is inlined
 
 
 def check_tensor(dtype: DType, shape: Shape, what: str = "a tensor") -> None:

@@ -40,6 +40,7 @@ class RoiAlign(Op):
             len(x.shape) == 4 and len(images.shape) == 1 and regions.shape == (*images.shape, 4),
             f"the regions {format_shape(regions.shape)} do not fit the images or their indices",
         )
+        require(images.dtype.kind in "iu", f"the indices must be integers, got {images.dtype}")
         require(all(x.shape[:3]) or not images.shape[0], "cannot sample an empty image")
         require(min(self.bins) > 0 and self.samples >= 0, "the bins or the samples are too few")
         return [TensorType(x.dtype, (*images.shape, *self.bins, x.shape[-1]))]

@@ -11,6 +11,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
+from onnx.parser import parse_function
 
 from gpurt.ir.limits import MAX_NESTING, MAX_RANK
 from tests.support import onnx_model
@@ -62,6 +63,16 @@ def nested(depth):
     return model(f"{body} y = Identity(y{depth})", c=np.array(True))
 
 
+def calling(depth, times):
+    made = model("y = com.microsoft.F0(x)")
+    for level in range(depth):
+        callee = f"com.microsoft.F{level + 1}" if level + 1 < depth else "Relu"
+        body = " ".join(f"t{i + 1} = {callee}(t{i})" for i in range(times))
+        header = '<domain: "com.microsoft", opset_import: ["": 17, "com.microsoft": 1]>'
+        made.functions.append(parse_function(f"{header} F{level} (t0) => (t{times}) {{ {body} }}"))
+    return made
+
+
 HUGE = 10**5
 FILES = {
     "missing": (None, "No such file or directory; check the path"),
@@ -95,6 +106,8 @@ FILES = {
     "huge range": (model("y = Range(a, b, c)", a=0, b=10**9, c=1), "limit of 2 GiB"),
     "high rank": (model("y = Reshape(x, s)", s=[1] * MAX_RANK + [4]), "has 17 axes"),
     "deep nesting": (nested(MAX_NESTING + 1), f"more than {MAX_NESTING} deep"),
+    "deep calls": (calling(500, 1), "more than 48 deep"),
+    "doubling calls": (calling(40, 2), "more than 100,000 times"),
     "wrong attribute": (model("y = Softmax<axis=0.5>(x)"), "'axis' must be of type int"),
     "wrong type": (model("t = Cast<to=9>(x) y = Softmax(t)"), "Softmax node 'y'"),
 }

@@ -41,11 +41,14 @@ def schema_function(
     if not all(inputs[: schema.min_input]) or len(inputs) < schema.min_input:
         raise ModelError(f"it needs {schema.min_input} input(s)")
     if schema.has_context_dependent_function:
-        body = schema.get_context_dependent_function_with_opset_version(
-            min(schema.context_dependent_function_opset_versions),
-            node.SerializeToString(),
-            [_type_of(x).SerializeToString() for x in inputs],
-        )
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                min(schema.context_dependent_function_opset_versions),
+                node.SerializeToString(),
+                [_type_of(x).SerializeToString() for x in inputs],
+            )
+        except onnx.shape_inference.InferenceError as error:
+            raise ModelError(str(error)) from None
     else:
         body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
     function = FunctionProto()

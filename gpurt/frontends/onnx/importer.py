@@ -59,7 +59,7 @@ def import_model(model: onnx.ModelProto, folder: Path | None) -> Program:
             f"the model has opset {opsets['']}, and the oldest supported is {OLDEST_OPSET}; "
             "upgrade it with onnx.version_converter"
         )
-    check_well_formed(graph, opsets)
+    check_well_formed(model)
     scope = Scope(opsets, folder, {}, {(f.domain, f.name, f.overload): f for f in model.functions})
     refuse_unknown_operators(unknown_operators(graph.node, scope))
     overridable = model.ir_version >= _FIRST_IR_WITH_DEFAULTS

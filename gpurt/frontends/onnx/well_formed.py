@@ -4,18 +4,51 @@ onnx.checker would also refuse much that real files have and other runtimes acce
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import onnx
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.ir.limits import MAX_NESTING
+from gpurt.frontends.onnx.functions import Schema
+from gpurt.frontends.onnx.scope import all_nodes, domain_of, opsets_of
+from gpurt.ir.limits import MAX_CALL_DEPTH, MAX_CALLS, MAX_NESTING
 from gpurt.ops.checks import require
 
-_NEWEST = 1 << 30  # an opset that stands for any later one
+_Key = tuple[str, str, str]  # a function's domain, name and overload
+
+_LARGEST_OPSET = 2**31 - 1  # onnx takes it as an int
 
 
-def check_well_formed(graph: onnx.GraphProto, opsets: Mapping[str, int], depth: int = 0) -> None:
+def check_well_formed(model: onnx.ModelProto) -> None:
+    for opsets in (opsets_of(model), *map(opsets_of, model.functions)):
+        for version in opsets.values():
+            require(0 <= version <= _LARGEST_OPSET, f"{version} is no opset")
+    _check_graph(model.graph, opsets_of(model), 0)
+    _check_calls(model)
+
+
+def _check_calls(model: onnx.ModelProto) -> None:
+    """Follows the calls level by level. Those that recurse are left for the importer to refuse."""
+    functions = {(f.domain, f.name, f.overload): f.node for f in model.functions}
+    callees = {key: _callees(nodes, functions) for key, nodes in functions.items()}
+    level: list[tuple[_Key, ...]] = [(key,) for key in _callees(model.graph.node, functions)]
+    calls = 0
+    while level:
+        calls += sum(len(callees[chain[-1]]) for chain in level)
+        if calls > MAX_CALLS or len(level[0]) > MAX_CALL_DEPTH:
+            raise UnsupportedError(
+                f"the model's functions call each other more than {MAX_CALLS:,} times, "
+                f"or more than {MAX_CALL_DEPTH} deep"
+            )
+        level = [(*chain, key) for chain in level for key in callees[chain[-1]] if key not in chain]
+
+
+def _callees(nodes: Iterable[onnx.NodeProto], functions: Container[_Key]) -> list[_Key]:
+    keys = ((node.domain, node.op_type, node.overload) for node in all_nodes(nodes))
+    return [key for key in keys if key in functions]
+
+
+def _check_graph(graph: onnx.GraphProto, opsets: Mapping[str, int], depth: int) -> None:
     if depth > MAX_NESTING:
         raise UnsupportedError(f"the model's subgraphs are nested more than {MAX_NESTING} deep")
     for value in (*graph.input, *graph.output, *graph.initializer):
@@ -24,14 +57,14 @@ def check_well_formed(graph: onnx.GraphProto, opsets: Mapping[str, int], depth: 
     for node in graph.node:
         names = (attribute.name for attribute in node.attribute)
         _require_text(node.name, node.op_type, node.domain, *node.input, *node.output, *names)
-        domain = "" if node.domain == "ai.onnx" else node.domain
-        schema = _schema(node.op_type, min(max(opsets.get(domain, 0), 0), _NEWEST), domain)
+        domain = domain_of(node.domain)
+        schema = _schema(node.op_type, opsets.get(domain, 0), domain)
         if problem := schema and _contradiction(node, schema):
             name = node.name or next(iter(node.output), "")
             raise ModelError(f"{node.op_type} node {name!r}: {problem}")
         for attribute in node.attribute:
             if attribute.type == onnx.AttributeProto.GRAPH:
-                check_well_formed(attribute.g, opsets, depth + 1)
+                _check_graph(attribute.g, opsets, depth + 1)
 
 
 def _require_text(*names: str | bytes) -> None:
@@ -41,14 +74,14 @@ def _require_text(*names: str | bytes) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+def _schema(op_type: str, opset: int, domain: str) -> Schema | None:
     try:
         return onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
 
 
-def _contradiction(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> str | None:
+def _contradiction(node: onnx.NodeProto, schema: Schema) -> str | None:
     if any(node.input[schema.max_input :]):
         return f"it takes at most {schema.max_input} input(s), and has {len(node.input)}"
     declared = schema.attributes if node.attribute else {}
