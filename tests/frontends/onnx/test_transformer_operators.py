@@ -66,6 +66,18 @@ NODES = {
         "(q, k, v, , , , pk, pv)",
         {"q": X, "k": X, "v": X, "pk": HEADS, "pv": HEADS},
     ),
+    "grouped prompt": (
+        "y, ks, vs = com.microsoft.GroupQueryAttention <num_heads=2, kv_num_heads=1, do_rotary=1,"
+        "local_window_size=3> (qkv, , , , , last, total, cos, sin)",
+        {"qkv": (2, 5, 64), "last": np.int32([4, 4]), "total": np.int32(5)}
+        | {"cos": (9, 8), "sin": (9, 8)},
+    ),
+    "grouped step": (
+        "y, ks, vs = com.microsoft.GroupQueryAttention <num_heads=4, kv_num_heads=2>"
+        "(q, k, v, pk, pv, last, total)",
+        {"q": (2, 1, 32), "k": (2, 1, 16), "v": (2, 1, 16), "pk": (2, 2, 4, 8), "pv": (2, 2, 4, 8)}
+        | {"last": np.int32([4, 2]), "total": np.int32(5)},
+    ),
     "rotary": (
         "y = com.microsoft.RotaryEmbedding <interleaved=1> (x, first, cos, sin)",
         {"x": X, "first": np.int64([2]), "cos": (9, 2), "sin": (9, 2)},
@@ -90,7 +102,7 @@ NODES = {
 
 def one_node(text, inputs):
     feeds = {
-        name: normal(*value, seed=seed) if isinstance(value, tuple) else value
+        name: normal(*value, seed=seed) if isinstance(value, tuple) else np.asarray(value)
         for seed, (name, value) in enumerate(inputs.items())
     }
     model = onnx_model(f"() => () {{ {text} }}", opset=21)

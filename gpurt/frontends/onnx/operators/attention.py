@@ -130,15 +130,15 @@ def _scores(
     return [scaled, capped, masked, b.call("where", sees_nothing, 0, b.apply(Softmax(3), masked))]
 
 
-def rotated(b: Builder, node: OnnxNode, x: Operand, cos: Operand, sin: Operand) -> Operand:
+def rotated(b: Builder, x: Operand, cos: Operand, sin: Operand, interleaved: bool) -> Operand:
     """x is [batch, heads, length, head size], and the others [batch, length, pairs]."""
-    size = node.attribute("rotary_embedding_dim", 0) or x.shape[3]
     require(
-        cos.rank == 3 and cos.shape == sin.shape and 2 * cos.shape[2] == size <= x.shape[3],
-        f"the caches {cos!r} and {sin!r} do not fit a rotation of {size} elements",
+        cos.rank == 3 and cos.shape == sin.shape and 2 * cos.shape[2] <= x.shape[3],
+        f"the caches {cos!r} and {sin!r} do not fit heads of {x.shape[3]} elements",
     )
+    size = 2 * cos.shape[2]
     # The two members of each pair lie along an axis of their own, so that a flip swaps them.
-    axis = 4 if node.attribute("interleaved", 0) else 3
+    axis = 4 if interleaved else 3
 
     def paired(members: int, pairs: int) -> tuple[int, int]:
         return (pairs, members) if axis == 4 else (members, pairs)
@@ -150,7 +150,14 @@ def rotated(b: Builder, node: OnnxNode, x: Operand, cos: Operand, sin: Operand) 
     signs = b.constant(np.reshape([-1, 1], paired(2, 1)), x.dtype)
     crossed = b.call("mul", b.call("mul", b.slice(pairs, {axis: range(1, -1, -1)}), signs), sin)
     turned = b.reshape(b.call("add", b.call("mul", pairs, cos), crossed), (*x.shape[:3], size))
-    y = b.concat([turned, b.slice(x, {3: range(size, x.shape[3])})], 3)
+    return b.concat([turned, b.slice(x, {3: range(size, x.shape[3])})], 3)
+
+
+def rotary_output(b: Builder, node: OnnxNode, x: Operand, cos: Operand, sin: Operand) -> Operand:
+    """What either domain's RotaryEmbedding gives, from its input divided among heads."""
+    size = node.attribute("rotary_embedding_dim", 0) or x.shape[3]
+    require(cos.shape[-1:] == (size / 2,), f"{cos!r} does not fit a rotation of {size} elements")
+    y = rotated(b, x, cos, sin, node.attribute("interleaved", 0))
     return y if node[0].rank == 4 else join_heads(b, b.transpose(y, _SWAP_HEADS))
 
 
@@ -158,4 +165,5 @@ def rotated(b: Builder, node: OnnxNode, x: Operand, cos: Operand, sin: Operand) 
 def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
     ids = node.optional(3)
     cos, sin = (node[i] if ids is None else gather(b, node[i], ids, 0) for i in (1, 2))
-    return rotated(b, node, split_heads(b, node[0], node.attribute("num_heads", None)), cos, sin)
+    x = split_heads(b, node[0], node.attribute("num_heads", None))
+    return rotary_output(b, node, x, cos, sin)

@@ -12,6 +12,7 @@ from gpurt.frontends.onnx.operators.attention import (
     join_heads,
     penalty,
     positions,
+    rotary_output,
     rotated,
     split_heads,
     summed,
@@ -22,7 +23,7 @@ from gpurt.ir.types import INT64
 from gpurt.ops.attention import Attention
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
-from gpurt.ops.indexing import gather
+from gpurt.ops.indexing import Gather, gather
 
 
 def _thirds(b: Builder, x: Operand, sizes: Sequence[int]) -> list[Operand]:
@@ -108,6 +109,54 @@ def multi_head_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     return [_attend(b, node, (q, k, v), k.shape[2] - parts[1].shape[2], mask, score_bias), k, v]
 
 
+def _cache(
+    b: Builder, past: Operand | None, new: Operand, starts: Operand, capacity: int
+) -> Operand:
+    """For each item: the past up to its start, then the new tokens, then zeros."""
+    whole, place = after_past(b, past, new), positions(b, capacity, 2)
+    is_past, count = b.call("less", place, starts), b.call("sub", place, starts)
+    index = b.call("where", is_past, place, b.call("add", count, whole.shape[2] - new.shape[2]))
+    index = b.reshape(b.call("min", index, whole.shape[2] - 1), (*index.shape, 1))
+    return b.call(
+        "where", b.call("less", count, new.shape[2]), b.apply(Gather((2,)), whole, index), 0
+    )
+
+
+@operator("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
+    if any(node.inputs[11:]) or node.attribute("smooth_softmax", 0) > 0:
+        raise UnsupportedError("head sinks, smooth softmax and quantised caches are not supported")
+    heads = (node.attribute("num_heads"), *[node.attribute("kv_num_heads")] * 2)
+    parts = [x for x in node.inputs[:3] if x is not None]
+    if len(parts) < 3:
+        parts = _thirds(b, node[0], [n * (node[0].shape[-1] // max(sum(heads), 1)) for n in heads])
+    q, k, v = (split_heads(b, x, n) for x, n in zip(parts, heads, strict=True))
+    past_k, past_v, position_ids, bias = map(node.optional, (3, 4, 9, 10))
+    (batch, _, tokens, _), (total,) = q.shape, b.integers_of(node[6])
+
+    # A first prompt starts at 0, and may be padded on the right. Later tokens end each item.
+    ends = b.call("add", b.reshape(b.cast(node[5], INT64), (batch, 1, 1, 1)), 1)
+    starts = b.call("sub", ends, tokens) if tokens < total else b.full(ends.shape, 0, INT64)
+    query = b.call("add", positions(b, tokens, 2), starts)
+    interleaved = node.attribute("rotary_interleaved", 0)
+    if node.attribute("do_rotary", 0):
+        ids = position_ids or b.reshape(query, (batch, tokens))
+        cos, sin = (gather(b, node[i], ids, 0) for i in (7, 8))
+        q, k = (rotated(b, x, cos, sin, interleaved) for x in (q, k))
+    capacity = max(total, 0 if past_k is None else past_k.shape[2])
+    k, v = (_cache(b, past, x, starts, capacity) for past, x in ((past_k, k), (past_v, v)))
+
+    key = positions(b, total, 3)
+    seen = b.call("bit_and", b.call("less_equal", key, query), b.call("less", key, ends))
+    if (window := node.attribute("local_window_size", -1)) > 0:
+        seen = b.call("bit_and", seen, b.call("less", b.call("sub", query, window), key))
+    masks = [penalty(b, seen, q.dtype), *([bias] if bias else [])]
+    scale, softcap = node.attribute("scale", 0.0), node.attribute("softcap", 0.0)
+    op = Attention(scale or default_scale(q), None, softcap, "masked")
+    used = (b.slice(x, {2: range(total)}) for x in (k, v))
+    return [join_heads(b, b.apply(op, q, *used, *summed(b, masks))), k, v]
+
+
 @operator("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
     if node.attribute("is_packed_batching", 0) or node.attribute("scale", 1.0) != 1:
@@ -117,4 +166,4 @@ def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
     x = split_heads(b, x, heads)
     if ids.rank < 2:  # the first position
         ids = b.call("add", b.reshape(positions(b, x.shape[2], 3), (1, x.shape[2])), ids)
-    return rotated(b, node, x, gather(b, node[2], ids, 0), gather(b, node[3], ids, 0))
+    return rotary_output(b, node, x, gather(b, node[2], ids, 0), gather(b, node[3], ids, 0))
