@@ -8,9 +8,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def shortened(name: str, width: int = 60) -> str:
+    """Converters join the names of all that they fused, to hundreds of characters."""
+    return name if len(name) <= width else f"{name[: width - 3]}..."
+
+
 def listed(names: Sequence[str], most: int = 6) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return ", ".join(map(shortened, names[:most])) + rest
 
 
 def aligned(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int]) -> str:

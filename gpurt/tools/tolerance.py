@@ -9,7 +9,14 @@ from gpurt.ir.types import FLOAT16, DType
 from gpurt.tools.rounding.estimate import TINY, Estimate, distance, overflowed
 
 FaultKind = Literal[
-    "wrong value", "NaN", "fp16 overflow", "unwritten", "stray write", "reads padding", "unstable"
+    "wrong value",
+    "NaN",
+    "fp16 overflow",
+    "unwritten",
+    "stray write",
+    "reads padding",
+    "unstable",
+    "miswired",
 ]
 
 

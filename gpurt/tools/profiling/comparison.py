@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from gpurt.tools.profiling.results import Profile, StepTime
-from gpurt.tools.text import aligned, listed
+from gpurt.tools.text import aligned, listed, shortened
 
 
 class Pair(NamedTuple):
@@ -59,7 +59,13 @@ def as_text(first: Profile, second: Profile, by_op: bool) -> str:
         Pair("end to end", [], first.end_to_end_us, second.end_to_end_us),
     ]
     rows = [
-        [name, f"{a:,.1f}", f"{b:,.1f}", f"{b / a:.2f}" if a and b else "-", listed(nodes, most=3)]
+        [
+            shortened(name),
+            f"{a:,.1f}",
+            f"{b:,.1f}",
+            f"{b / a:.2f}" if a and b else "-",
+            listed(nodes, most=3),
+        ]
         for name, nodes, a, b in (*pairs(first, second, by_op), *totals)
     ]
     table = aligned(("", "A, us", "B, us", "B / A", "nodes"), rows, numeric=(1, 2, 3))

@@ -1,7 +1,7 @@
 """A profile as rows of text."""
 
 from gpurt.tools.profiling.results import Profile, StepTime
-from gpurt.tools.text import aligned, listed, printable
+from gpurt.tools.text import aligned, listed, printable, shortened
 
 HEADER = (
     "step",
@@ -22,7 +22,7 @@ NUMERIC_COLUMNS = range(4, 11)
 
 def row(profile: Profile, step: StepTime, most_nodes: int = 3) -> list[str]:
     return [
-        step.name,
+        shortened(step.name),
         step.op,
         step.backend,
         ", ".join(step.outputs),

@@ -67,7 +67,7 @@ def validate_session(
 def _output(
     name: str, actual: np.ndarray, stepper: Stepper, expected: np.ndarray | None, limit: float
 ) -> OutputResult:
-    drift, fault = relative_error(actual, stepper.ideal(actual)), stepper.replay_fault
+    drift, fault = relative_error(actual, stepper.ideal(actual)), stepper.plan_fault
     if (nans := np.isnan(actual)).any() and stepper.first_failure is None:
         message = (
             f"{count_of(nans)} are NaN, so they prove nothing. The reference has them too, from "

@@ -1,22 +1,22 @@
 """Takes a plan through its steps one at a time, and judges each."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.plan import Plan, Step
-from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import FLOAT16
 from gpurt.ops.reduce import Softmax
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
-from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest, relative_error
+from gpurt.tools.rounding.estimate import Estimate
+from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest
 from gpurt.tools.trial import Trial, bits
-from gpurt.tools.validation.definitions import Evaluation, expected_outputs
+from gpurt.tools.validation.definitions import expected_outputs
+from gpurt.tools.validation.drift import Drift
 from gpurt.tools.validation.results import Failure, StepResult
 
 _VISITS_CHECKED = 4  # of a plan that a loop runs again and again
@@ -30,7 +30,7 @@ class Stepper:
         self.results: dict[Step, StepResult] = {}
         self.first_failure: Failure | None = None
         self.first_nan: str | None = None  # the step in which one first came out
-        self.replay_fault: Fault | None = None
+        self.plan_fault: Fault | None = None
         self._visits = Counter[Plan]()
         self._ideals: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -43,29 +43,23 @@ class Stepper:
         self._visits[plan] += 1
         if self._visits[plan] > _VISITS_CHECKED and self.first_failure is None:
             return loaded.run(values)
-        results = [y for step in plan.steps for y in step.node.outputs]
-        ideal = Evaluation(
-            {x: self.ideal(values[name]) for name, x in plan.graph.inputs.items()},
-            [*results, *(plan.graph.outputs[name] for name in plan.outputs)],
-            lambda value: value,
-            _in_fp32,
-        )
-        memory = _HostMemory(plan)
+        starts = {name: self.ideal(values[name]) for name in plan.graph.inputs}
+        drift, memory = Drift(plan, values, starts), _HostMemory(plan)
         for name, tensor in plan.inputs.items():
             memory.write(tensor, values[name])
         for step in plan.steps:
-            self._judge(plan, step, memory, [ideal.take(y) for y in step.node.outputs])
+            self._judge(plan, step, memory, drift)
         outputs = {name: memory.read(tensor).copy() for name, tensor in plan.outputs.items()}
         for name, array in outputs.items():
-            self._ideals[id(array)] = (array, ideal.take(plan.graph.outputs[name]))
+            ideal, miswired = drift.of_output(name, array)
+            self._ideals[id(array)] = (array, ideal)
+            self.plan_fault = self.plan_fault or miswired
         # A kernel that is known to be faulty is not let loose on the arena.
         if self.first_failure is None:
-            self.replay_fault = self.replay_fault or _replay_fault(loaded, values, outputs)
+            self.plan_fault = self.plan_fault or _replay_fault(loaded, values, outputs)
         return outputs
 
-    def _judge(
-        self, plan: Plan, step: Step, memory: "_HostMemory", ideals: Sequence[np.ndarray]
-    ) -> None:
+    def _judge(self, plan: Plan, step: Step, memory: "_HostMemory", drift: Drift) -> None:
         pairs = zip(step.node.inputs, step.inputs, strict=True)
         values = [memory.read(tensor) if x.value is None else x.value for x, tensor in pairs]
         trial = Trial(plan.backends, step.inputs, values, step.outputs)
@@ -79,6 +73,9 @@ class Stepper:
             for actual, wanted, tensor in zip(actuals, expected, step.outputs, strict=True)
         ]
         fault = fault or next((c.fault for c in comparisons if c.fault), None)
+        # Later steps get sound inputs, so that one bad kernel gives one failing row.
+        passed_on = list(map(_storable, expected, step.outputs)) if fault else actuals
+        miswired = drift.check_inputs(step, values)
         result = StepResult(
             step.name,
             step.op,
@@ -89,17 +86,16 @@ class Stepper:
             [y.shape for y in step.outputs],
             max(c.error for c in comparisons),
             max(c.tolerance_used for c in comparisons),
-            max(map(relative_error, actuals, ideals)),
-            fault,
+            drift.of_step(step, actuals, passed_on),
+            fault or miswired,
         )
         self.results[step] = _worse(self.results.get(step), result)
         if fault and self.first_failure is None:
             self.first_failure = Failure(step, [value.copy() for value in values])
         if self.first_nan is None and any(np.isnan(y).any() for y in actuals):
             self.first_nan = step.name
-        for tensor, actual, wanted in zip(step.outputs, actuals, expected, strict=True):
-            # Later steps get sound inputs, so that one bad kernel gives one failing row.
-            memory.write(tensor, _storable(wanted.value, tensor) if fault else actual)
+        for tensor, value in zip(step.outputs, passed_on, strict=True):
+            memory.write(tensor, value)
         memory.release(step)
 
 
@@ -122,7 +118,7 @@ class _HostMemory:
         return tensor.descriptor.array_in(self._images[root])
 
     def write(self, tensor: Tensor, value: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
+        with np.errstate(over="ignore"):
             self.read(tensor)[...] = value
 
     def release(self, step: Step) -> None:
@@ -131,18 +127,14 @@ class _HostMemory:
                 self._images.pop(tensor.root, None)
 
 
-def _storable(value: np.ndarray, tensor: Tensor) -> np.ndarray:
+def _storable(expected: Estimate, tensor: Tensor) -> np.ndarray:
     """With zeros for what overflows, which would only make the next step overflow too."""
-    if tensor.dtype.kind != "f":
-        return value
-    return np.where(np.isfinite(value) & (np.abs(value) > np.finfo(tensor.dtype).max), 0, value)
-
-
-def _in_fp32(node: Node, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    def widened(y: Operand) -> Any:
-        return y.type._replace(dtype=FLOAT32) if y.dtype == FLOAT16 else y.type
-
-    return evaluate(node.op, inputs, [widened(y) for y in node.outputs])
+    value = expected.value
+    if tensor.dtype.kind == "f":
+        value = np.where(
+            np.isfinite(value) & (np.abs(value) > np.finfo(tensor.dtype).max), 0, value
+        )
+    return value.astype(tensor.dtype)
 
 
 def _feeds_softmax_only(plan: Plan, tensor: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """A validation in a few lines."""
 
-from gpurt.tools.text import aligned, listed, printable
+from gpurt.tools.text import aligned, listed, printable, shortened
 from gpurt.tools.validation.results import StepResult, Validation
 
 HEADER = ("#", "step", "op", "backend", "error", "tolerance", "drift", "result", "nodes")
@@ -29,9 +29,11 @@ def verdict(validation: Validation) -> str:
     if more := [step.name for _, step in failed[_FAULTS_SHOWN:]]:
         lines.append(f"and {len(more)} more: {listed(more)}")
     lines += [f"output {y.name}: {y.fault}" for y in wrong[:_FAULTS_SHOWN]]
-    if steps and not failed:
+    if any(step.tolerance_used for step in steps) and not failed:
         worst = max(steps, key=lambda step: step.tolerance_used)
-        lines.append(f"closest to its tolerance: {worst.name}, at {worst.tolerance_used:.0%}")
+        lines.append(
+            f"closest to its tolerance: {shortened(worst.name)}, at {worst.tolerance_used:.0%}"
+        )
     if validation.outputs and not failed:
         farthest = max(validation.outputs, key=lambda y: y.drift)
         lines.append(f"largest drift end to end: {farthest.drift:.1e}, in {farthest.name}")
@@ -57,7 +59,7 @@ def step_rows(validation: Validation) -> list[list[str]]:
     return [
         [
             str(number),
-            step.name,
+            shortened(step.name),
             step.op,
             step.backend,
             f"{step.error:.1e}",
