@@ -15,7 +15,8 @@ from gpurt.runtime.session import Session
 
 IMAGE_SIDE = 224
 SEQUENCE_LENGTH = 16
-_SAMPLE_RATE = 16000
+_SAMPLE_RATE, _AUDIO_SAMPLES = 16000, 512
+_RATE_NAME = re.compile(r"sr|sampl\w*rate", re.IGNORECASE)
 _TOKENS = 100  # fewer than any vocabulary has
 _SMALL_INTEGERS = 4
 
@@ -35,16 +36,17 @@ def generate_inputs(
         for declared, size in zip(info.shape or (), known.get(info.name, ()), strict=False)
         if isinstance(declared, str)
     }
+    hears = any(_RATE_NAME.fullmatch(info.name) for info in session.inputs)
     for position, info in enumerate(session.inputs):
         if info.name not in feeds:
-            shape = known[info.name] if info.name in known else _shape(info, named_sizes)
+            shape = known[info.name] if info.name in known else _shape(info, named_sizes, hears)
             check_tensor(info.dtype, shape, f"the input {info.name!r}")
             random = np.random.default_rng([seed, position])
             feeds[info.name] = np.array(_values(info, shape, session._program, random), info.dtype)
     return feeds
 
 
-def _shape(info: ValueInfo, named_sizes: dict[str, int]) -> Shape:
+def _shape(info: ValueInfo, named_sizes: dict[str, int], hears: bool) -> Shape:
     if info.shape is None:
         raise InputError(
             f"the model gives no shape for {info.name!r}; pass that input, "
@@ -53,17 +55,23 @@ def _shape(info: ValueInfo, named_sizes: dict[str, int]) -> Shape:
     sizes = []
     for axis, size in enumerate(info.shape):
         if isinstance(size, str):
-            size = named_sizes.setdefault(size, _dynamic_size(info.shape, axis))
-        sizes.append(_dynamic_size(info.shape, axis) if size is None else size)
+            size = named_sizes.setdefault(size, _dynamic_size(info, axis, hears))
+        sizes.append(_dynamic_size(info, axis, hears) if size is None else size)
     return tuple(sizes)
 
 
-def _dynamic_size(shape: tuple[int | str | None, ...], axis: int) -> int:
+def _dynamic_size(info: ValueInfo, axis: int, hears: bool) -> int:
+    """A model that `hears` takes a sample rate, and so a waveform."""
+    shape = info.shape or ()
     name = str(shape[axis] or "").lower()
     if re.fullmatch(r"past\w*", name):
         return 0  # a decoder's first step
     if "batch" in name or (axis == 0 and "seq" not in name):
         return 1
+    if axis == 1 and len(shape) == 3 and re.fullmatch(r"(initial_)?(state|[hc]0?)", info.name):
+        return 1  # a recurrent state is layers x batch x width
+    if hears and axis == len(shape) - 1:
+        return _AUDIO_SAMPLES
     if "channel" in name:
         return 3
     if re.search("height|width", name) or (len(shape) == 4 and {1, 3} & {shape[1], shape[3]}):
@@ -86,7 +94,7 @@ def _values(info: ValueInfo, shape: Shape, program: Program, random: np.random.G
         return np.zeros(shape, info.dtype)
     if "position" in name and shape:
         return np.broadcast_to(np.arange(shape[-1]), shape)
-    if re.fullmatch("sr|sampl\\w*rate", name):
+    if _RATE_NAME.fullmatch(name):
         return np.full(shape, _SAMPLE_RATE)
     if rows := _table_sizes(info.name, program):
         return random.integers(0, max(min(rows), 1), shape)

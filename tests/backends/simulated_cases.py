@@ -3,6 +3,7 @@
 A simulator is slow, so it takes the cheapest cases that together reach every path of every kernel.
 """
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -62,4 +63,5 @@ def main(ops, kernels=None):
 
 
 if __name__ == "__main__":
+    os.cpu_count = lambda: 1  # Oclgrind's compiler crashes if two threads call it at once
     main(sys.argv[2:], Path(sys.argv[1]) if sys.argv[1] else None)

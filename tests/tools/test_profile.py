@@ -42,12 +42,12 @@ def test_transfers_are_rows(kernel_backend):
 def test_a_loop_has_one_row_for_each_step_of_its_body():
     model = onnx_model(
         """(float[4] x) => (float[4] y) {
-            y = Loop(count, "", x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w) {
+            y = Loop(n, "", x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w) {
                 on = Identity(go)
                 [turn] w = Sin(v)
             }>
         }""",
-        count=np.int64(7),
+        n=np.int64(7),
     )
     rows = [row for row in gpurt.profile(model, backends=["cpu"]).steps if "turn" in row.nodes]
     assert sum(row.calls for row in rows) == 7

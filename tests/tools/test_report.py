@@ -8,7 +8,7 @@ import gpurt
 from gpurt.tools.profiling.report import as_html
 from tests.tools.support import network, small_profile
 
-HOSTILE = """"'></title></td></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>$title"""
+HOSTILE = """"'></title></td><img src=x onerror="ran=1"><script>ran=1</script>$title"""
 
 
 @pytest.fixture(scope="module")

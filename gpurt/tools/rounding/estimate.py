@@ -36,7 +36,8 @@ class Estimate(NamedTuple):
         radius = np.asarray(extra if self.radius is None else self.radius + extra, FLOAT64)
         if not np.isfinite(radius.sum() + self.value.sum(dtype=FLOAT64)):
             # An infinity is met exactly or not at all, and must not blur what follows it.
-            radius = np.where(np.isfinite(self.value) & ~np.isnan(radius), radius, 0.0)
+            unbounded = np.where(np.isnan(radius), np.inf, radius)
+            radius = np.where(np.isfinite(self.value), unbounded, 0.0)
         return Estimate(self.value, np.broadcast_to(radius, self.value.shape))
 
     def ends(self) -> tuple[np.ndarray, ...]:

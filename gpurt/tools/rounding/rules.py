@@ -95,7 +95,7 @@ def _softmax(op: Softmax, inputs: Inputs, types: Types, arithmetic: Arithmetic) 
     if op.log:
         return [Estimate(logarithm).widened(radius)]
     y = np.exp(logarithm)
-    return [Estimate(y).widened(np.exp(logarithm + radius) - y + TINY)]
+    return [Estimate(y).widened(np.fmin(np.exp(logarithm + radius) - y, 1) + TINY)]
 
 
 def _values(op: Op, arrays: Sequence[np.ndarray], types: Types) -> list[np.ndarray]:
