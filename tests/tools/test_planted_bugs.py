@@ -41,7 +41,7 @@ BUGS = {
         f"pooled[0] = fmax(pooled[0], x_load(-1)); {POOL_STORE}",
         "reads padding",
     ),
-    "wrong divisor": ("reduce.c", "x_convert(length)", "x_convert(length + 1)", "wrong value"),
+    "wrong divisor": ("reduce.c", *redefined("float_div", "(a / (b + 1.0f))"), "wrong value"),
     "NaN": ("softmax.c", "total = 0.0f", "total = sqrt(to_float(-cols))", "NaN"),
     "lost precision": (POOL, POOL_STORE, f"pooled[0] *= 1.00001f; {POOL_STORE}", "wrong value"),
 }

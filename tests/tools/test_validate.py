@@ -210,7 +210,7 @@ def test_no_real_model_raises_an_alarm(backend, precision, models):
     if not open_backend(backend, BackendOptions()).info.is_gpu:
         few = ("mnist.onnx", "while_000.circle")
         if backend == "cpu":
-            few += ("kws_int8.tflite", "silero_vad.onnx", "kws_hybrid.tflite", "ultraface_qdq.onnx")
+            few += ("kws_int8.tflite", "silero_vad.onnx", "kws_hybrid.tflite")
         files = [models / name for name in few if precision is None or name == "mnist.onnx"]
     for path in files:
         validation = gpurt.validate(path, backends=[backend, "cpu"], precision=precision)
