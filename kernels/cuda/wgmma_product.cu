@@ -6,7 +6,9 @@
 // One warp loads slices into a ring of STAGES, running ahead across tiles, while WARPGROUPS groups of
 // four warps each multiply 64 * M_BLOCKS rows by TILE_N columns. With SPLIT > 1, a cluster of that
 // many groups shares one tile's slices, and each finishes a part of the tile.
-// For large tiles the loader is a whole warpgroup, so that it can hand the others its registers.
+// With TEAMS = 2 there are two sets of multipliers, which take tiles in turn: one stores while the
+// other multiplies. For large tiles the loader is a whole warpgroup, so that it can hand the others
+// its registers.
 
 #include "async.cuh"
 #include "wgmma.cuh"
@@ -16,6 +18,8 @@
 
 #define TILE_M (64 * M_BLOCKS * WARPGROUPS)
 #define MULTIPLIERS (128 * WARPGROUPS)
+#define LOADER (TEAMS * MULTIPLIERS)
+#define MEMBER (TEAMS > 1 ? LID % MULTIPLIERS : LID)
 #define A_BYTES (TILE_M * SLICE_BYTES)
 #define STAGE_BYTES (A_BYTES + TILE_N * SLICE_BYTES)
 #define ONES_BYTES (HAS_W_ZERO ? 1024 : 0)
@@ -32,6 +36,10 @@ struct Ring {
     __device__ void advance() {
         if (++stage == STAGES) stage = 0, parity ^= 1;
     }
+    __device__ void skip(int count) {
+        parity ^= DIVIDE(stage + count, STAGES) & 1;
+        stage = MODULO(stage + count, STAGES);
+    }
 };
 
 FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
@@ -42,14 +50,15 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     extern __shared__ __align__(1024) uchar memory[];
     const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
-    Ring ring{shared_address(memory), inbox_filled + 16};
+    const uint turns = inbox_filled + 16;  // a barrier for each team
+    Ring ring{shared_address(memory), turns + 16};
 
     const int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles = CEIL_DIVIDE(rows, TILE_M) * tiles_n;
     const int rank = MODULO(GROUP_ID, SPLIT), first_tile = DIVIDE(GROUP_ID, SPLIT);
     const int first_slice = DIVIDE(rank * slices, SPLIT), end_slice = DIVIDE((rank + 1) * slices, SPLIT);
     const int tile_step = PERSISTENT ? (int)gridDim.x : tiles;
 
-    if (LID == MULTIPLIERS) {
+    if (LID == LOADER) {
         prefetch_map(x);
         for (Ring each = ring; each.parity == 0; each.advance()) {
             barrier_init(each.filled(), 1);
@@ -59,6 +68,7 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
             barrier_init(inbox_filled, 1);
             barrier_expect(inbox_filled, TILE_M * TILE_N * 4);
         }
+        if (TEAMS > 1) barrier_init(turns, MULTIPLIERS / 32), barrier_init(turns + 8, MULTIPLIERS / 32);
         publish_barriers();
     }
 #if HAS_W_ZERO
@@ -68,11 +78,11 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     BARRIER();
     if (SPLIT > 1) cluster_arrive();
 
-    if (LID >= MULTIPLIERS) {
+    if (LID >= LOADER) {
 #if MULTIPLIER_REGISTERS
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
 #endif
-        if (LID > MULTIPLIERS) return;
+        if (LID > LOADER) return;
         const int packed_cols = CEIL_DIVIDE(cols, 32) * 32;
         auto weights = [&](int slice, int col) { return (const uchar*)w + (uint64)(slice * packed_cols + col) * SLICE_BYTES; };
         auto weight_bytes = [&](int col) { return min(TILE_N, packed_cols - col) * SLICE_BYTES; };
@@ -123,9 +133,12 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #endif
     if (SPLIT > 1) cluster_wait();  // after this, the other groups' inboxes exist
     wait_for_inputs();
-    for (int tile = first_tile; tile < tiles; tile += tile_step) {
+    const int team = TEAMS > 1 ? LID / MULTIPLIERS : 0;
+    int turn_parity = team ^ 1;  // a new barrier counts as having just ended an odd phase
+    if (TEAMS > 1) ring.skip(team * slices);
+    for (int tile = first_tile + team * tile_step; tile < tiles; tile += TEAMS * tile_step) {
         const int first_row = DIVIDE(tile, tiles_n) * TILE_M, first_col = MODULO(tile, tiles_n) * TILE_N;
-#define PIECE_ROW(piece) (first_row + warp_row(LID) + run_row((piece) / PIECES_PER_RUN, LID % 32))
+#define PIECE_ROW(piece) (first_row + warp_row(MEMBER) + run_row((piece) / PIECES_PER_RUN, LID % 32))
 #define PIECE_COL(piece) (first_col + run_col((piece) / PIECES_PER_RUN, LID % 32) + (piece) % PIECES_PER_RUN * VEC)
         SUM sums[M_BLOCKS][TILE_N / 2], x_sums[M_BLOCKS][4];
 #if starts_present
@@ -138,7 +151,7 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #if residual_present && PIECES > AHEAD
         // Registers hold too little of this input of the epilogue to cover the latency of memory.
         const int per_line = 128 / sizeof(residual_storage), across = (TILE_N + per_line - 1) / per_line;
-        UNROLL for (int line = LID; line < TILE_M * across; line += MULTIPLIERS) {
+        UNROLL for (int line = MEMBER; line < TILE_M * across; line += MULTIPLIERS) {
             const int row = first_row + line / across, col = first_col + line % across * per_line;
             if (row < rows && col < cols) prefetch_line(residual + residual_row(row) + col * residual_step);
         }
@@ -158,10 +171,11 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
         UNROLL for (int piece = 0; piece < TURNS * PIECES_PER_RUN; ++piece) FETCH_PIECE(piece)
 #endif
 
+        if (TEAMS > 1) barrier_wait(turns + 8 * team, turn_parity), turn_parity ^= 1;
         uint in_use = 0;  // the barrier of the stage that the products in flight still read
         _Pragma("unroll 1") for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
             barrier_wait(ring.filled(), ring.parity);
-            const uint64 a = describe_rows(ring.a() + LID / 128 * (64 * M_BLOCKS * SLICE_BYTES));
+            const uint64 a = describe_rows(ring.a() + MEMBER / 128 * (64 * M_BLOCKS * SLICE_BYTES));
             const uint64 b = describe_rows(ring.b());
             begin_products();
             UNROLL for (int step = 0; step < SLICE_BYTES / 32; ++step)
@@ -177,6 +191,10 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
             wait_for_products<1>();
             if (slice > first_slice && LID % 32 == 0) barrier_arrive(in_use);
             in_use = ring.emptied();
+        }
+        if (TEAMS > 1) {
+            if (LID % 32 == 0) barrier_arrive(turns + 8 * (team ^ 1));
+            ring.skip(slices);
         }
         wait_for_products<0>();
         UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin(sums[block]);

@@ -41,6 +41,8 @@ def _products() -> Iterator[Case]:
     # More tiles than a device runs at once, so that a group makes several.
     tall = (Sample((70000, 16), half), Sample((16, 32), half, constant=True))
     yield with_epilogue(Case("tall", MatMul(), tall))
+    wide = (Sample((9000, 136), half), Sample((136, 520), half, constant=True))
+    yield with_epilogue(Case("tall and wide", MatMul(), wide))
     tf32 = conv_case("tf32", (2, 9, 9, 36), (68, 3, 3, 36), padding="same")
     yield replace(with_epilogue(tf32), precision="tf32")
     stem = conv_case("tf32 stem", (1, 16, 16, 3), (32, 4, 4, 3), FLOAT32, strides=(4, 4))

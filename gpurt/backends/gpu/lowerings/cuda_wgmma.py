@@ -8,7 +8,8 @@ from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
-from gpurt.backends.gpu.lowerings.wgmma_tiles import Problem, Tiling, tiling_for_any_rows, tilings
+from gpurt.backends.gpu.lowerings.wgmma_costs import tiling_for_any_rows, tilings
+from gpurt.backends.gpu.lowerings.wgmma_tiles import Problem, Tiling
 from gpurt.ir.types import FLOAT32, DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul

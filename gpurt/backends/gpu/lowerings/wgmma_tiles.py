@@ -1,36 +1,31 @@
-"""The tilings of kernels/cuda/wgmma_product.cu, ranked by a model of their time."""
+"""The tilings of kernels/cuda/wgmma_product.cu."""
 
-import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.ir.types import ceil_div, round_up
 
-# (warpgroups, blocks of 64 rows in each, columns, groups that fit on a unit by their registers)
+
+class Shape(NamedTuple):
+    warpgroups: int  # that share a tile
+    blocks: int  # of 64 rows, in each
+    n: int
+    resident: int  # how many groups fit on a unit, by their registers
+    teams: int = 1
+
+
 _SHAPES = (
-    (1, 1, 32, 4),
-    (1, 1, 64, 4),
-    (1, 1, 96, 3),
-    (1, 1, 128, 3),
-    (1, 2, 32, 4),
-    (1, 2, 64, 3),
-    (1, 2, 96, 2),
-    (1, 2, 128, 2),
-    (2, 1, 64, 2),
-    (2, 1, 96, 2),
-    (2, 1, 128, 1),
-    (2, 1, 160, 1),
-    (2, 1, 192, 1),
-    (2, 1, 256, 1),
-    (2, 2, 64, 1),
-    (2, 2, 96, 1),
-    (2, 2, 128, 1),
+    *(Shape(1, 1, n, resident) for n, resident in ((32, 4), (64, 4), (96, 3), (128, 3))),
+    *(Shape(1, 2, n, resident) for n, resident in ((32, 4), (64, 3), (96, 2), (128, 2))),
+    *(Shape(2, 1, n, 2 if n < 128 else 1) for n in (64, 96, 128, 160, 192, 256)),
+    *(Shape(2, 2, n, 1) for n in (64, 96, 128)),
+    *(Shape(1, 2, n, 1, teams=2) for n in (64, 96, 128)),
+    *(Shape(1, 1, n, 1, teams=2) for n in (128, 192, 256)),
 )
 _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
-_TYPICAL_ROWS = 2048
-_FIXED_BYTES = 16 * (_MOST_STAGES + 1) + 1024  # barriers, and the ones for zero points
+_FIXED_BYTES = 16 * (_MOST_STAGES + 2) + 1024  # barriers, and the ones for zero points
 _RESERVED_BYTES = 1024  # that the driver takes for each group
 
 
@@ -69,6 +64,7 @@ class Tiling:
     blocks: int
     n: int
     resident: int
+    teams: int
     split: int
     stages: int
     slice_bytes: int
@@ -83,19 +79,21 @@ class Tiling:
     @property
     def name(self) -> str:
         split = f" split {self.split}" if self.split > 1 else ""
-        return f"wgmma {self.warpgroups}x{64 * self.blocks}x{self.n}{split}"
+        turns = " in turns" if self.teams > 1 else ""
+        return f"wgmma {self.warpgroups}x{64 * self.blocks}x{self.n}{split}{turns}"
 
     @property
     def group_size(self) -> int:
-        return 128 * self.warpgroups + (128 if self.multiplier_registers else 32)
+        return 128 * self.teams * self.warpgroups + (128 if self.multiplier_registers else 32)
 
     @property
     def multiplier_registers(self) -> int:
         """What a multiplying thread has once the loading ones keep only 40; 0 if it needs none."""
         if self.blocks * self.n < 192:
             return 0
-        each = 512 // (self.resident * (self.warpgroups + 1)) // 8 * 8
-        return (each * (self.warpgroups + 1) - 40) // self.warpgroups // 8 * 8
+        multiplying = self.teams * self.warpgroups
+        each = 512 // (self.resident * (multiplying + 1)) // 8 * 8
+        return (each * (multiplying + 1) - 40) // multiplying // 8 * 8
 
     @property
     def ahead(self) -> int:
@@ -118,6 +116,7 @@ class Tiling:
         cluster: dict[str, int | str] = {"CLUSTER": self.split} if self.split > 1 else {}
         return {
             "WARPGROUPS": self.warpgroups,
+            "TEAMS": self.teams,
             "M_BLOCKS": self.blocks,
             "TILE_N": self.n,
             "RESIDENT_GROUPS": self.resident,
@@ -130,30 +129,26 @@ class Tiling:
         }
 
 
-@functools.lru_cache(maxsize=256)
-def tilings(problem: Problem, device: Capabilities) -> list[Tiling]:
-    """The expected fastest first."""
+def all_tilings(problem: Problem, device: Capabilities) -> list[Tiling]:
     found = (_tiling(problem, device, shape, split) for shape in _SHAPES for split in _SPLITS)
-    return sorted(filter(None, found), key=lambda tiling: microseconds(problem, tiling, device))
+    return list(filter(None, found))
 
 
-def tiling_for_any_rows(problem: Problem, device: Capabilities) -> Tiling:
-    """One whose kernel does not depend on the count of rows, so new shapes compile nothing."""
-    typical = tilings(problem._replace(rows=_TYPICAL_ROWS), device)
-    tiling = next(tiling for tiling in typical if tiling.split == 1 and tiling.resident > 1)
+def for_any_rows(tiling: Tiling, problem: Problem, device: Capabilities) -> Tiling:
+    """The same shape of tile, in a kernel that does not depend on the count of rows."""
     tiles = ceil_div(problem.rows, tiling.m) * ceil_div(problem.cols, tiling.n)
     stages = _most_stages(tiling, device, sharing=tiling.resident)
     groups = min(tiles, device.compute_units * tiling.resident)
     return replace(tiling, stages=stages, tiles=tiles, groups=groups, persistent=True)
 
 
-def _tiling(
-    problem: Problem, device: Capabilities, shape: tuple[int, ...], split: int
-) -> Tiling | None:
-    warpgroups, blocks, n, resident = shape
+def _tiling(problem: Problem, device: Capabilities, shape: Shape, split: int) -> Tiling | None:
+    warpgroups, blocks, n, resident, teams = shape
     m, units = 64 * warpgroups * blocks, device.compute_units
     tiles = ceil_div(problem.rows, m) * ceil_div(problem.cols, n)
     oversized = n > round_up(problem.cols, 32) or m > round_up(problem.rows, 64)
+    if teams > 1 and (split > 1 or tiles <= units):
+        return None
     # Scalar stores of a large tile would take too long to compile.
     if oversized or blocks * n > 32 * problem.vector:
         return None
@@ -162,18 +157,7 @@ def _tiling(
     ):
         return None
     groups = min(tiles * split, units * resident)
-    tiling = Tiling(
-        warpgroups,
-        blocks,
-        n,
-        resident,
-        split,
-        0,
-        problem.slice_bytes,
-        tiles,
-        groups,
-        groups < tiles,
-    )
+    tiling = Tiling(*shape, split, 0, problem.slice_bytes, tiles, groups, groups < tiles)
     # A short kernel leaves half of a unit's memory free, for the next one to start early in.
     most = _most_stages(tiling, device, sharing=max(ceil_div(groups, units), min(resident, 2)))
     needed = ceil_div(problem.slices, split) * ceil_div(tiles * split, groups)
@@ -186,61 +170,3 @@ def _most_stages(tiling: Tiling, device: Capabilities, sharing: int) -> int:
     room = (device.shared_bytes + _RESERVED_BYTES) // sharing - _RESERVED_BYTES
     room -= replace(tiling, stages=0).shared_bytes
     return min(room // tiling.stage_bytes, _MOST_STAGES)
-
-
-class Rates(NamedTuple):
-    """A compute unit's costs in nanoseconds, fitted by least squares to timings on an H100."""
-
-    launch: float = 1020
-    product: float = 0.127  # per column and 32 bytes, of 64 rows
-    operand: float = 0.0841  # per row of A or B that a product reads from shared memory
-    box_row: float = 0.151  # per row that the copy engine gathers
-    loaded_byte: float = 0.00607
-    slice: float = 64.3  # what one group cannot overlap between slices
-    round_trip: float = 278  # from emptying a stage to finding it filled
-    stored_byte: float = 0.008
-    term: float = 0.002  # per element and term of the epilogue
-    piece: float = 7.11  # per vector that one thread stores
-    fetch: float = 51.6  # per vector that one thread reads for the epilogue
-    tile: float = 62.7
-    cluster: float = 110
-    member: float = 12  # of a cluster
-    sent_element: float = 0.124
-    crowding: float = 599  # if clusters have to double up on units
-    memory_byte: float = 0.038  # of the unit's share of what the step reads and writes
-    lumpy_byte: float = (
-        0.000982  # added for each vector of a residual that a thread reads in one go
-    )
-    softness: float = 1.85  # how nearly the busiest resource alone decides the time
-
-
-_H100 = Rates()
-
-
-def microseconds(problem: Problem, tiling: Tiling, device: Capabilities, r: Rates = _H100) -> float:
-    """The time of the busiest unit, as a soft maximum over what can hold it up."""
-    m, n, split, units = tiling.m, tiling.n, tiling.split, device.compute_units
-    slices, elements = ceil_div(problem.slices, split), m * n / split
-    tiles_per_unit = ceil_div(tiling.tiles * split, units)
-    tiles_per_group = ceil_div(tiling.tiles * split, tiling.groups)
-
-    multiplying = m / 64 * tiling.slice_bytes / 32 * max(n * r.product, (64 + n) * r.operand)
-    loading = m * r.box_row + tiling.stage_bytes * r.loaded_byte
-    storing = elements * (problem.stored_bytes * r.stored_byte + problem.terms * r.term)
-    vectors = elements / (128 * tiling.warpgroups * problem.vector)
-    finishing = (
-        storing + vectors * r.piece + max(vectors - tiling.ahead, 0) * problem.residuals * r.fetch
-    )
-    one_slice = max(multiplying + r.slice, loading, r.round_trip / (tiling.stages - 1))
-    limits = (
-        tiles_per_unit * slices * multiplying,
-        tiles_per_unit * slices * loading,
-        tiles_per_unit * storing,
-        tiles_per_group * (slices * one_slice + finishing + r.tile),
-        problem.memory_bytes / units * (r.memory_byte + r.lumpy_byte * problem.residuals * vectors),
-    )
-    total = r.launch + sum(limit**r.softness for limit in limits) ** (1 / r.softness)
-    if split > 1:
-        total += r.cluster + split * r.member + m * n * r.sent_element
-        total += r.crowding * (tiling.groups > 0.9 * units)
-    return float(total) / 1000
