@@ -32,6 +32,7 @@ class RandomGraph:
         self.values = [self.new_input(shape)]
         kinds = [self.conv] * 4 + [self.concat, self.elementwise] * 3 + [self.view] * 2
         kinds += [self.dense_block, self.batch_norm, self.pool, self.matmul, self.normalize]
+        kinds += [self.select, self.enlarge]
         for _ in range(self.random.randint(1, moves)):
             y = self.random.choice(kinds)(self.pick())
             if y.size <= 4096:
@@ -69,7 +70,7 @@ class RandomGraph:
             return self.weights(x.shape)
         return self.random.choice([y for y in [*self.values, x] if fits(y)])
 
-    def conv(self, x, layout=None):
+    def conv(self, x, layout=None, may_shrink=True):
         layout = layout or self.random.choice(["NCHW", "NHWC"])
         depth, window = x.shape[layout.index("C")], self.random.choice([1, 3])
         groups = depth if self.chance(0.2) else 1
@@ -78,9 +79,9 @@ class RandomGraph:
         filter_layout = self.random.choice(FILTER_LAYOUTS)
         w = self.weights([sizes[axis] for axis in filter_layout], sizes["I"] ** -0.5 / window)
         bias = self.weights([filters]) if self.chance(0.5) else None
-        y = self.b.conv(
-            x, w, bias, padding="same", groups=groups, layout=layout, filter_layout=filter_layout
-        )
+        layouts = {"layout": layout, "filter_layout": filter_layout}
+        strides = (2, 2) if may_shrink and self.chance(0.1) else None
+        y = self.b.conv(x, w, bias, strides=strides, padding="same", groups=groups, **layouts)
         return self.b.elementwise("relu", y) if self.chance(0.4) else y
 
     def batch_norm(self, x):
@@ -102,7 +103,7 @@ class RandomGraph:
         layout = self.random.choice(["NCHW", "NHWC"])
         axis, parts, joined = layout.index("C"), [x], x
         for _ in range(self.random.randint(2, 3)):
-            part = self.conv(joined, layout) if self.chance(0.7) else self.partner(x, axis)
+            part = self.conv(joined, layout, False) if self.chance(0.7) else self.partner(x, axis)
             parts = [*(parts if self.chance(0.8) else parts[:2]), part]
             joined = self.b.concat(parts, axis)
             self.values.append(joined)
@@ -115,6 +116,20 @@ class RandomGraph:
         if self.chance(0.3):
             other = self.b.slice(other, self.random.randrange(4), slice(1))
         return self.b.elementwise(self.random.choice(["add", "mul", "max"]), x, other)
+
+    def select(self, x):
+        """Passes through other types. The mask is an input, so that no rounding can flip it."""
+        mask = self.b.elementwise("less", self.new_input(x.shape), 0.0)
+        if self.chance(0.5):
+            return self.b.elementwise("where", mask, x, self.partner(x))
+        return self.b.concat([x, self.b.cast(self.b.cast(mask, "int32"), "float32")], 1)
+
+    def enlarge(self, x):
+        if self.chance(0.5):
+            shape = [max(size, 2) for size in x.shape]
+            return self.b._at(None, "Expand").broadcast(x, shape)
+        pads = [(0, 0), *(self.random.choice([(0, 0), (1, 0), (1, 1)]) for _ in range(3))]
+        return self.b._at(None, "Pad").pad(x, pads, self.random.choice(["constant", "edge"]))
 
     def pool(self, x):
         kind, layout = self.random.choice(["max", "average"]), self.random.choice(["NCHW", "NHWC"])

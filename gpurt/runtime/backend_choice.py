@@ -8,7 +8,7 @@ from gpurt.backends import registry
 from gpurt.backends.base import Backend, BackendOptions
 from gpurt.errors import InputError
 from gpurt.ir.codecs import NCHW, NHWC, Codec
-from gpurt.ops.program import Program
+from gpurt.ops.program import Computation, ControlFlow, Program
 from gpurt.runtime.feeds import suggestion
 
 _LAYOUTS = {"NCHW": NCHW, "NHWC": NHWC}
@@ -33,6 +33,7 @@ def choose_backends(
         raise InputError(f"backends must be a list of names, such as ['cuda'], got {backends!r}")
     placement = _names_by_name("placement", placement, {"Softmax": "cpu"})
     _check_placement_keys(program, placement)
+    placement = _inherited(program, placement, None) | placement
     listed = list(backends or registry.default_backends())
     names: dict[str, str] = {}
     for name in [*listed, *placement.values()]:
@@ -80,6 +81,19 @@ def _check_placement_keys(program: Program, placement: Mapping[str, str]) -> Non
                 f"the placement key {key!r} is no op type or node of the model{hint}; "
                 f"its op types are {', '.join(op_types)}, and `gpurt inspect` lists its nodes"
             )
+
+
+def _inherited(program: Program, placement: Mapping[str, str], outer: str | None) -> dict[str, str]:
+    """By name, for the nodes inside a placed loop, whose bodies are compiled on their own."""
+    found: dict[str, str] = {}
+    for statement in program.statements if placement else ():
+        own = next((placement[key] for key in statement.source if key in placement), None)
+        if outer and not own:
+            found[statement.source.name] = outer
+        if isinstance(statement, ControlFlow) or (outer and isinstance(statement, Computation)):
+            for body in statement.bodies:
+                found |= _inherited(body, placement, own or outer)
+    return found
 
 
 def _layouts_by_device(layout: Mapping[str, str], names: Mapping[str, str]) -> dict[str, Codec]:

@@ -92,7 +92,8 @@ def on_a_thread_per_backend(plan: Plan, observer: Observer | None) -> Replay:
         running = [pool.submit(work, replay) for replay in others]
         try:
             work(own)
-        finally:
+            wait(running)
+        finally:  # even after Ctrl-C, no worker may outlast its run
             wait(running)
         for worker in running:
             worker.result()

@@ -1,11 +1,12 @@
 """Placements, layouts, and the permutes that they lead to."""
 
+import numpy as np
 import pytest
 
 import gpurt
 from gpurt.compiler.frontend_layout import frontend_layouts
 from tests import host_devices
-from tests.support import normal, plans_of, require_backend
+from tests.support import normal, onnx_model, plans_of, require_backend
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,28 @@ def test_nodes_that_are_placed_together_still_fuse():
 def test_an_option_that_matches_nothing_is_refused(options, message):
     with pytest.raises(gpurt.InputError, match=message):
         gpurt.Session(two_layers(), ["cpu"], **options)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "If<then_branch = a () => (float[4] t) { BODY }, "
+        "else_branch = b () => (float[4] e) { e = Neg(x) }>(yes)",
+        "Loop<body = a (int64 i, bool go, float[4] x) => (bool go, float[4] t) { BODY }>"
+        "(two, yes, x)",
+    ],
+)
+def test_placing_control_flow_places_what_is_inside(statement):
+    op_type, statement = (
+        statement.split("<")[0],
+        statement.replace("BODY", "s = Softmax(x) t = Exp(s)"),
+    )
+    model = onnx_model(
+        f"(float[4] x) => (float[4] y) {{ y = {statement} }}", yes=np.True_, two=np.int64(2)
+    )
+    session = gpurt.Session(model, ["cpu"], placement={op_type: "left", "Exp": "right"})
+    steps = [step for plan in plans_of(session) for step in plan.steps if step.op != "permute"]
+    assert {(step.name, step.backend.name) for step in steps} == {("s", "left"), ("t", "right")}
 
 
 def test_a_device_is_one_backend_with_or_without_its_number():

@@ -7,10 +7,11 @@ import pytest
 
 import gpurt
 from gpurt.backends import registry
+from gpurt.ops.views import View
 from gpurt.runtime.executors import EXECUTORS
 from tests import host_devices
 from tests.random_graphs import RandomGraph, unoptimised_outputs
-from tests.support import assert_close
+from tests.support import assert_close, plans_of
 
 SEEDS_PER_TEST = int(os.environ.get("GPURT_TEST_SEEDS", "100"))
 
@@ -32,11 +33,21 @@ def check(seed, names, moves=14, precision=None):
     expected = unoptimised_outputs(case.graph, case.feeds)
     try:
         with gpurt.Session(case.graph, **options) as session:
-            for _ in range(2):  # the second run starts from what the first left in memory
+            (plan,) = plans_of(session, case.feeds)
+            assert_placed(case.graph, options["placement"], plan)
+            for _ in range(2):  # each run starts from what the last left in memory
                 assert_close(session.run(case.feeds), expected, 2e-2 if precision else 1e-4)
     except Exception as error:
         error.add_note(f"seed {seed}, {options}")
         raise
+
+
+def assert_placed(graph, placement, plan):
+    launched = {node.sources[0] for node in graph.nodes if not isinstance(node.op, View)}
+    for step in (step for step in plan.steps if step.op != "permute"):
+        for name, op_type in launched.intersection(step.node.sources):
+            wanted = placement.get(name, placement.get(op_type))
+            assert wanted in (None, step.backend.name), name
 
 
 @pytest.mark.parametrize(
