@@ -62,7 +62,7 @@ def ours(session: gpurt.Session, inputs: dict[str, torch.Tensor]) -> Contender:
         plans.append(plan)
         return plan.run(values, on_device=True)
 
-    output = torch.from_dlpack(session._run(arrays, execute)["y"])
+    (output,) = map(torch.from_dlpack, session._run(arrays, execute).values())
     (plan,) = plans
     return Contender(lambda: plan.feed(arrays), plan.replay, output)
 

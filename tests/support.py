@@ -5,8 +5,10 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from PIL import Image
 
 from gpurt.backends import registry
+from gpurt.backends.base import BackendOptions
 
 BACKENDS = ["cpu", *registry.GPU_APIS]
 
@@ -15,6 +17,20 @@ def require_backend(name):
     if name != "cpu" and (reason := registry.absence(name)):
         pytest.skip(f"{name}: {reason}")
     return name
+
+
+def compiles_slowly(name):
+    """Whether the backend runs kernels on a CPU, where tests can afford few distinct ones."""
+    return name != "cpu" and not registry.open_backend(name, BackendOptions()).info.is_gpu
+
+
+def photo(shape, dtype):
+    """An NHWC image: floats from 0 to 1, or integers over their type's range."""
+    image = Image.fromarray(pytest.importorskip("skimage.data").astronaut()).resize(shape[2:0:-1])
+    pixels = np.asarray(image.convert("RGB" if shape[3] == 3 else "L")).reshape(shape)
+    if np.dtype(dtype).kind == "f":
+        return pixels.astype(dtype) / 255
+    return (pixels.astype(int) + np.iinfo(dtype).min).astype(dtype)
 
 
 def normal(*shape, seed=0, dtype=np.float32):

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.backends.base import BackendOptions
-from gpurt.backends.registry import open_backend
 from tests.support import assert_close
 
 litert = pytest.importorskip("ai_edge_litert.interpreter")
@@ -177,8 +175,3 @@ def assert_matches_litert(graph, backend, *bodies, feeds=None, tolerance=1e-5, *
     content, feeds = tflite_file(graph, *bodies), feeds or feeds_of(graph)
     expected = invoke(reference_interpreter(content, **litert_options), feeds)
     assert_close(gpurt.Session(content, [backend]).run(feeds), expected, tolerance)
-
-
-def compiles_slowly(backend):
-    """Whether it runs kernels on a CPU, where tests can afford few distinct ones."""
-    return backend != "cpu" and not open_backend(backend, BackendOptions()).info.is_gpu

@@ -49,11 +49,12 @@ class LoadedSubgraph:
     def details(self, tensor: Tensor) -> dict[str, Any]:
         quantization = tensor.quantization or Quantization((), ())
         scales, zero_points = quantization.scales, quantization.zero_points
+        signature = tensor.shape_signature if -1 in tensor.shape_signature else self._shapes[tensor]
         return {
             "name": tensor.name,
             "index": tensor.index,
             "shape": np.array(self._shapes[tensor], INT32),
-            "shape_signature": np.array(tensor.shape_signature, INT32),
+            "shape_signature": np.array(signature, INT32),
             "dtype": np.object_ if tensor.dtype is None else tensor.dtype.type,
             "quantization": (scales[0], zero_points[0]) if len(scales) == 1 else (0.0, 0),
             "quantization_parameters": {

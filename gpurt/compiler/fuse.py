@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from gpurt.compiler.matcher import Matcher
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
+from gpurt.ir.types import is_8_bit
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.elementwise import Elementwise, Expression, Fused, Input, Term, append_expression
 from gpurt.ops.views import AxisPermutation, Reshape
@@ -30,7 +31,7 @@ class Group:
         return [*([self.head] if self.head else []), *self.views, *reversed(self.elementwise)]
 
 
-def propose_fusions(graph: Graph) -> list[Group]:
+def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[Group]:
     """Only nodes on one backend are grouped. Before scheduling, that is all the unplaced ones."""
     matcher = Matcher(graph)
     group_of: dict[Node, Group] = {}
@@ -45,7 +46,8 @@ def propose_fusions(graph: Graph) -> list[Group]:
 
     for node in reversed(graph.nodes):
         if isinstance(node.op, Elementwise):
-            group = sole_group(node, node.output)
+            stops = stop_at_8_bits and is_8_bit(node.output.dtype)
+            group = None if stops else sole_group(node, node.output)
             inputs = {*node.inputs, *(group.inputs if group else ())} - {node.output}
             if group is None or len(inputs) > MAX_INPUTS or len(group.elementwise) >= MAX_NODES:
                 group_of[node] = Group([node], set(node.inputs))
@@ -88,13 +90,15 @@ def _sides_follow(group: Group, seen: Operand, views: list[Node]) -> bool:
 
 
 def fuse(graph: Graph, constants: Constants) -> Graph:
-    # A second sweep lets an epilogue reach past a transpose between elementwise ops.
-    return _sweep(_sweep(graph, constants), constants)
+    # Where two quantised products meet, each must keep its own rescaling, or one would store its
+    # sums in 32 bits. The second sweep also lets an epilogue reach past a transpose.
+    graph = _sweep(graph, propose_fusions(graph, stop_at_8_bits=True), constants)
+    return _sweep(graph, propose_fusions(graph), constants)
 
 
-def _sweep(graph: Graph, constants: Constants) -> Graph:
+def _sweep(graph: Graph, groups: list[Group], constants: Constants) -> Graph:
     replacements: dict[Node, list[Node]] = {}
-    for group in propose_fusions(graph):
+    for group in groups:
         replacements |= {node: [] for node in group.nodes}
         replacements[group.last] = _commit(group, constants)
     return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])

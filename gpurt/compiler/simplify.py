@@ -5,6 +5,7 @@ from gpurt.compiler.find_attention import find_attention
 from gpurt.compiler.find_norms import find_norm
 from gpurt.compiler.find_softmax import find_softmax
 from gpurt.compiler.fold_batch_norm import fold_batch_norm
+from gpurt.compiler.fold_pad import fold_pad
 from gpurt.compiler.matcher import rewrite
 from gpurt.compiler.projections import merge_projections, project_before_viewing
 from gpurt.compiler.redundancy import drop_redundancy
@@ -16,7 +17,7 @@ def simplify(graph: Graph, constants: Constants) -> Graph:
     """Each sweep sees what the ones before it made."""
     graph = drop_redundancy(graph, constants)
     graph = rewrite(graph, [fold_batch_norm, find_norm, find_softmax], constants)
-    graph = rewrite(graph, [find_attention], constants)
+    graph = rewrite(graph, [find_attention, fold_pad], constants)
     graph = merge_projections(graph, constants)
     graph = rewrite(graph, [project_before_viewing], constants)
     graph = rewrite(graph, [compose_views], constants)

@@ -14,7 +14,7 @@ from gpurt.ir.types import BOOL, INT32, DType
 class Signature(NamedTuple):
     arity: int
     kinds: str  # the numpy dtype kinds that it takes
-    gives_bool: bool = False
+    gives: DType | None = None  # if not the type that it takes
     only: DType | None = None  # if it takes just one type
 
 
@@ -26,15 +26,16 @@ FUNCTIONS = {
     **_all("exp log sqrt reciprocal sigmoid tanh erf softplus", Signature(1, "f")),
     **_all("sin cos tan asin acos atan sinh cosh asinh acosh atanh", Signature(1, "f")),
     **_all("expm1 log1p floor ceil round trunc", Signature(1, "f")),  # round: ties to even
-    **_all("isnan isinf", Signature(1, "f", gives_bool=True)),
+    **_all("isnan isinf", Signature(1, "f", gives=BOOL)),
     **_all("neg abs sign", Signature(1, "fiu")),
     # Integer div truncates. mod takes the divisor's sign, rem the dividend's.
     **_all("add sub mul div mod rem pow", Signature(2, "fiu")),
     **_all("min max", Signature(2, "fiub")),  # NaN wins
-    **_all("equal less less_equal", Signature(2, "fiub", gives_bool=True)),
+    **_all("equal less less_equal", Signature(2, "fiub", gives=BOOL)),
     **_all("bit_and bit_or bit_xor", Signature(2, "iub")),
     **_all("shift_left shift_right", Signature(2, "iu")),
     "round_away": Signature(1, "f"),  # ties away from zero
+    "nearest_int": Signature(1, "f", gives=INT32),  # ties to even, for sizes below 2^22
     # Rounded to fp32 by themselves, as what feeds a quantiser must be: never fused or widened.
     **_all("strict_mul strict_div", Signature(2, "f")),
     # Fixed point. fixed_mul is a * b / 2^31, with ties upwards; rounding_shift is a / 2^b for b
@@ -60,4 +61,4 @@ def result_dtype(function: str, arguments: Sequence[DType]) -> DType:
     other_type = signature.only is not None and arguments[0] != signature.only
     if other_type or arguments[0].kind not in signature.kinds:
         raise UnsupportedError(f"{function} is not defined for {arguments[0]}")
-    return BOOL if signature.gives_bool else arguments[0]
+    return arguments[0] if signature.gives is None else signature.gives

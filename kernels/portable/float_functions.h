@@ -48,6 +48,9 @@ FUNCTION float float_min(float a, float b) { return a < b || isnan(a) ? a : b; }
 FUNCTION float float_sign(float a) { return a > 0.0f ? 1.0f : a < 0.0f ? -1.0f : a; }
 FUNCTION float float_round_away(float a) { return trunc(a + (a < 0.0f ? -0.49999997f : 0.49999997f)); }
 
+// Adding 1.5 * 2^23 rounds into the low bits, at four times the rate of a GPU's conversions.
+#define float_nearest_int(a) (to_int(bits_from_float((a) + 12582912.0f)) - 0x4b400000)
+
 // A product that is already a fused multiply-add cannot be fused with the addition after it.
 #define float_strict_mul(a, b) fma(a, b, 0.0f)
 #define float_strict_div float_div

@@ -87,6 +87,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
     "round_away": _round_away,
+    "nearest_int": lambda a: np.rint(a.astype(FLOAT32)),
     "strict_mul": lambda a, b: a.astype(FLOAT32) * b.astype(FLOAT32),
     "strict_div": lambda a, b: a.astype(FLOAT32) / b.astype(FLOAT32),
     "fixed_mul": lambda a, b: (a.astype(INT64) * b + 2**30) >> 31,

@@ -15,6 +15,8 @@ from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.onnx import functions
 from gpurt.frontends.onnx.control_flow import CONTROL_FLOW, Header
 from gpurt.frontends.onnx.operator import OPERATORS, Lowering, OnnxNode
+from gpurt.frontends.onnx.operators.norm import MICROSOFT
+from gpurt.frontends.onnx.qdq import fuse_qdq
 from gpurt.frontends.onnx.scope import (
     Scope,
     captured_names,
@@ -99,11 +101,24 @@ def import_nodes(
     own = {*(x.name for x in inputs), *(name for node in others for name in node.output)}
     constants = {name: x for name, x in outer.constants.items() if name not in own}
     constants |= {name: constant_operand(name, array) for name, array in arrays.items()}
-    statements = [_statement(node, outer._replace(constants=constants)) for node in others]
+    statements = _statements(others, outputs, outer._replace(constants=constants))
     given = {*constants, *(x.name for x in inputs)}
     return Program(
         inputs, outputs, constants, _sorted(statements, given, [y.name for y in outputs])
     )
+
+
+def _statements(
+    nodes: Sequence[onnx.NodeProto], outputs: list[ValueInfo], scope: Scope
+) -> list[Statement]:
+    kept = [*(y.name for y in outputs), *(name for node in nodes for name in captured_names(node))]
+    fused_scope = scope._replace(opsets={MICROSOFT: 1, **scope.opsets})
+    return [
+        _statement(node, scope)
+        if node is original
+        else replace(_statement(node, fused_scope), source=scope.source_of(original))
+        for node, original in fuse_qdq(nodes, scope.constants, kept)
+    ]
 
 
 def _initializers(graph: onnx.GraphProto, folder: Path | None) -> dict[str, np.ndarray]:

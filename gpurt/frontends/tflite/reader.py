@@ -16,7 +16,9 @@ from gpurt.ops.checks import require
 
 _Item = TypeVar("_Item")
 _BUILTIN_CODE_FIELD = 10  # its place in an OperatorCode's table
-_ACCESSOR = re.compile(r"(?!GetRoot|Init)[A-Z]\w*(?<!Identifier)(?<!Length)(?<!IsNone)(?<!AsNumpy)")
+_ACCESSOR = re.compile(
+    r"(?!GetRoot|Init$)[A-Z]\w*(?<!Identifier)(?<!Length)(?<!IsNone)(?<!AsNumpy)"
+)
 
 
 def read_model(content: bytes, name: str) -> ModelFile:

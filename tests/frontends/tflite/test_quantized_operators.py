@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support import compiles_slowly
 from tests.tflite_support import (
     RELU,
     RELU6,
@@ -13,7 +14,6 @@ from tests.tflite_support import (
     Op,
     Tensor,
     assert_matches_litert,
-    compiles_slowly,
     constant,
     drawn,
     feeds_of,

@@ -4,13 +4,11 @@ import functools
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import gpurt
-from tests.support import assert_close
+from tests.support import assert_close, compiles_slowly, photo
 from tests.tflite_support import (
     Tensor,
-    compiles_slowly,
     drawn,
     invoke,
     packed,
@@ -38,14 +36,6 @@ FLOAT = [
 # LiteRT rounds a hybrid model's activations to 8 bits at every layer, and gpurt does not.
 TOLERANCES = dict.fromkeys(QUANTIZED, 0) | dict.fromkeys(FLOAT, 1e-4) | {"kws_hybrid": 0.05}
 ON_SLOW_BACKENDS = ("kws_int8", "resnet8_int8")
-
-
-def photo(shape, dtype):
-    image = Image.fromarray(pytest.importorskip("skimage.data").astronaut()).resize(shape[2:0:-1])
-    pixels = np.asarray(image.convert("RGB" if shape[3] == 3 else "L")).reshape(shape)
-    if np.dtype(dtype).kind == "f":
-        return pixels.astype(dtype) / 255
-    return (pixels.astype(int) + np.iinfo(dtype).min).astype(dtype)
 
 
 def with_valid_bias_axes(content):

@@ -122,11 +122,10 @@ def mediapipe_transpose_conv(b: Builder, node: TfliteNode) -> Operand:
     require(len(node.operator.custom_options) >= 12, "its options are cut short")
     padding, *strides = struct.unpack_from("<3i", node.operator.custom_options)
     x, w = node.ranked(0, 4), b.transpose(real_weights(b, node, 1), (3, 0, 1, 2))
-    extent = []
-    for length, size, stride in zip(x.shape[1:3], w.shape[2:], strides[::-1], strict=True):
-        require(stride > 0, f"the strides must be positive, got {strides}")
-        cropped = max(size - (length - 1) % stride - 1, 0) if padding == 1 else 0
-        extent.append(stride * (length - 1) + size - cropped)
+    extent = [
+        stride * length + (0 if padding == 1 else size - stride)
+        for length, size, stride in zip(x.shape[1:3], w.shape[2:], strides[::-1], strict=True)
+    ]
     return _transposed(b, x, w, node.optional(2), extent, strides[::-1], same=padding == 1)
 
 

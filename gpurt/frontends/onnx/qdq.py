@@ -1,0 +1,154 @@
+"""Turns float operators between DequantizeLinear and QuantizeLinear into integer operators.
+
+It works on the file's nodes, because binding would fold dequantised weights into floats. What it
+leaves alone runs as written.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from gpurt.frontends.onnx.operators.norm import MICROSOFT
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import FLOAT32, INT32, DType, is_8_bit
+
+# They give some of their first input's values, whatever those stand for.
+_SELECTING = "MaxPool GlobalMaxPool Reshape Transpose Flatten Squeeze Unsqueeze Slice Gather Tile"
+
+
+class _Quantized(NamedTuple):
+    """What a quantiser or a dequantiser says of its integer tensor."""
+
+    names: list[str]  # of the tensor, its scale and its zero point
+    dtype: DType
+    scale: np.ndarray
+    zero_point: np.ndarray
+    axis: int | None  # None if it has one scale
+
+    def matches(self, other: "_Quantized") -> bool:
+        same = self.scale == other.scale and self.zero_point == other.zero_point
+        return bool(same and self.dtype == other.dtype and self.scale > 0)
+
+
+def fuse_qdq(
+    nodes: Sequence[NodeProto], constants: Mapping[str, Operand], used_elsewhere: Iterable[str]
+) -> list[tuple[NodeProto, NodeProto]]:
+    """The nodes to run, each with the one of `nodes` that it stands for."""
+    kept = list(used_elsewhere)
+    fuser = _Fuser(nodes, constants, kept)
+    pairs = [(fuser.fused(node) or node, node) for node in nodes]
+    used = {*kept, *(name for node, _ in pairs for name in node.input)}
+    return [
+        (node, original)
+        for node, original in pairs
+        if id(node) not in fuser.absorbed
+        and (node.op_type != "DequantizeLinear" or not used.isdisjoint(node.output))
+    ]
+
+
+def _attribute(node: NodeProto, name: str, default: Any) -> Any:
+    found = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name)
+    return next(found, default)
+
+
+class _Fuser:
+    def __init__(
+        self, nodes: Sequence[NodeProto], constants: Mapping[str, Operand], kept: Sequence[str]
+    ) -> None:
+        self.constants = {name: x.value for name, x in constants.items() if x.value is not None}
+        self.absorbed: set[int] = set()  # the ids of quantisers
+        uses = Counter([*kept, *(name for node in nodes for name in node.input)])
+        whole = [node for node in nodes if len(node.input) > 1 and len(node.output) == 1]
+        self.dequantizers = {n.output[0]: n for n in whole if n.op_type == "DequantizeLinear"}
+        self.sole_quantizers = {
+            n.input[0]: n for n in whole if n.op_type == "QuantizeLinear" and uses[n.input[0]] == 1
+        }
+
+    def fused(self, node: NodeProto) -> NodeProto | None:
+        if node.domain not in ("", "ai.onnx") or len(node.output) != 1 or not node.input:
+            return None
+        quantizer = self.sole_quantizers.get(node.output[0])
+        y = self.described(quantizer, quantizer.output[0]) if quantizer else None
+        y = y if y is not None and _is_plain(y) else None
+        sources = [self.source(name) for name in node.input]
+        if node.op_type in ("Conv", "MatMul", "Gemm"):
+            made = self.product(node, sources, y)
+        else:
+            made = _between(node, sources, y) if y else None
+        if made is None:
+            return None
+        op_type, domain, inputs = made
+        fused = onnx.helper.make_node(op_type, inputs, y.names[:1] if y else node.output)
+        fused.domain = domain
+        fused.attribute.extend(a for a in node.attribute if a.name != "beta")
+        self.absorbed.update([id(quantizer)] if y else [])
+        return fused
+
+    def source(self, name: str) -> _Quantized | None:
+        dequantizer = self.dequantizers.get(name)
+        return self.described(dequantizer, dequantizer.input[0]) if dequantizer else None
+
+    def described(self, node: NodeProto, tensor: str) -> _Quantized | None:
+        names = [tensor, *node.input[1:3], ""][:3]
+        value, scale, zero_point = map(self.constants.get, names)
+        if not names[2] and value is not None:
+            zero_point = np.zeros((), value.dtype)
+        plain = all(a.name in ("axis", "saturate") or not a.i for a in node.attribute)
+        if not plain or scale is None or zero_point is None or scale.dtype != FLOAT32:
+            return None
+        axis = None if scale.size == zero_point.size == 1 else _attribute(node, "axis", 1)
+        if value is not None and value.ndim and axis is not None:
+            axis %= value.ndim
+        return _Quantized(names, zero_point.dtype, scale, zero_point, axis)
+
+    def product(
+        self, node: NodeProto, sources: Sequence[_Quantized | None], y: _Quantized | None
+    ) -> tuple[str, str, list[str]] | None:
+        x, w, bias = [*sources, None, None][:3]
+        if x is None or w is None or not _is_plain(x) or not is_8_bit(w.dtype):
+            return None
+        weights = self.constants.get(w.names[0])
+        outputs_first = node.op_type == "Conv" or _attribute(node, "transB", 0)
+        output_axis = None if weights is None else 0 if outputs_first else weights.ndim - 1
+        scaled = any(_attribute(node, name, 1) != 1 for name in ("alpha", "beta"))
+        if w.axis not in (None, output_axis) or scaled:
+            return None
+        factors, target = [*x.names, *w.names], y.names[1:] if y else ["", ""]
+        addend = [bias.names[0]] if bias and _adds_to_sums(bias, x, w) else list(node.input[2:])
+        if node.op_type == "Gemm":
+            return "QGemm", MICROSOFT, [*factors, *(addend or [""]), *target]
+        return f"QLinear{node.op_type}", "", [*factors, *target, *addend]
+
+
+def _is_plain(tensor: _Quantized) -> bool:
+    return is_8_bit(tensor.dtype) and tensor.axis is None
+
+
+def _adds_to_sums(bias: _Quantized, x: _Quantized, w: _Quantized) -> bool:
+    return (
+        bias.dtype == INT32
+        and not bias.zero_point.any()
+        and bias.scale.size == w.scale.size
+        and np.allclose(bias.scale.ravel(), (x.scale * w.scale).ravel(), rtol=1e-6, atol=0)
+    )
+
+
+def _between(
+    node: NodeProto, sources: Sequence[_Quantized | None], y: _Quantized
+) -> tuple[str, str, list[str]] | None:
+    plain = [x for x in sources if x is not None and _is_plain(x)]
+    if node.op_type in _SELECTING.split():
+        selects = plain and plain[0] is sources[0] and plain[0].matches(y)
+        return (node.op_type, "", [plain[0].names[0], *node.input[1:]]) if selects else None
+    if len(plain) != len(sources):
+        return None
+    inputs = [name for x in plain for name in x.names]
+    if node.op_type == "Concat":
+        return "QLinearConcat", MICROSOFT, [*y.names[1:], *inputs]
+    if node.op_type in ("Add", "Mul", "GlobalAveragePool"):
+        return f"QLinear{node.op_type}", MICROSOFT, [*inputs, *y.names[1:]]
+    return None
