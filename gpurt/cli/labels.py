@@ -1,5 +1,6 @@
 """Reads class names, and ranks a classifier's output."""
 
+import csv
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -21,13 +22,15 @@ def read_labels(path: Path) -> list[str]:
     """From lines, numbered or not, or from JSON: a list, an object by index or a model's config."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        labels = _from_json(text) if path.suffix.lower() == ".json" else _from_lines(text)
+        labels = {".json": _from_json, ".csv": _from_csv}.get(path.suffix.lower(), _from_lines)(
+            text
+        )
     except OSError as error:
         raise InputError(f"cannot read the labels {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(
-            f"cannot read the labels {path}: {error}; save them as UTF-8, one a line"
-        ) from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"cannot read the labels {path}: {error}; save them as UTF-8") from None
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"cannot read the labels {path}: {error}; give one a line") from None
     if not labels:
         raise InputError(f"{path} holds no labels")
     return labels
@@ -36,15 +39,15 @@ def read_labels(path: Path) -> list[str]:
 def _from_lines(text: str) -> list[str]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    by_index = {int(match[1]): _unquoted(match[2]) for match in numbered}
+    by_index = {int(match[1]): match[2] for match in numbered}
     # Otherwise the numbers belong to the names, as in "20 km/h" and "30 km/h".
     is_numbered = len(by_index) == len(lines) and min(by_index, default=0) <= 1
-    return _in_order(by_index) if is_numbered else list(map(_unquoted, lines))
+    return _in_order(by_index) if is_numbered else lines
 
 
-def _unquoted(name: str) -> str:
-    """Spreadsheets quote a name that has a comma."""
-    return name[1:-1].replace('""', '"') if re.fullmatch('".*"', name) else name
+def _from_csv(text: str) -> list[str]:
+    rows = csv.reader(text.split("\n"))
+    return _from_lines("\n".join(",".join(filter(None, row)) for row in rows))
 
 
 def _from_json(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The entry point: runs a command, and turns any refusal into one message."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status."""
     import_modules_of("gpurt.cli.commands")
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("gpurt: %(message)s"))
     logging.getLogger("gpurt").addHandler(handler)

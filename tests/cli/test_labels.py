@@ -20,6 +20,7 @@ NAMES = ["tench, Tinca", "café", "3 wheeler"]
         ("l.txt", "1. tench, Tinca\n2. café\n3. 3 wheeler\n"),
         ("l.tsv", "0\ttench, Tinca\n1\tcafé\n2\t3 wheeler\n"),
         ("l.csv", '0,"tench, Tinca"\n1,café\n2,3 wheeler\n'),
+        ("l.csv", '"0","tench, Tinca",\r\n"1","café",\r\n"2","3 wheeler",\r\n,,\r\n'),
         ("l.JSON", '["tench, Tinca", "café", "3 wheeler"]'),
         ("config.json", '{"id2label": {"1": "café", "0": "tench, Tinca", "2": "3 wheeler"}}'),
     ],

@@ -66,6 +66,14 @@ def test_an_image_gives_the_top_classes_the_device_and_the_latency(capsys):
     assert "9x7 image, RGB, resized to 4x4, scaled to 0..1, minus 0.2, over 0.5, NCHW" in remarks
 
 
+def test_a_label_that_the_terminal_cannot_show_is_escaped(monkeypatch, tmp_path):
+    (tmp_path / "colours.txt").write_text("red\ngrün\nblue\n", "utf-8")
+    with (tmp_path / "printed").open("w", encoding="ascii") as terminal:
+        monkeypatch.setattr(sys, "stdout", terminal)
+        assert gpurt("run colour.onnx --input green.png --labels colours.txt") == 0
+    assert "gr\\xfcn" in (tmp_path / "printed").read_text()
+
+
 def test_bench_prints_its_figures(backend, capsys):
     assert main(f"bench twice.onnx --shape 5x3 --runs 3 --json --backend {backend}".split()) == 0
     result = json.loads(capsys.readouterr().out)
