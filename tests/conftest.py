@@ -8,6 +8,8 @@ from gpurt.compiler.plan_verifier import verify_plan
 from gpurt.ir.verifier import verify
 from tests.support import BACKENDS, require_backend
 
+pytest_plugins = ["tests.vulkan_plugin"]
+
 
 @pytest.fixture(params=BACKENDS)
 def backend(request):

@@ -13,11 +13,7 @@ _ESSENTIAL = re.compile(r"test_case\[.*-dense\]|/vulkan/|test_real_|test_bad_ind
 _ONE_IN = 10
 
 
-def pytest_addoption(parser):
-    parser.addoption("--all-vulkan", action="store_true", help="run every test on lavapipe too")
-
-
-def pytest_configure(config):
+def pytest_configure():
     os.environ.setdefault("VK_LOADER_LAYERS_ENABLE", "*validation")  # if it is installed
     os.environ.setdefault("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true")
     os.environ.setdefault("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "true")
@@ -32,13 +28,15 @@ def _is_optional(item):
     )
 
 
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     optional = [item for item in items if _is_optional(item)]
-    if config.getoption("--all-vulkan") or not optional:
+    if os.environ.get("GPURT_TEST_ALL_VULKAN") or not optional:
         return
     if any(info.backend == "vulkan:0" and not info.is_gpu for info in registry.devices()):
         for item in optional:
-            item.add_marker(pytest.mark.skip("software Vulkan runs a sample; see --all-vulkan"))
+            item.add_marker(
+                pytest.mark.skip("software Vulkan runs it with GPURT_TEST_ALL_VULKAN=1")
+            )
 
 
 @pytest.hookimpl(wrapper=True)
