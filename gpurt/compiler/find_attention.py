@@ -182,3 +182,31 @@ def _summed(b: Builder, masks: list[Operand]) -> list[Operand]:
         widest = np.result_type(*(mask.dtype for mask in masks))
         masks = [b.cast(mask, widest) for mask in masks]
     return [functools.reduce(functools.partial(b.call, "add"), masks)] if masks else []
+
+
+def share_key_heads(node: Node, matcher: Matcher) -> Match | None:
+    """Keys and values that were repeated for each head of a group are read in place instead."""
+    if not isinstance(node.op, Attention):
+        return None
+    q, k, v, *masks = node.inputs
+    keys, values = (_unrepeated(x, matcher) for x in (k, v))
+    if keys is None or values is None or keys.shape[1] != values.shape[1]:
+        return None
+
+    def build(b: Builder) -> Operand:
+        distinct = (b.reshape(x, x.shape[:2] + x.shape[3:]) for x in (keys, values))
+        return b.apply(node.op, q, *distinct, *masks)
+
+    return [node], build
+
+
+def _unrepeated(x: Operand, matcher: Matcher) -> Operand | None:
+    """The [batch, heads, 1, length, size] of which x is a broadcast, with the heads merged."""
+    merge = matcher.producer(x)
+    repeat = matcher.producer(merge.inputs[0]) if merge and isinstance(merge.op, Reshape) else None
+    if repeat is None or not isinstance(repeat.op, Broadcast) or repeat.output.rank != 5:
+        return None
+    batch, heads, copies, *rest = repeat.output.shape
+    (source,) = repeat.inputs
+    fits = source.shape == (batch, heads, 1, *rest) and x.shape == (batch, heads * copies, *rest)
+    return source if fits else None

@@ -1,7 +1,7 @@
 """Rewrites that do not depend on the backend."""
 
 from gpurt.compiler.compose_views import compose_views
-from gpurt.compiler.find_attention import find_attention
+from gpurt.compiler.find_attention import find_attention, share_key_heads
 from gpurt.compiler.find_norms import find_norm
 from gpurt.compiler.find_softmax import find_softmax
 from gpurt.compiler.fold_batch_norm import fold_batch_norm
@@ -21,4 +21,5 @@ def simplify(graph: Graph, constants: Constants) -> Graph:
     graph = merge_projections(graph, constants)
     graph = rewrite(graph, [project_before_viewing], constants)
     graph = rewrite(graph, [compose_views], constants)
-    return drop_redundancy(graph, constants)
+    graph = drop_redundancy(graph, constants)
+    return rewrite(graph, [share_key_heads], constants)

@@ -136,6 +136,25 @@ def test_what_only_resembles_attention_keeps_its_value(changes):
     assert "softmax" in launches(changed(ATTENTION, *changes), feeds={"seen": SEEN})
 
 
+@pytest.mark.parametrize(
+    ("kept", "repeated", "copies"),
+    [("2,3,1,5,8", [2, 3, 2, 5, 8], 0), ("2,1,3,5,8", [2, 2, 3, 5, 8], 2)],
+    ids=["neighbouring heads", "alternating heads"],
+)
+def test_repeated_keys_are_not_copied_if_neighbouring_heads_share_them(kept, repeated, copies):
+    graph = f"""(float[2,6,5,8] q, float[{kept}] k, float[{kept}] v) => (float[2,5,6,8] y) {{
+        k5 = Expand (k, repeated) k4 = Reshape (k5, merged)
+        v5 = Expand (v, repeated) v4 = Reshape (v5, merged)
+        columns = Transpose <perm=[0,1,3,2]> (k4)
+        scores = MatMul (q, columns)
+        weights = Softmax (scores)
+        mixed = MatMul (weights, v4)
+        y = Transpose <perm=[0,2,1,3]> (mixed)
+    }}"""
+    ops = launches(graph, repeated=repeated, merged=[2, 6, 5, 8])
+    assert ops == ["permute"] * copies + ["attention"]
+
+
 def test_a_placed_softmax_is_not_absorbed(kernel_backend):
     ops = launches(ATTENTION, kernel_backend, {"seen": SEEN}, placement={"Softmax": "cpu"})
     assert "softmax" in ops
