@@ -53,7 +53,7 @@ def check_case(
     backend: Backend,
     arrangement: str,
     variants: slice = slice(None),
-    guards: bool = True,
+    simulated: bool = False,
 ) -> Iterator[Outcome]:
     """`backend` must have the case's precision."""
     node, values = case.instantiate()
@@ -67,7 +67,7 @@ def check_case(
         values = [value.astype(x.dtype) if x.value is None else value for x, value in pairs]
     arithmetic = Arithmetic.of(node, backend, inputs, outputs)
     expected = estimate(node.op, list(map(Estimate.exact, values)), node.input_types, arithmetic)
-    trial = Trial({backend.name: backend}, inputs, values, outputs, guards)
+    trial = Trial({backend.name: backend}, inputs, values, outputs, simulated)
     for task in tasks:
         results, fault = trial.run(backend, task)
         for actual, wanted in zip(results, expected, strict=True):

@@ -32,16 +32,16 @@ class Trial:
         inputs: Sequence[Tensor],
         values: Sequence[np.ndarray],
         outputs: Sequence[Tensor],
-        guards: bool = True,
+        simulated: bool = False,
     ) -> None:
-        """Without `guards`, buffers end where their roots do, for a simulator to watch."""
-        self._backends, self._outputs, self._guards = backends, outputs, guards
+        """A `simulated` device is slow and watches every access: it gets one run, and no guards."""
+        self._backends, self._outputs, self._simulated = backends, outputs, simulated
         pairs = zip(inputs, values, strict=True)
         self._given = [(x, value) for x, value in pairs if not isinstance(x.root, ConstantTensor)]
 
     def run(self, backend: Backend, task: Task) -> Run:
         tensors = [*(x for x, _ in self._given), *self._outputs, *task.scratch]
-        with _Quarters(self._backends, tensors, self._guards) as quarters:
+        with _Quarters(self._backends, tensors, guards=not self._simulated) as quarters:
             replay = task.run if isinstance(task, Transfer) else backend.record([task])
 
             def attempt(poison: int) -> Run:
@@ -49,6 +49,8 @@ class Trial:
                 replay()
                 return self._inspect(task, before, quarters.read(), quarters)
 
+            if self._simulated:
+                return attempt(_POISONS[0])
             first, second = map(attempt, _POISONS)
             if fault := first.fault or second.fault or _unwritten(first, second):
                 return Run(first.outputs, fault)

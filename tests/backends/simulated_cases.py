@@ -55,7 +55,9 @@ def main(ops, kernels=None):
             continue
         reached |= paths
         variant = slice(position, position + 1)
-        (outcome,) = check_case(case, backends[case.precision], arrangement, variant, guards=False)
+        (outcome,) = check_case(
+            case, backends[case.precision], arrangement, variant, simulated=True
+        )
         print(
             f"{'FAULT' if outcome.fault else 'ok'} {case.id}, {arrangement}: {outcome}", flush=True
         )

@@ -69,6 +69,7 @@ def test_a_nan_in_the_outputs_never_passes_but_blames_no_kernel():
     validation = gpurt.validate(model, {"x": np.float32([1, -1, 4, 9])}, backends=["cpu"])
     assert (validation.ok, faults(validation)) == (False, [])
     assert "from root on" in str(validation)
+    assert gpurt.validate(model, backends=["cpu"]).ok  # generated inputs keep to the domain
 
 
 def test_a_result_that_changes_between_runs(monkeypatch):

@@ -77,7 +77,8 @@ def _profile(options: ModelOptions, validate: bool) -> "tuple[Profile, Validatio
         return read_profile(Path(options.model)), None
     with options.open_session() as session:
         feeds = options.feeds(session)
-        validation = validate_session(session, feeds) if validate else None
+        generated = () if options.input_files else feeds
+        validation = validate_session(session, feeds, None, generated) if validate else None
         if validation is not None and not validation.ok:
             note(str(validation))
         return profile_session(session, feeds, Path(options.model).name), validation

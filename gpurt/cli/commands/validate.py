@@ -35,7 +35,10 @@ def validate(
 
     with options.open_session() as session:
         expected = None if expect is None else _expected(expect, session)
-        validation = validate_session(session, options.feeds(session), expected)
+        feeds = options.feeds(session)
+        validation = validate_session(
+            session, feeds, expected, () if options.input_files else feeds
+        )
     if options.json:
         print_json(validation.to_dict())
     else:

@@ -1,6 +1,7 @@
 """`gpurt.validate`, and its checks of the model's outputs."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from gpurt.tools.sessions import host_feeds, precision_of
 from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest, relative_error
 from gpurt.tools.validation.results import OutputResult, Validation
 from gpurt.tools.validation.stepper import Stepper
+
+log = logging.getLogger("gpurt")
 
 # Of an output's largest element. Another runtime rounds in its own way in every layer.
 _END_TO_END, _END_TO_END_NARROW = 1e-3, 5e-2
@@ -36,12 +39,17 @@ def validate(
         expect: Another runtime's outputs by name, to compare with as well.
     """
     with Session(model, **session_options) as session:
-        return validate_session(session, generate_inputs(session, inputs), expect)
+        feeds = generate_inputs(session, inputs)
+        return validate_session(session, feeds, expect, feeds.keys() - (inputs or {}).keys())
 
 
 def validate_session(
-    session: Session, inputs: Mapping[str, Any], expect: Mapping[str, np.ndarray] | None = None
+    session: Session,
+    inputs: Mapping[str, Any],
+    expect: Mapping[str, np.ndarray] | None = None,
+    generated: Collection[str] = (),
 ) -> Validation:
+    """If `generated` inputs lead the model itself to a NaN, they are moved into (0, 1)."""
     names = [info.name for info in session.outputs]
     for name in expect or ():
         if name not in names:
@@ -49,8 +57,13 @@ def validate_session(
                 f"the model has no output {name!r}{suggestion(name, names)} to compare with; "
                 f"it has {', '.join(map(repr, names))}"
             )
-    stepper = Stepper()
-    outputs = session._run(host_feeds(session, inputs), stepper)
+    stepper, feeds = Stepper(), host_feeds(session, inputs)
+    outputs = session._run(feeds, stepper)
+    floats = [name for name in generated if feeds[name].dtype.kind == "f"]
+    if floats and not stepper.first_failure and any(np.isnan(y).any() for y in outputs.values()):
+        log.warning("The model makes NaN of the generated inputs, so they now lie within (0, 1)")
+        squeezed = {name: np.asarray(0.5 + 0.45 * np.tanh(feeds[name])) for name in floats}
+        return validate_session(session, feeds | squeezed, expect)
     backends = {step.backend.name: step.backend for step in stepper.results}
     precision = precision_of(session)
     narrow = precision or any(y.dtype == FLOAT16 for step in stepper.results for y in step.outputs)
