@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.backends.base import BackendOptions
 from gpurt.backends.cpu import backend as cpu
-from gpurt.backends.registry import open_backend
 from gpurt.cli.main import main
 from gpurt.compiler import simplify
 from gpurt.frontends.onnx.ir_nodes import to_onnx
@@ -204,15 +202,20 @@ def test_a_damaged_saved_step_is_refused(text):
         gpurt.Session(model, backends=["cpu"])
 
 
-@pytest.mark.parametrize("precision", [None, "tf32", "fp16"])
-def test_no_real_model_raises_an_alarm(backend, precision, models):
-    """All of them on a GPU. Compiling is slow on a CPU, so there it is a few."""
-    files = sorted(path for path in models.iterdir() if path.suffix != ".md")
-    if not open_backend(backend, BackendOptions()).info.is_gpu:
-        few = ("mnist.onnx", "while_000.circle")
-        if backend == "cpu":
-            few += ("kws_int8.tflite", "silero_vad.onnx", "kws_hybrid.tflite")
-        files = [models / name for name in few if precision is None or name == "mnist.onnx"]
-    for path in files:
-        validation = gpurt.validate(path, backends=[backend, "cpu"], precision=precision)
-        assert validation.ok, f"{path.name}: {validation}"
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [("mnist.onnx", None), ("mnist.onnx", "fp16"), ("while_000.circle", None)],
+)
+def test_small_real_models_raise_no_alarm(backend, name, precision, models):
+    """benchmarks/validate_and_profile.py takes any number of larger ones."""
+    validation = gpurt.validate(models / name, backends=[backend], precision=precision)
+    assert validation.ok, validation
+
+
+@pytest.mark.parametrize(
+    "name", ["kws_int8.tflite", "kws_hybrid.tflite", "silero_vad.onnx", "squeezenet_fp16.onnx"]
+)
+def test_each_kind_of_real_model_validates(name, models):
+    validation = gpurt.validate(models / name, backends=["cpu"])
+    assert validation.ok, validation
+    assert len(validation.steps) > 5

@@ -37,9 +37,8 @@ def profile(
     """Time every step by the device's clock. MODEL may also be a profile's .json file."""
     from gpurt.tools.profiling import comparison, exports, report
 
-    other = None if compare is None else _other(options, compare)
+    second = None if compare is None else _profile(_other(options, compare), validate=False)[0]
     first, validation = _profile(options, validate=html is not None)
-    second = other and _profile(other, validate=False)[0]
     shown = first.by_op() if by_op else first
     if options.json:
         print_json(shown.to_dict() | (comparison.as_dict(first, second, by_op) if second else {}))

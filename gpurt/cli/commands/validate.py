@@ -48,7 +48,7 @@ def validate(
     if save_failure is not None and validation._first_failure is not None:
         _save(validation._first_failure, save_failure, options)
     elif save_failure is not None:
-        note("no step failed, so nothing was saved")
+        note("no kernel failed, so nothing was saved")
     return 0 if validation.ok else 1
 
 
