@@ -8,7 +8,7 @@ from gpurt.frontends.onnx.scope import Scope, unknown_operators
 _HEAD = """# ONNX operators
 
 Generated for onnx {version} by `python -m gpurt.tools.operator_table > docs/operators.md`.
-[ONNX models](onnx.md) has the types, the limits and the test results.
+[ONNX conformance](conformance.md) has the types, the limits and the test results.
 
 "Defined" means that gpurt inlines ONNX's definition of the operator in terms of others.
 

@@ -25,6 +25,7 @@ from gpurt.frontends.onnx.scope import (
     subgraphs,
     unknown_operators,
 )
+from gpurt.frontends.onnx.sequences import SEQUENCE_OPERATORS, SequenceStatement, without_sequences
 from gpurt.frontends.onnx.tensors import array_of, info_of
 from gpurt.frontends.onnx.well_formed import check_well_formed
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
@@ -103,9 +104,9 @@ def import_nodes(
     constants |= {name: constant_operand(name, array) for name, array in arrays.items()}
     statements = _statements(others, outputs, outer._replace(constants=constants))
     given = {*constants, *(x.name for x in inputs)}
-    return Program(
-        inputs, outputs, constants, _sorted(statements, given, [y.name for y in outputs])
-    )
+    wanted = [y.name for y in outputs]
+    ordered = without_sequences(_sorted(statements, given, wanted), wanted)
+    return Program(inputs, outputs, constants, ordered)
 
 
 def _statements(
@@ -161,6 +162,8 @@ def _statement(node: onnx.NodeProto, scope: Scope) -> Statement:
         return Computation(source, inputs, outputs, functools.partial(_expand, schema, node, scope))
     attributes = {a.name: _attribute_value(a, scope.folder) for a in node.attribute}
     template = OnnxNode(node.op_type, scope.opsets[domain], (), outputs, attributes)
+    if (domain, node.op_type) in SEQUENCE_OPERATORS:
+        return SequenceStatement(source, inputs, outputs, template)
     if (domain, node.op_type) not in CONTROL_FLOW:
         lower = functools.partial(_lower, OPERATORS[domain, node.op_type], template)
         return Computation(source, inputs, outputs, lower)
@@ -171,7 +174,7 @@ def _statement(node: onnx.NodeProto, scope: Scope) -> Statement:
         attributes |= {name: _body(g, captures, scope) for name, g in subgraphs(node).items()}
         header = Header(source, inputs, captures, outputs)
         statement = CONTROL_FLOW[domain, node.op_type](header, template)
-        _refuse_unread_attributes(template)
+        template.refuse_unread_attributes()
     return statement
 
 
@@ -203,11 +206,6 @@ def _expand(
     return inline(body, b, inputs)
 
 
-def _refuse_unread_attributes(node: OnnxNode) -> None:
-    if left := node.attributes.keys() - node.consumed:
-        raise UnsupportedError(f"the attribute {min(left)!r} is not supported")
-
-
 def _attribute_value(attribute: onnx.AttributeProto, folder: Path | None) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
@@ -223,7 +221,7 @@ def _lower(
     )
     result = lowering(b, node)
     outputs = [result] if isinstance(result, Operand) else result
-    _refuse_unread_attributes(node)
+    node.refuse_unread_attributes()
     if any(node.output_names[len(outputs) :]):
         raise UnsupportedError(f"only its first {len(outputs)} output(s) are supported")
     return outputs

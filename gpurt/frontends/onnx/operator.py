@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpurt.errors import ModelError
+from gpurt.errors import ModelError, UnsupportedError
 from gpurt.ir.graph import Operand
 from gpurt.ops.builder import Builder
 
@@ -47,6 +47,10 @@ class OnnxNode:
     def ignore(self, *names: str) -> None:
         """For attributes that cannot change the result of inference."""
         self.consumed.update(names)
+
+    def refuse_unread_attributes(self) -> None:
+        if left := self.attributes.keys() - self.consumed:
+            raise UnsupportedError(f"the attribute {min(left)!r} is not supported")
 
     def integers(self, b: Builder, name: str, position: int) -> list[int] | None:
         """What older opsets give as the attribute `name`, and newer ones as that input."""

@@ -10,7 +10,10 @@ from gpurt.frontends.onnx import operators as operators  # registers them
 from gpurt.frontends.onnx.control_flow import CONTROL_FLOW
 from gpurt.frontends.onnx.functions import defining_schema
 from gpurt.frontends.onnx.operator import OPERATORS
+from gpurt.frontends.onnx.sequences import SEQUENCE_OPERATORS
 from gpurt.ir.graph import Operand, Source
+
+_KNOWN = {*OPERATORS, *CONTROL_FLOW, *SEQUENCE_OPERATORS}
 
 
 class Scope(NamedTuple):
@@ -62,7 +65,7 @@ def unknown_operators(nodes: Iterable[onnx.NodeProto], scope: Scope) -> Iterator
         key, source = (domain_of(node.domain), node.op_type), scope.source_of(node)
         if function := scope.function_for(node):
             yield from unknown_operators(function.node, scope.inside(function, source))
-        elif not (key in OPERATORS or key in CONTROL_FLOW or scope.schema_for(node)):
+        elif key not in _KNOWN and not scope.schema_for(node):
             yield Source(source.name, ".".join(filter(None, key)))
 
 

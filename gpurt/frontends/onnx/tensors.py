@@ -14,12 +14,12 @@ from gpurt.ir.types import DTYPES, DType, format_shape
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES}
 
 
-def dtype_of(element_type: int) -> DType:
+def dtype_of(element_type: int, owner: str = "its result") -> DType:
     if element_type not in _DTYPES:
         if element_type == 0 or element_type not in TensorProto.DataType.values():
             raise ModelError(f"{element_type} is no element type")
         name = TensorProto.DataType.Name(element_type).lower()
-        raise UnsupportedError(f"tensors of {name} are not supported")
+        raise UnsupportedError(f"tensors of {name} are not supported, and {owner} is one")
     return _DTYPES[element_type]
 
 
@@ -27,7 +27,8 @@ def array_of(tensor: TensorProto, folder: Path | None) -> np.ndarray:
     shape = tuple(tensor.dims)
     if min(shape, default=0) < 0:
         raise ModelError(f"the tensor {tensor.name!r} cannot have the shape {format_shape(shape)}")
-    check_tensor(dtype_of(tensor.data_type), shape, f"the tensor {tensor.name!r}")
+    named = f"the tensor {tensor.name!r}"
+    check_tensor(dtype_of(tensor.data_type, named), shape, named)
     if external_data_helper.uses_external_data(tensor) and folder is None:
         raise ModelError(
             f"the tensor {tensor.name!r} lies in an external file; load the model by its path"
@@ -51,7 +52,7 @@ def info_of(value: onnx.ValueInfoProto) -> ValueInfo:
         raise UnsupportedError(f"{value.name!r} has a {kind}, and only tensors are supported")
     tensor = value.type.tensor_type
     shape = tuple(map(_size_of, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return ValueInfo(value.name, dtype_of(tensor.elem_type), shape)
+    return ValueInfo(value.name, dtype_of(tensor.elem_type, repr(value.name)), shape)
 
 
 def _size_of(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:

@@ -1,5 +1,7 @@
 """Normalisation by stored statistics, and across neighbouring channels."""
 
+import math
+
 import numpy as np
 
 from gpurt.errors import UnsupportedError
@@ -32,7 +34,7 @@ def batch_norm(b: Builder, node: OnnxNode) -> Operand:
 def local_response_norm(b: Builder, node: OnnxNode) -> Operand:
     x, size = b.cast(node[0], np.promote_types(node[0].dtype, FLOAT32)), node.attribute("size")
     # A sum over channels is a pool over a feature in which the channels are a spatial axis.
-    squares = b.reshape(b.call("mul", x, x), (x.shape[0], 1, x.shape[1], -1))
+    squares = b.reshape(b.call("mul", x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     window = Window.over(
         squares.shape[2:], (size, 1), padding=[((size - 1) // 2, size // 2), (0, 0)]
     )
