@@ -41,7 +41,8 @@ FUNCTIONS = {
     # Fixed point. fixed_mul is a * b / 2^31, with ties upwards; rounding_shift is a / 2^b for b
     # from 0 to 31, with ties away from zero.
     **_all("fixed_mul rounding_shift", Signature(2, "i", only=INT32)),
-    "leading_zeros": Signature(1, "i", only=INT32),
+    # fixed_reciprocal is about 2^61 / a for a from 2^30 up, by three steps of Newton's method.
+    **_all("leading_zeros fixed_reciprocal", Signature(1, "i", only=INT32)),
     "where": Signature(3, "fiub"),  # condition, if true, if false
 }
 

@@ -70,6 +70,14 @@ FUNCTION int int_fixed_mul(int a, int b) {
 #endif
 }
 
+FUNCTION int int_fixed_reciprocal(int a) {
+    a = max(a, 1 << 30);
+    int estimate = 1515870810 + int_fixed_mul(a, -1010580540);  // 48/17 - 32/17 a, times 2^29
+    UNROLL for (int round_ = 0; round_ < 3; ++round_)
+        estimate += 4 * int_fixed_mul(estimate, (1 << 29) - int_fixed_mul(a, estimate));
+    return estimate < (1 << 30) ? 2 * estimate : 2147483647;
+}
+
 FUNCTION int int_rounding_shift(int a, int count) {
     int mask = to_int((1u << count) - 1u);
     return (a >> count) + to_int((a & mask) > (mask >> 1) - (a >> 31));

@@ -33,6 +33,18 @@ def _round_away(x: np.ndarray) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _fixed_mul(a: np.ndarray, b: np.ndarray | int) -> Any:
+    return (a.astype(INT64) * b + 2**30) >> 31
+
+
+def _fixed_reciprocal(a: np.ndarray) -> Any:
+    a = np.maximum(a, 2**30)
+    estimate = round(48 / 17 * 2**29) + _fixed_mul(a, round(-32 / 17 * 2**29))
+    for _ in range(3):
+        estimate = estimate + 4 * _fixed_mul(estimate, 2**29 - _fixed_mul(a, estimate))
+    return np.minimum(2 * estimate, 2**31 - 1)
+
+
 def _rounding_shift(a: np.ndarray, count: np.ndarray) -> Any:
     half = np.int64(1) << count >> 1
     return np.sign(a) * ((np.abs(a.astype(INT64)) + half) >> count)
@@ -90,7 +102,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "nearest_int": lambda a: np.rint(a.astype(FLOAT32)),
     "strict_mul": lambda a, b: a.astype(FLOAT32) * b.astype(FLOAT32),
     "strict_div": lambda a, b: a.astype(FLOAT32) / b.astype(FLOAT32),
-    "fixed_mul": lambda a, b: (a.astype(INT64) * b + 2**30) >> 31,
+    "fixed_mul": _fixed_mul,
+    "fixed_reciprocal": _fixed_reciprocal,
     "rounding_shift": _rounding_shift,
     "leading_zeros": lambda a: np.where(a < 0, 0, 32 - np.frexp(a.astype(FLOAT64))[1]),
     "where": np.where,

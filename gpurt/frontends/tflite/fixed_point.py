@@ -93,16 +93,6 @@ def store(b: Builder, steps: Operand, scheme: Scheme, clamp: Clamp = (None, None
     return saturate(b, steps, scheme, stored_bounds(scheme, clamp))
 
 
-def reciprocal(b: Builder, x: Operand) -> Operand:
-    """1 / (2x) for x from 1/2 to 1, both with 31 fractional bits, by Newton's method."""
-    # The estimate has 29 fractional bits, and starts on the line 48/17 - 32/17 x.
-    estimate = b.call("add", b.call("fixed_mul", x, -1010580540), 1515870810)
-    for _ in range(3):
-        error = b.call("sub", 1 << 29, b.call("fixed_mul", x, estimate))
-        estimate = b.call("add", estimate, b.call("mul", b.call("fixed_mul", estimate, error), 4))
-    return b.call("where", b.call("less", estimate, 1 << 30), b.call("mul", estimate, 2), INT32_MAX)
-
-
 def inverse_sqrt(b: Builder, x: Operand) -> tuple[Operand, Operand]:
     """1 / sqrt(x) for 0 <= x < 2^29, as a mantissa and a right shift, by Newton's method."""
     pairs = b.call("shift_right", b.call("sub", b.call("leading_zeros", x), 3), 1)

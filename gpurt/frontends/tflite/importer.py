@@ -10,9 +10,11 @@ from gpurt.errors import ModelError
 from gpurt.frontends.tflite import operators as operators  # registers them
 from gpurt.frontends.tflite.model import ModelFile, Operator, Subgraph, Tensor
 from gpurt.frontends.tflite.operator import LOWERINGS, TfliteNode, dtype_of, lowering_of
+from gpurt.frontends.tflite.operators.spectra import TAKE_COMPLEX
 from gpurt.frontends.tflite.variables import VARIABLE_OPERATORS, with_plain_variables
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, Source, ValueInfo, constant_operand
+from gpurt.ir.types import UINT64, DType
 from gpurt.ops import control_flow
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -141,13 +143,21 @@ def _feeding_quantizers(graph: Subgraph) -> set[Operator]:
     return found
 
 
+def _carrier(node: TfliteNode, tensor: Tensor) -> DType:
+    """The type of the tensor's operand, if the node may have such a tensor."""
+    is_pair = tensor.type_name == "COMPLEX64" and node.type in TAKE_COMPLEX
+    return UINT64 if is_pair else dtype_of(tensor)
+
+
 def _lower(template: TfliteNode, b: Builder, inputs: Sequence[Operand | None]) -> Sequence[Operand]:
     node = replace(template, inputs=inputs)
+    for tensor in filter(None, node.operator.inputs):
+        _carrier(node, tensor)
     result = lowering_of(node)(b, node)
     outputs, declared = [result] if isinstance(result, Operand) else result, node.operator.outputs
     require(
         len(outputs) >= len(declared), f"it gives {len(outputs)} output(s), not {len(declared)}"
     )
     for y, tensor in zip(outputs, declared, strict=False):
-        require(y.dtype == dtype_of(tensor), f"it gives {y.dtype}, and not {tensor.dtype}")
+        require(y.dtype == _carrier(node, tensor), f"it gives {y.dtype}, and not {tensor.dtype}")
     return outputs

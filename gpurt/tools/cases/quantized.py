@@ -9,6 +9,7 @@ import numpy as np
 from gpurt.ir.types import FLOAT32, INT8, INT32, UINT8, Domain, DType, Shape
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Call, Elementwise, Fused, Input, Literal, Term
+from gpurt.ops.fixed_softmax import FixedSoftmax
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.pool import Pool
 from gpurt.ops.reduce import Reduce
@@ -70,6 +71,14 @@ def sums() -> Iterator[Case]:
     yield Case("sum int8", Reduce("sum", (1,)), (full_range((2, 49, 8), INT8),))
 
 
+@cases
+def softmax() -> Iterator[Case]:
+    powers = Sample.of((np.exp(np.arange(256) * -0.05) * (2**31 - 1)).astype(INT32), constant=True)
+    yield Case("fixed point", FixedSoftmax(8), (full_range((3, 2, 11), INT8), powers))
+    flat = Sample((2, 5000), UINT8, low=200, high=201)
+    yield Case("fixed point saturated", FixedSoftmax(16), (flat, powers))
+
+
 def _calls(name: str, dtype: DType, calls: list[tuple[str, tuple[int, ...]]], *x: Any) -> Case:
     terms = [Input(dtype, position) for position in range(len(x))]
     expression: tuple[Term, ...] = (*terms, *(Call(dtype, *call) for call in calls))
@@ -83,6 +92,8 @@ def rounding() -> Iterator[Case]:
     yield _calls("fixed_mul ties", INT32, [("fixed_mul", (0, 1))], column, edges[1:])
     yield _calls("rounding_shift ties", INT32, [("rounding_shift", (0, 1))], column, range(32))
     yield _calls("leading_zeros edges", INT32, [("leading_zeros", (0,))], edges)
+    normal = np.linspace(2**30, 2**31 - 1, 64)
+    yield _calls("fixed_reciprocal range", INT32, [("fixed_reciprocal", (0,))], normal)
     halves = [-2.5, -0.5, -0.49999997, 0.49999997, 0.5, 1.5, 2.5, 8388609]
     yield _calls("round_away ties", FLOAT32, [("round_away", (0,))], halves)
     # A fused multiply-add would leave the product's rounding error where this leaves zero.

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import pytest
 
+import gpurt
 from gpurt.frontends.tflite.importer import SUPPORTED
 from tests.support import compiles_slowly
 from tests.tflite_support import (
@@ -14,6 +15,8 @@ from tests.tflite_support import (
     SAME,
     TANH,
     VALID,
+    Graph,
+    Op,
     Tensor,
     assert_matches_litert,
     constant,
@@ -21,6 +24,7 @@ from tests.tflite_support import (
     one_op,
     options,
     schema,
+    tflite_file,
     variable,
     weights,
 )
@@ -84,6 +88,7 @@ case("SELECT", [Tensor((3,), bool), (3, 3), (3, 3)], np.float32)
 case("SELECT_V2", [Tensor((3,), bool), (3, 3), (1,)], np.float32)
 case("CAST", [Tensor((3, 5), values=(-99, 99))], I32)
 case("CAST", [small((3, 5), 0, 2)], bool)
+case("BITCAST", [(3, 5)], I32)
 case("BUCKETIZE", [(3, 5)], I32, options("Bucketize", boundaries=[-1, 0, 0.5]))
 case("FAKE_QUANT", [(99,)], None, options("FakeQuant", min=-1.1, max=1.7, numBits=5))
 case("DEQUANTIZE", [Tensor((3, 5), np.float16)], np.float32)
@@ -271,9 +276,27 @@ def test_int8_weights_with_float_activations(scale):
     assert_matches_litert(graph, "cpu", tolerance=0.01)
 
 
+@pytest.mark.parametrize("lengths", [(1, 16), (4, 8), (8, 4)])
+def test_spectrum(lengths, backend):
+    if compiles_slowly(backend) and lengths != (1, 16):
+        pytest.skip("one size stands for all where kernels compile slowly")
+    x, spectrum, flat = Tensor((2, 3, 7)), Tensor(dtype=np.complex64), Tensor(dtype=np.complex64)
+    parts = {name: Tensor() for name in ("REAL", "IMAG", "COMPLEX_ABS")}
+    ops = [
+        Op("RFFT2D", [x, ints(*lengths)], [spectrum]),
+        Op("RESHAPE", [spectrum, ints(2, -1)], [flat]),
+    ]
+    ops += [Op(name, [flat], [y]) for name, y in parts.items()]
+    assert_matches_litert(Graph([x], ops, list(parts.values())), backend)
+    cast = Op("CAST", [flat], [parts["REAL"]])
+    with pytest.raises(gpurt.UnsupportedError, match="holds COMPLEX64"):
+        gpurt.Session(tflite_file(Graph([x], [*ops[:2], cast], cast.outputs)), [backend])
+
+
 def test_every_operator_has_a_case():
     elsewhere = (
         "QUANTIZE DENSIFY IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE "
-        "Convolution2DTransposeBias BatchMatMulV2 INSTANCE_NORM RMS_NORM"
+        "Convolution2DTransposeBias BatchMatMulV2 INSTANCE_NORM RMS_NORM "
+        "RFFT2D REAL IMAG COMPLEX_ABS"
     )
     assert {graph.ops[0].type for graph in GRAPHS} | set(elsewhere.split()) == SUPPORTED

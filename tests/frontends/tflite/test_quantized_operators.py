@@ -129,6 +129,15 @@ def _(op_type, draw):
     return one_op(op_type, inputs, draw.tensor(around=0.2 if op_type == "MUL" else 0.1), fields)
 
 
+@maker("DIV")
+def _(op_type, draw):
+    """LiteRT's shift overflows for a quotient of under a step, so these are larger, or zero."""
+    x, divisor = draw.tensor((256, 1)), draw.tensor((256,))
+    divisor.zero_point, side = draw.lowest + 100, draw.pick((0, 99), (101, 255))
+    divisor.values = (draw.lowest + side[0], draw.lowest + side[1])
+    return one_op(op_type, [x, divisor], draw.tensor(around=0.0005), options("Div"))
+
+
 @maker("SQUARED_DIFFERENCE", dtypes=[np.int8])
 @maker("PRELU")
 def _(op_type, draw):

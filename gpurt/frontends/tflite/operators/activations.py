@@ -6,10 +6,8 @@ import numpy as np
 
 from gpurt.frontends.tflite import tables
 from gpurt.frontends.tflite.fixed_point import (
-    INT32_MAX,
     Clamp,
     inverse_sqrt,
-    reciprocal,
     rescale,
     rescale_by,
     split_factor,
@@ -19,10 +17,9 @@ from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_oper
 from gpurt.frontends.tflite.operators.quantized_arithmetic import output_factor, steps_of
 from gpurt.frontends.tflite.tables import in_float32
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import INT32, INT64, UINT8
 from gpurt.ops import activations
 from gpurt.ops.builder import Builder
-from gpurt.ops.checks import require
+from gpurt.ops.fixed_softmax import FixedSoftmax
 from gpurt.ops.quantized import all_codes, centered, look_up
 from gpurt.ops.reduce import Softmax
 
@@ -140,20 +137,7 @@ def quantized_rsqrt(b: Builder, node: TfliteNode) -> Operand:
 
 @quantized_operator("SOFTMAX")
 def quantized_softmax(b: Builder, node: TfliteNode) -> Operand:
-    x, target = node[0], node.output_scheme
-    require(x.rank and target.dtype.itemsize <= 2, f"cannot take {x!r} to {target.dtype}")
-    below_max = b.cast(b.call("sub", b.reduce("max", x, (-1,)), x), UINT8)
-    table = tables.softmax_table(node.option("beta") * node.scheme().scale)
-    powers = look_up(b, b.constant(table), below_max)
-    terms = b.call("rounding_shift", powers, 12)  # which leaves room for 4095 of them
-    terms = b.cast(terms, INT64) if x.shape[-1] > 4095 else terms
-    total = b.cast(b.call("min", b.reduce("sum", terms, (-1,)), INT32_MAX), INT32)
-    # Every element works out its row's reciprocal, which costs less than another launch.
-    total = b.broadcast(total, x.shape)
-    zeros = b.call("leading_zeros", total)
-    scaled = b.call("shift_left", total, b.call("sub", zeros, 1))
-    shares = b.call("fixed_mul", reciprocal(b, scaled), powers)
-    shift = b.call("sub", 43 - 8 * target.dtype.itemsize, zeros)
-    steps = b.call("rounding_shift", shares, b.call("min", shift, 31))
-    steps = b.call("where", b.call("less", shift, 32), steps, 0)
+    target = node.output_scheme
+    powers = b.constant(tables.softmax_table(node.option("beta") * node.scheme().scale))
+    steps = b.apply(FixedSoftmax(8 * target.dtype.itemsize), node[0], powers)
     return store(b, steps, target._replace(zero_point=target.bounds[0]))

@@ -3,9 +3,11 @@
 import functools
 import math
 
+from gpurt.errors import UnsupportedError
 from gpurt.frontends.tflite.operator import TfliteNode, operator
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import BOOL, FLOAT32, INT32
+from gpurt.ops.bits import BitCast
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 
@@ -109,6 +111,13 @@ def select(b: Builder, node: TfliteNode) -> Operand:
 @operator("CAST", data_input=None)
 def cast(b: Builder, node: TfliteNode) -> Operand:
     return b.cast(node[0], node.output_dtype)
+
+
+@operator("BITCAST", data_input=None)
+def bit_cast(b: Builder, node: TfliteNode) -> Operand:
+    if node[0].dtype.itemsize != node.output_dtype.itemsize:
+        raise UnsupportedError("only types of the same size are supported")
+    return b.apply(BitCast(node.output_dtype), node[0])
 
 
 @operator("BUCKETIZE")

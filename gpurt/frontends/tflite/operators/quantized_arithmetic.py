@@ -1,6 +1,6 @@
 """Elementwise operators on two quantised tensors."""
 
-from gpurt.frontends.tflite.fixed_point import rescale, store
+from gpurt.frontends.tflite.fixed_point import rescale, split_factor, store
 from gpurt.frontends.tflite.operator import TfliteNode, quantized_operator
 from gpurt.frontends.tflite.operators.arithmetic import COMPARISONS, compare
 from gpurt.ir.graph import Operand
@@ -51,6 +51,26 @@ def squared_difference(b: Builder, node: TfliteNode) -> Operand:
 def mul(b: Builder, node: TfliteNode) -> Operand:
     product = b.call("mul", steps_of(b, node, 0), steps_of(b, node, 1))
     steps = rescale(b, product, output_factor(node, node.scheme(1).scale))
+    return store(b, steps, node.output_scheme, node.clamp)
+
+
+@quantized_operator("DIV")
+def div(b: Builder, node: TfliteNode) -> Operand:
+    """Both sides are shifted to fill 31 bits. A divisor of zero gives zero."""
+    divisor = steps_of(b, node, 1)
+    x = b.call("mul", steps_of(b, node), b.call("sign", divisor))
+    divisor = b.call("max", b.call("abs", divisor), 1)
+    x_room, divisor_room = (
+        b.call("sub", b.call("leading_zeros", size), 1)
+        for size in (b.call("max", x, b.call("sub", -1, x)), divisor)
+    )
+    inverse = b.call("fixed_reciprocal", b.call("shift_left", divisor, divisor_room))
+    quotient = b.call("fixed_mul", b.call("shift_left", x, x_room), inverse)
+    factor = node.scheme(0).scale / (node.scheme(1).scale * node.output_scheme.scale)
+    mantissa, exponent = map(int, split_factor(factor))
+    shift = b.call("add", b.call("sub", x_room, divisor_room), 30 - exponent)
+    steps = b.call("rounding_shift", b.call("fixed_mul", quotient, mantissa), b.clip(shift, 0, 31))
+    steps = b.call("where", b.call("less", shift, 32), steps, 0)
     return store(b, steps, node.output_scheme, node.clamp)
 
 
