@@ -31,15 +31,15 @@ def residual_network(blocks: int) -> gpurt.Graph:
 
 
 def used_megabytes(backend: str) -> np.ndarray:
-    """Of the host, by this process (Linux only), and of a CUDA device, by all processes."""
+    """By this process, on the host (Linux only) and on NVIDIA's GPUs."""
     gc.collect()
     host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-    free = total = 0
+    device = np.nan
     if backend.startswith("cuda"):
-        import cupy
-
-        free, total = cupy.cuda.Device(int(backend.partition(":")[2] or 0)).mem_info
-    return np.array([host, total - free]) / 1e6
+        query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,nounits"]
+        rows = (row.split(", ") for row in subprocess.check_output(query, text=True).splitlines())
+        device = sum(int(size) << 20 for pid, size in rows if pid == str(os.getpid())) or np.nan
+    return np.array([host, device]) / 1e6
 
 
 def growth(action: Callable[[], None], times: int, backend: str) -> str:
@@ -49,7 +49,7 @@ def growth(action: Callable[[], None], times: int, backend: str) -> str:
     for _ in range(times):
         action()
     host, device = used_megabytes(backend) - before
-    return f"host {host:+.1f} MB" + (f", device {device:+.1f} MB" if "cuda" in backend else "")
+    return f"host {host:+.1f} MB" + ("" if np.isnan(device) else f", device {device:+.1f} MB")
 
 
 def seconds(action: Callable[[], object]) -> float:
