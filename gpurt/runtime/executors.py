@@ -22,6 +22,21 @@ def dataflow(plan: Plan, observer: Observer | None = None) -> Replay:
 
     Readiness does not depend on the data, so the queue is drained once and its order is recorded.
     """
+    return _in_order(plan, _ranked(plan), observer)
+
+
+def parallel(plan: Plan, observer: Observer | None = None) -> Replay:
+    """All backends at once, and each with its independent steps at once if it can do that."""
+    if len({step.backend for step in plan.steps}) > 1 or any(
+        isinstance(step.task, Transfer) for step in plan.steps
+    ):
+        return on_a_thread_per_backend(plan, observer)
+    # By rank, the longest path stays on one stream and is started first.
+    return record_steps(plan, _ranked(plan), observer, overlap=True)
+
+
+def _ranked(plan: Plan) -> list[int]:
+    """The order in which steps leave a ready queue that is ranked by longest remaining path."""
     rank, users = ranks(plan.steps), defaultdict(list)
     for position, step in enumerate(plan.steps):
         for earlier in step.after:
@@ -35,16 +50,7 @@ def dataflow(plan: Plan, observer: Observer | None = None) -> Replay:
             missing[user] -= 1
             if missing[user] == 0:
                 heapq.heappush(ready, (-rank[user], user))
-    return _in_order(plan, order, observer)
-
-
-def parallel(plan: Plan, observer: Observer | None = None) -> Replay:
-    """All backends at once, and each with its independent steps at once if it can do that."""
-    if len({step.backend for step in plan.steps}) > 1 or any(
-        isinstance(step.task, Transfer) for step in plan.steps
-    ):
-        return on_a_thread_per_backend(plan, observer)
-    return record_steps(plan, range(len(plan.steps)), observer, overlap=True)
+    return order
 
 
 def _in_order(plan: Plan, order: Iterable[int], observer: Observer | None) -> Replay:
