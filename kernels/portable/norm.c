@@ -5,8 +5,6 @@
 // ONE_ROW   whether a line is a row of y, rather than several
 // HELD      how many vectors each member keeps in registers, so that the line is read once;
 //           0 for longer lines, which are read in each of the three passes
-// PREFETCH  whether the epilogue's inputs are loaded together with the line, which takes more
-//           registers and saves a wait
 
 #include "team.h"
 
@@ -33,9 +31,7 @@ KERNEL norm(INPUT x, RESULT y, MAP kept, MAP reduced, int lines, int length, int
     float values[HELD + 1][VEC];
 #if HELD > 0
     EACH_VECTOR x_read(values[slot], from + reduced(i))
-#endif
-#if PREFETCH
-    y_declare(HELD)
+    y_declare(HELD)  // the epilogue's inputs arrive while the line is summed
     EACH_VECTOR y_fetch(slot, ROW, COL)
 #endif
 
@@ -66,7 +62,7 @@ KERNEL norm(INPUT x, RESULT y, MAP kept, MAP reduced, int lines, int length, int
         RELOAD
         float normalised[VEC];
         EACH_LANE normalised[lane] = (values[slot][lane] - origin - mean) * gain;
-#if PREFETCH
+#if HELD > 0
         y_emit(normalised, slot, ROW, COL)
 #else
         y_finish(normalised, ROW, COL)

@@ -49,8 +49,23 @@ class Tile(NamedTuple):
         return max(self.queries * key_pitch + staged * (key_pitch + value_pitch), shares)
 
 
-_FOR_THROUGHPUT = (Tile(4, 1, 1, 64, 2), Tile(4, 2, 1, 64, 2), Tile(4, 1, 1, 32, 2))
-_FOR_LATENCY = (Tile(1, 1, 4, 32, 3), Tile(2, 1, 4, 32, 3), Tile(1, 1, 4, 16, 2))
+_SINGLE = Tile(1, 1, 4, 32, 3)
+_SHORT = Tile(2, 1, 2, 64, 3)
+_SQUARE = Tile(4, 1, 1, 64, 2)
+_TALL = Tile(4, 2, 1, 32, 3)
+_LEAN = Tile(2, 1, 1, 32, 2)  # for large heads, which leave no shared memory for the others
+
+
+def _tiles(all_heads: int, queries: int, units: int) -> tuple[Tile, ...]:
+    """The best first. Taller tiles read the keys less often, if there are enough to go round."""
+    blocks_per_unit = all_heads * ceil_div(queries, 16) / units
+    if queries <= _SINGLE.queries:
+        return (_SINGLE, _SHORT, _LEAN, _SQUARE, _TALL)
+    if queries <= _SHORT.queries or blocks_per_unit <= 2:
+        return (_SHORT, _SINGLE, _SQUARE, _LEAN, _TALL)
+    if queries <= _SQUARE.queries or blocks_per_unit <= 12:
+        return (_SQUARE, _TALL, _SHORT, _LEAN, _SINGLE)
+    return (_TALL, _SQUARE, _SHORT, _LEAN, _SINGLE)
 
 
 def _element(op: Attention, node: Node, target: Target) -> Element | None:
@@ -74,9 +89,7 @@ def flash_attention(op: Attention, site: Site) -> Iterator[Variant]:
     if element is None or not all(in_chunks(x.descriptor, element) for x in site.inputs[:3]):
         return
     (batch, queries, heads, value_size), k = site.outputs[0].shape, site.inputs[1]
-    warps = batch * heads * ceil_div(queries, 16)
-    few_queries = queries <= 16 or warps <= 2 * site.device.compute_units
-    for tile in _FOR_LATENCY + _FOR_THROUGHPUT if few_queries else _FOR_THROUGHPUT + _FOR_LATENCY:
+    for tile in _tiles(batch * heads, queries, site.device.compute_units):
         shared_bytes = tile.shared_bytes(k.shape[2], k.shape[3], value_size, element.dtype.itemsize)
         too_many_sums = tile.m_blocks > 1 and tile.sums(value_size) > _MOST_SUMS
         if too_many_sums or shared_bytes > site.device.shared_bytes:

@@ -12,7 +12,7 @@ from gpurt.ops.norm import Norm
 
 _MOST_HELD = 32  # elements in a thread's registers
 _WARP = 32
-_SMALL_GROUP = 128  # spreads a few hundred lines over more compute units
+_USUAL_GROUP = 128
 
 
 @lowering(Norm)
@@ -31,31 +31,30 @@ def norm(op: Norm, site: Site) -> Iterator[Variant]:
     team = max(ceil_div(vectors, most_held), min(vectors // 2, _WARP) if adjacent else 1)
     team = min(power_of_two_at_least(team), GROUP_SIZE)
     held = ceil_div(vectors, team) if vectors <= team * most_held else 0
-    group_size = max(team, _SMALL_GROUP) if adjacent else GROUP_SIZE
-    few_lines = lines * team <= geometry.threads_to_fill(site.device) // 2
-    for prefetch in (few_lines, not few_lines) if held and y.sides else (False,):
-        launch = Launch(
-            "portable/norm.c",
-            groups_for(lines * team, group_size),
-            group_size,
-            {
-                "x": lines_last,
-                "y": y,
-                "kept": IndexMap.over(x, kept),
-                "reduced": IndexMap.over(x, reduced),
-                "lines": lines,
-                "length": length,
-                "cols": y.shape[-1],
-                "epsilon": op.epsilon,
-            },
-            {
-                "CENTRED": op.centred,
-                "ONE_ROW": len(reduced) == 1,
-                "HELD": held,
-                "PREFETCH": prefetch,
-                "TEAM": team,
-                "TEAM_IS_ADJACENT": adjacent,
-            },
-            vector,
-        )
-        yield Variant("norm with prefetch" if prefetch else "norm", launch)
+    # Small groups spread a few hundred lines over all the compute units.
+    few_lines = site.target.options.static_shapes and lines <= 2 * site.device.compute_units
+    group_size = max(team, _WARP if few_lines else _USUAL_GROUP) if adjacent else GROUP_SIZE
+    launch = Launch(
+        "portable/norm.c",
+        groups_for(lines * team, group_size),
+        group_size,
+        {
+            "x": lines_last,
+            "y": y,
+            "kept": IndexMap.over(x, kept),
+            "reduced": IndexMap.over(x, reduced),
+            "lines": lines,
+            "length": length,
+            "cols": y.shape[-1],
+            "epsilon": op.epsilon,
+        },
+        {
+            "CENTRED": op.centred,
+            "ONE_ROW": len(reduced) == 1,
+            "HELD": held,
+            "TEAM": team,
+            "TEAM_IS_ADJACENT": adjacent,
+        },
+        vector,
+    )
+    yield Variant("norm", launch)
