@@ -69,7 +69,7 @@ def test_overlapping_steps_are_timed_by_their_prefixes(window, monkeypatch):
         assert sum(times) == stopwatch.linear()
         return loaded.run(values)
 
-    monkeypatch.setattr(clock, "_launches_overlap", lambda backend: True)
+    monkeypatch.setattr(clock, "_launches_overlap", lambda step: True)
     monkeypatch.setattr(clock, "_WINDOW", window)
     session._run({"x": np.zeros((1, 8, 13, 13), np.float32)}, execute)
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Backend, Replay
+from gpurt.backends.base import Replay
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.runtime.loaded_plan import LoadedPlan
 
 _WINDOW = 32  # steps; recording every prefix of a window costs its length squared
 _FEWEST_ROUNDS = 5
-_HEAD_START = 300e-6  # seconds of queued work that let the host get ahead of the device
+_HEAD_START = 200e-6  # seconds of queued work that let the host get ahead of the device
+_LONGEST_LEAD_IN = 32
 
 
 class Stopwatch:
@@ -24,15 +25,11 @@ class Stopwatch:
         self._steps = loaded.plan.steps
         self._stretches = [list(run) for _, run in itertools.groupby(self._steps, _owner)]
         self._linear = [_record(stretch) for stretch in self._stretches]
-        # Kernels of one CUDA graph overlap, so only whole graphs can be timed there.
-        self._graphs = len(self._stretches) > 0 and any(
-            not isinstance(run[0].task, Transfer) and _launches_overlap(run[0].backend)
-            for run in self._stretches
-        )
-        self._lead_in = 0
-        if self._graphs:
-            once = min(self.linear() for _ in range(3))
-            self._lead_in = min(int(_HEAD_START / once) + 1, 32)
+        self._lead_in = 0  # replays
+        if len(self._stretches) == 1 and _launches_overlap(self._steps[0]):
+            replay = min(self.linear() for _ in range(3))
+            feed = min(self._on_host(lambda: loaded.feed(values)) for _ in range(3))
+            self._lead_in = min(int((_HEAD_START + 2 * feed) / replay) + 1, _LONGEST_LEAD_IN)
 
     def linear(self) -> float:
         """One replay of all the steps in order."""
@@ -54,7 +51,7 @@ class Stopwatch:
     def _measures(self) -> Iterator[tuple[list[Step], Replay, list[Replay]]]:
         """Parts of the plan, each with its replay and, if its steps overlap, its prefixes."""
         for stretch in self._stretches:
-            if isinstance(stretch[0].task, Transfer) or not _launches_overlap(stretch[0].backend):
+            if not _launches_overlap(stretch[0]):
                 yield from (([step], _record([step]), []) for step in stretch)
                 continue
             for first in range(0, len(stretch), _WINDOW):
@@ -83,8 +80,7 @@ class Stopwatch:
 
     def _start(self) -> None:
         """Keeps the device busy, so that its clock does not count the host's time to launch."""
-        for _ in range(self._lead_in if len(self._stretches) == 1 else 0):
-            self._loaded.feed(self._values)
+        for _ in range(self._lead_in):
             self._linear[0]()
         self._loaded.feed(self._values)
 
@@ -110,8 +106,9 @@ def sample(measure: Callable[[], Any], rounds: int, seconds: float) -> np.ndarra
     return np.array(results)
 
 
-def _launches_overlap(backend: Backend) -> bool:
-    return backend.name.partition(":")[0] == "cuda"
+def _launches_overlap(step: Step) -> bool:
+    """In a CUDA graph a kernel starts before the last has ended, so only graphs can be timed."""
+    return step.backend.name.partition(":")[0] == "cuda" and not isinstance(step.task, Transfer)
 
 
 def _owner(step: Step) -> object:
