@@ -66,9 +66,8 @@ def error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
 
 
 def torch_outputs(model: torch.nn.Module, inputs: list[torch.Tensor]) -> list[np.ndarray]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     with torch.no_grad():
-        outputs = model.to(device)(*(x.to(device) for x in inputs))
+        outputs = model(*inputs)
     return [y.cpu().numpy() for y in (outputs if isinstance(outputs, tuple) else [outputs])]
 
 
@@ -76,6 +75,8 @@ def check(backend: str, request: str) -> bool:
     name, exporter, kind = request.split(":")
     torch.set_num_threads(1)
     model, inputs = network_and_inputs(name)
+    device = "cuda" if torch.cuda.is_available() else "cpu"  # fp16 is very slow on a CPU
+    model, inputs = model.to(device), [x.to(device) for x in inputs]
     if kind == "fp16":
         model, inputs = model.half(), [x.half() if x.is_floating_point() else x for x in inputs]
         if exporter == "script" and name in ("bert", "gpt2"):
@@ -85,7 +86,8 @@ def check(backend: str, request: str) -> bool:
         path = Path(folder, "model.onnx")
         torch.onnx.export(model, tuple(inputs), path, dynamo=exporter == "dynamo", verbose=False)
         session = gpurt.Session(path, [backend])
-        feeds = {info.name: x.numpy() for info, x in zip(session.inputs, inputs, strict=True)}
+        arrays = [x.cpu().numpy() for x in inputs]
+        feeds = {info.name: x for info, x in zip(session.inputs, arrays, strict=True)}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         expected = onnxruntime.InferenceSession(path, options).run(None, feeds)
