@@ -20,6 +20,7 @@ from gpurt.ir.types import ceil_div, round_up
 from gpurt.ops.attention import Attention
 from gpurt.tensor.descriptor import Descriptor
 
+_SMALLEST_HEAD = 16  # a narrower one cannot fill an instruction, so rounding would buy no speed
 _LARGEST_HEAD = 256
 _MOST_SUMS = 128  # in a thread's registers, of scores and outputs together
 
@@ -69,7 +70,8 @@ def _tiles(all_heads: int, queries: int, units: int) -> tuple[Tile, ...]:
 
 
 def _element(op: Attention, node: Node, target: Target) -> Element | None:
-    fits = op.scale > 0 and max(x.shape[3] for x in node.inputs[:3]) <= _LARGEST_HEAD
+    head = max(x.shape[3] for x in node.inputs[:3])
+    fits = op.scale > 0 and _SMALLEST_HEAD <= head <= _LARGEST_HEAD
     return element_of(op, node, target) if fits else None
 
 
