@@ -175,9 +175,9 @@ def _evaluate_on_host(graph: Graph, values: Mapping[str, Any]) -> dict[str, np.n
         return _on_host(arrays[x]) if x.value is None else x.value
 
     for node in graph.nodes:
-        results = evaluate(
-            node.op, list(map(value_of, node.inputs)), [y.type for y in node.outputs]
-        )
+        inputs = list(map(value_of, node.inputs))
+        with blamed_on(node.sources[0]):
+            results = evaluate(node.op, inputs, [y.type for y in node.outputs])
         arrays.update(zip(node.outputs, results, strict=True))
     # Copies, because a plan may keep an answer as a constant.
     return {name: value_of(y).copy() for name, y in graph.outputs.items()}

@@ -46,3 +46,11 @@ def test_with_device_outputs_the_error_comes_with_the_next_synchronisation():
     with pytest.raises(InputError, match="culprit"):
         session.run(feeds_with(0))
     assert session.run(feeds_with(0))["y"].shape == (2, 1, 3)
+
+
+def test_an_index_into_a_shape_is_checked_on_the_host():
+    graph = """(float[4] x, int64[1] i) => (float[] y) {
+        [culprit] size = Gather(sizes, i) y = Reshape(x, size) }"""
+    session = Session(onnx_model(graph, sizes=[4, -1]), ["cpu"])
+    with pytest.raises(InputError, match="Gather node 'culprit'"):
+        session.run({"x": normal(4), "i": np.int64([2])})

@@ -123,6 +123,9 @@ def _statements(
 
 
 def _initializers(graph: onnx.GraphProto, folder: Path | None) -> dict[str, np.ndarray]:
+    if graph.sparse_initializer:
+        name = graph.sparse_initializer[0].values.name
+        raise UnsupportedError(f"{name!r} is a sparse tensor; save the model with dense ones")
     return {tensor.name: array_of(tensor, folder) for tensor in graph.initializer}
 
 

@@ -149,6 +149,13 @@ def test_float64_arithmetic_is_refused_by_kernels(kernel_backend):
         Session(onnx_model("(double[3] x) => (double[3] y) { y = Exp(x) }"), [kernel_backend])
 
 
+def test_a_sparse_initializer_is_refused():
+    model = onnx_model("(float[2] x) => (float[2] y) { y = Add(x, w) }")
+    model.graph.sparse_initializer.add(dims=[2]).values.name = "w"
+    with pytest.raises(UnsupportedError, match="'w' is a sparse tensor"):
+        Session(model, ["cpu"])
+
+
 @pytest.mark.parametrize("equation", ["ij,jk", "ijk->i", "ij->ii", "ij->k", "ii", "i.j"])
 def test_a_bad_equation_is_a_model_error(equation):
     graph = f'(float[2,3] x) => (float[] y) {{ y = Einsum<equation="{equation}">(x) }}'
