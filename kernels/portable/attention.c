@@ -18,12 +18,18 @@
 #define EACH_ROW UNROLL for (int i = 0; i < ROWS; ++i)
 #define EACH_COL UNROLL for (int j = 0; j < COLS; ++j)
 
-// Fills `lines` lines of a shared tile, with zeros where `value` would be out of range.
-#define FILL(tile, lines, first_line, line_count, first_element, size, value)          \
-    for (int n = LID; n < (lines) * TILE; n += WG) {                                   \
-        int line = (first_line) + DIVIDE(n, TILE), element = (first_element) + MODULO(n, TILE); \
-        tile[DIVIDE(n, TILE)][MODULO(n, TILE)] = line < (line_count) && element < (size) ? (value) : 0.0f; \
-    }
+// Fills `lines` lines of a shared tile, with zeros where `value` would be out of range. All of a
+// thread's loads come before its stores, so that it waits for memory just once.
+#define FILL(tile, lines, first_line, line_count, first_element, size, value) {                \
+    float loaded[(lines) * TILE / WG];                                                         \
+    UNROLL for (int n = 0; n < (lines) * TILE / WG; ++n) {                                     \
+        int line = (first_line) + n * (WG / TILE) + DIVIDE(LID, TILE);                         \
+        int element = (first_element) + MODULO(LID, TILE);                                     \
+        loaded[n] = line < (line_count) && element < (size) ? (value) : 0.0f;                  \
+    }                                                                                          \
+    UNROLL for (int n = 0; n < (lines) * TILE / WG; ++n)                                       \
+        tile[n * (WG / TILE) + DIVIDE(LID, TILE)][MODULO(LID, TILE)] = loaded[n];              \
+}
 
 KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, int queries, int keys,
                  int causal_offset, float scale, float softcap) {
