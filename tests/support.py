@@ -1,5 +1,7 @@
 """What many tests share."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -26,7 +28,7 @@ def compiles_slowly(name):
 
 def photo(shape, dtype):
     """An NHWC image: floats from 0 to 1, or integers over their type's range."""
-    image = Image.fromarray(pytest.importorskip("skimage.data").astronaut()).resize(shape[2:0:-1])
+    image = Image.open(Path(__file__).parents[1] / "examples" / "cat.jpg").resize(shape[2:0:-1])
     pixels = np.asarray(image.convert("RGB" if shape[3] == 3 else "L")).reshape(shape)
     if np.dtype(dtype).kind == "f":
         return pixels.astype(dtype) / 255

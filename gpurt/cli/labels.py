@@ -12,7 +12,7 @@ import numpy as np
 from gpurt.cli.output import note
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import format_shape
+from gpurt.ir.types import format_shape, real_values
 
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\.?\s+)(\S.*)")
 _ROUNDING = 0.25  # how far from 1 the sum of a thousand quantised probabilities may lie
@@ -82,13 +82,10 @@ def top_classes(
             "If the counts differ by one, add or remove a first line for the background class"
         )
     info = fitting[0]
-    batch = outputs[info.name].reshape(-1, len(labels)).astype(np.float64)
+    batch = real_values(outputs[info.name], info.quantization).reshape(-1, len(labels))
     if len(batch) > 1:
         note(f"showing the first of {len(batch)} results")
-    scores = batch[0]
-    if info.quantization:
-        scores = (scores - info.quantization.zero_points) * info.quantization.scales
-    probabilities = scores
+    probabilities = scores = batch[0].astype(np.float64)
     if scores.min() < 0 or scores.max() > 1 or abs(scores.sum() - 1) > _ROUNDING:
         note("the probabilities are the softmax of the model's scores")
         probabilities = np.exp(scores - scores.max())

@@ -51,6 +51,17 @@ class Quantization:
     axis: int | None = None
 
 
+def real_values(stored: np.ndarray, quantization: Quantization | None) -> np.ndarray:
+    """What the stored values stand for."""
+    if quantization is None:
+        return stored
+    shape = (-1, *(1,) * (stored.ndim - 1 - (quantization.axis or 0)))
+    scales, zero_points = (
+        np.reshape(x, shape) for x in (quantization.scales, quantization.zero_points)
+    )
+    return np.asarray((stored - zero_points) * scales).reshape(stored.shape)
+
+
 def is_8_bit(dtype: DType) -> bool:
     return dtype in (INT8, UINT8)
 

@@ -13,6 +13,8 @@ from gpurt.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+    from gpurt.ir.graph import ValueInfo
+
 _SECONDS_OF_TIMING = 0.1
 
 
@@ -38,7 +40,7 @@ def run(
             _save(output, outputs)
         runs = latency.runs_within(_SECONDS_OF_TIMING, session, feeds)
         result: dict[str, Any] = {
-            "outputs": [_summary(name, array) for name, array in outputs.items()],
+            "outputs": [_summary(y, outputs[y.name]) for y in session.outputs],
             "device": latency.devices_used(session, feeds),
             "latency_ms": latency.median_ms(latency.end_to_end_seconds, session, feeds, runs),
         }
@@ -57,9 +59,12 @@ def _save(path: Path, outputs: "dict[str, np.ndarray]") -> None:
     note(f"saved the outputs in {path}")
 
 
-def _summary(name: str, array: "np.ndarray") -> dict[str, Any]:
-    figures = (array.min(), array.mean(dtype=float), array.max()) if array.size else ()
-    described = {"name": name, "dtype": str(array.dtype), "shape": array.shape}
+def _summary(info: "ValueInfo", array: "np.ndarray") -> dict[str, Any]:
+    from gpurt.ir.types import real_values
+
+    real = real_values(array, info.quantization)
+    figures = (real.min(), real.mean(dtype=float), real.max()) if real.size else ()
+    described = {"name": info.name, "dtype": str(array.dtype), "shape": array.shape}
     return described | dict(zip(("min", "mean", "max"), map(float, figures), strict=False))
 
 

@@ -192,3 +192,22 @@ def test_ultraface(name, models, backend):
     feeds = {"input": photo((1, 240, 320, 3), F32).transpose(0, 3, 1, 2) * 2 - 1}
     assert_close(gpurt.Session(path, [backend]).run(feeds), expected_outputs(path, feeds), 0.02)
     assert backend == "cpu" or gpurt.validate(path, feeds, backends=[backend]).ok
+
+
+def test_dynamically_quantised_minilm(backend):
+    """One value that rounds the other way moves the result by up to 0.11, in onnxruntime too."""
+    if compiles_slowly(backend):
+        pytest.skip("its kernels take a minute to compile on a CPU")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    session, errors = gpurt.Session(path, [backend]), []
+    for seed in range(5):
+        ids = np.random.default_rng(seed).integers(1000, 20000, (1, 12))
+        feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        (actual,), (expected,) = session.run(feeds).values(), expected_outputs(path, feeds).values()
+        errors.append(relative_error(actual, expected))
+    assert max(errors) < 0.15
+    assert min(errors) < 1e-5

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -300,3 +301,10 @@ def test_every_operator_has_a_case():
         "RFFT2D REAL IMAG COMPLEX_ABS"
     )
     assert {graph.ops[0].type for graph in GRAPHS} | set(elsewhere.split()) == SUPPORTED
+
+
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).parents[3] / "docs" / "tflite.md").read_text("utf-8")
+    table = page.partition("## Operators")[2].partition("\n## ")[0]
+    rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("| ")][1:]
+    assert set(", ".join(rows).replace(",", " ").split()) == SUPPORTED

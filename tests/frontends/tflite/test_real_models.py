@@ -1,11 +1,14 @@
 """Published models against LiteRT's reference kernels, on a photo and on noise."""
 
 import functools
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpurt
+from gpurt.cli.main import main
 from tests.support import assert_close, compiles_slowly, photo
 from tests.tflite_support import (
     Tensor,
@@ -104,3 +107,11 @@ def test_validate_and_profile(name, models, kernel_backend):
     (path,) = models.glob(f"{name}.*")
     assert gpurt.validate(path, backends=[kernel_backend]).ok
     assert gpurt.profile(path, backends=[kernel_backend]).total_us > 0
+
+
+def test_run_quantises_a_photo_and_prints_real_scores(models, capsys):
+    model, cat = models / "resnet8_int8.tflite", Path(__file__).parents[3] / "examples" / "cat.jpg"
+    assert main(["run", str(model), "--input", str(cat), "--backend", "cpu", "--json"]) == 0
+    (scores,) = json.loads(capsys.readouterr().out)["outputs"]
+    assert (scores["dtype"], scores["min"]) == ("int8", 0)
+    assert scores["mean"] == pytest.approx(0.1, abs=0.005)
