@@ -26,36 +26,31 @@ def tiling_for_any_rows(problem: Problem, device: Capabilities) -> Tiling:
 
 
 class Rates(NamedTuple):
-    """A compute unit's costs in nanoseconds, fitted by least squares to timings on an H100."""
+    """A compute unit's costs in nanoseconds. docs/performance.md says how they were fitted."""
 
-    launch: float = 987
-    product: float = 0.0898  # per column and 32 bytes, of 64 rows
-    operand: float = 0.0601  # per row of A or B that a product reads from shared memory
-    box_row: float = 0.0384  # per row that the copy engine gathers
-    loaded_byte: float = 0.00478
-    slice: float = 63.1  # what one group cannot overlap between slices
-    stored_byte: float = 0.00424
-    term: float = 0.00185  # per element and term of the epilogue
-    piece: float = 5.89  # per vector that one thread stores
-    fetch: float = 56.9  # per vector that one thread reads for the epilogue
-    tile: float = 58.8
-    cluster: float = 84.3
-    member: float = 22.2  # of a cluster
-    sent_element: float = 0.128
-    crowding: float = 560  # if clusters have to double up on units
-    memory_byte: float = 0.0368  # of the unit's share of what the step reads and writes
-    lumpy_byte: float = (
-        0.000982  # added for each vector of a residual that a thread reads in one go
-    )
-    unevenness: float = 0.0811
-    unhidden: float = (
-        0.4  # the share of a team's storing that the other's multiplying does not hide
-    )
-    short_run: float = (
-        0.428  # per row of a tile, whose bytes are written apart from their neighbours
-    )
-    shallow: float = 50.3  # per slice, shared among the stages
-    softness: float = 1.5  # how nearly the busiest resource alone decides the time
+    launch: float = 608
+    product: float = 0.212  # per column and 32 bytes, of 64 rows
+    operand: float = 0.106  # per row that a product reads from shared memory
+    box_row: float = 0.247  # per row that the copy engine gathers
+    loaded_byte: float = 0.00636
+    slice: float = 13.5  # what a group cannot overlap between slices
+    stored_byte: float = 0.0102
+    term: float = 0.00287  # per element and term of the epilogue
+    piece: float = 4.21  # per vector that a thread stores
+    fetch: float = 244  # per vector of a residual that a thread has to wait for
+    tile: float = 262
+    cluster: float = 103
+    member: float = 28.7  # of a cluster
+    sent_element: float = 0.133
+    crowding: float = 1110  # if clusters have to double up on units
+    memory_byte: float = 0.0254  # of the unit's share of what the step reads and writes
+    lumpy_byte: float = 0.000451  # added for each vector of a residual in a thread's tile
+    shared_product: float = 0.986  # how much of a neighbour's multiplying a group waits for
+    shared_load: float = 0.727  # likewise, of its loading
+    unhidden: float = 0.752  # how much of a team's storing the other team does not hide
+    short_run: float = 2.67  # per row of a tile that is stored
+    shallow: float = 22.3  # per slice, divided among the stages
+    softness: float = 2.5  # how nearly the busiest resource alone decides the time
 
 
 _H100 = Rates()
@@ -66,10 +61,8 @@ def microseconds(problem: Problem, tiling: Tiling, device: Capabilities, r: Rate
     m, n, split, units = tiling.m, tiling.n, tiling.split, device.compute_units
     slices, elements = ceil_div(problem.slices, split), m * n / split
     tiles_per_group = ceil_div(tiling.tiles * split, tiling.groups)
-    even = ceil_div(tiling.tiles * split, units)
-    # Groups start wherever the last kernel leaves room, so several of the busiest may share a unit.
-    worst = tiles_per_group * min(tiling.resident, ceil_div(tiling.groups, units) + 1)
-    tiles_per_unit = even + r.unevenness * (worst - even)
+    tiles_per_unit = ceil_div(tiling.tiles * split, units)
+    neighbours = ceil_div(tiling.groups, units) - 1
 
     multiplying = m / 64 * tiling.slice_bytes / 32 * max(n * r.product, (64 + n) * r.operand)
     loading = m * r.box_row + tiling.stage_bytes * r.loaded_byte
@@ -81,14 +74,14 @@ def microseconds(problem: Problem, tiling: Tiling, device: Capabilities, r: Rate
     finishing = (
         storing + vectors * r.piece + max(vectors - tiling.ahead, 0) * problem.residuals * r.fetch
     )
-    one_slice = max(multiplying + r.slice, loading) + r.shallow / (tiling.stages - 1)
+    alone = max(multiplying + r.slice, loading) + r.shallow / (tiling.stages - 1)
+    one_slice = alone + neighbours * (multiplying * r.shared_product + loading * r.shared_load)
+    exposed_finishes = 1 + (tiles_per_group - 1) * (r.unhidden if tiling.teams > 1 else 1)
     limits = (
         tiles_per_unit * slices * multiplying,
         tiles_per_unit * slices * loading,
         tiles_per_unit * storing,
-        tiles_per_group * slices * one_slice
-        + (1 + (tiles_per_group - 1) * (r.unhidden if tiling.teams > 1 else 1))
-        * (finishing + r.tile),
+        tiles_per_group * slices * one_slice + exposed_finishes * (finishing + r.tile),
         problem.memory_bytes / units * (r.memory_byte + r.lumpy_byte * problem.residuals * vectors),
     )
     total = r.launch + sum(limit**r.softness for limit in limits) ** (1 / r.softness)
