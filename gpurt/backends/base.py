@@ -26,7 +26,6 @@ class BackendOptions:
     precision: Precision = None
     feature_layout: Codec | None = None  # forced; otherwise each backend's own choice
     kernels: Path | None = None  # shadows the built-in kernel files
-    static_shapes: bool = True  # sizes may be baked into kernels
     progress: Progress = field(default=lambda builds, total: builds)
 
 
@@ -49,7 +48,7 @@ class Form(NamedTuple):
 class Fit(enum.Enum):
     """How closely a new task's kernels are fitted to its shapes."""
 
-    SIZES = enum.auto()  # the best variant, with its sizes compiled in if the options allow
+    SIZES = enum.auto()  # the best variant, with its sizes compiled in on a GPU
     VARIANT = enum.auto()  # the best variant, with its sizes as arguments
     AVAILABLE = enum.auto()  # the best of the variants that are compiled already, if there is one
 

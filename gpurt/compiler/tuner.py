@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpurt.backends.base import Task
+from gpurt.backends.base import Fit, Task
 from gpurt.compiler.measurements import MeasurementFile, digest
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.timing import time_tasks
@@ -58,4 +58,4 @@ def _fastest(step: Step, variants: Sequence[Task]) -> Task:
 
 def _key(step: Step) -> str:
     tensors = [(t.descriptor, t.value is not None) for t in (*step.inputs, *step.outputs)]
-    return f"{step.op} {digest(step.node.op, tensors, step.backend.options.static_shapes)}"
+    return f"{step.op} {digest(step.node.op, tensors, step.backend.fit is Fit.SIZES)}"

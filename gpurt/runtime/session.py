@@ -80,7 +80,6 @@ class Session:
         options = BackendOptions(
             precision=precision,
             kernels=None if kernels is None else Path(kernels),
-            static_shapes=len(static) == len(shapes),
             progress=show_progress,
         )
         chosen = choose_backends(self._program, options, backends, placement, layout)
@@ -97,7 +96,7 @@ class Session:
         fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
         self._runner: Runner | None = Runner(compiler, fallbacks)
         self._lock = threading.RLock()
-        if options.static_shapes:
+        if len(static) == len(shapes):
             segment = self._runner.segment(self._program, static)
             if segment.plan is not None:
                 self._runner.load(segment)

@@ -38,8 +38,6 @@ class GpuBackend(Backend):
         self._faults = Faults(name, device, self.queue)
         self.target = lowering.Target(name, device.capabilities, options, self._faults)
         self.takes_device_arrays = self.queue.takes_device_arrays
-        # On a CPU, compiling costs more than division does, so kernels are shared among sizes.
-        self._bake_sizes = options.static_shapes and device.info.is_gpu
         self._sources = weakref.WeakKeyDictionary[Task, list[Source]]()
         self._kernels: dict[str, Any] = {}
         self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
@@ -87,10 +85,12 @@ class GpuBackend(Backend):
         if all(output.size == 0 for output in outputs):
             yield Variant("empty")
             return
-        site = lowering.Site(self.target, node, _doubles_as_bits(inputs), _doubles_as_bits(outputs))
+        tensors = _doubles_as_bits(inputs), _doubles_as_bits(outputs)
+        site = lowering.Site(self.target, node, *tensors, sizes_are_fixed=self.fit is Fit.SIZES)
         for lower in lowering.lowering.of(node.op.head):
             for variant in lower(node.op.head, site):
-                variant.bakes_sizes = self._bake_sizes and self.fit is Fit.SIZES
+                # On a CPU, compiling costs more than division does, so sizes stay arguments.
+                variant.bakes_sizes = site.sizes_are_fixed and self.info.is_gpu
                 yield variant
 
     def allocate(self, nbytes: int) -> Any:

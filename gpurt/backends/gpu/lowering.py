@@ -40,6 +40,8 @@ class Site:
     node: Node
     all_inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    # If not, other sizes will follow, and the kernels should serve them too.
+    sizes_are_fixed: bool = True
 
     @property
     def device(self) -> Capabilities:

@@ -47,7 +47,7 @@ def mma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
     if product is None:
         return
     # The count of splits follows the shape, and would make new shapes compile new kernels.
-    splits = _SPLITS if site.target.options.static_shapes else (1,)
+    splits = _SPLITS if site.sizes_are_fixed else (1,)
     choices = [
         (tile, split)
         for tile in _TILES

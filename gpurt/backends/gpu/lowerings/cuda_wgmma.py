@@ -29,7 +29,7 @@ def wgmma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
     product = product_of(op, site) if site.device.sm == 90 else None
     if product is None or product.groups > 1 or product.w.value is None or not _mappable(product):
         return
-    problem, static = problem_of(product), site.target.options.static_shapes
+    problem, static = problem_of(product), site.sizes_are_fixed
     for tiling in (
         tilings(problem, site.device) if static else [tiling_for_any_rows(problem, site.device)]
     ):

@@ -32,7 +32,7 @@ def norm(op: Norm, site: Site) -> Iterator[Variant]:
     team = min(power_of_two_at_least(team), GROUP_SIZE)
     held = ceil_div(vectors, team) if vectors <= team * most_held else 0
     # Small groups spread a few hundred lines over all the compute units.
-    few_lines = site.target.options.static_shapes and lines <= 2 * site.device.compute_units
+    few_lines = site.sizes_are_fixed and lines <= 2 * site.device.compute_units
     group_size = max(team, _WARP if few_lines else _USUAL_GROUP) if adjacent else GROUP_SIZE
     launch = Launch(
         "portable/norm.c",

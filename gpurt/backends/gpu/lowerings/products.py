@@ -154,7 +154,7 @@ def variants(
     """The most promising tilings and splits, best first."""
     device = site.device
     # A split brings two kernels of its own, which a model of changing shapes would keep compiling.
-    splits = _SPLITS if site.target.options.static_shapes else (1,)
+    splits = _SPLITS if site.sizes_are_fixed else (1,)
     choices = [
         (tiling, Work(product, tiling.size, share))
         for tiling in tilings
