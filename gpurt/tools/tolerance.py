@@ -18,6 +18,7 @@ FaultKind = Literal[
     "unstable",
     "miswired",
 ]
+BEYOND_FP16 = "fp16 ends at 65504: use fp32 or tf32, or place this node on cpu"
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,8 @@ def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -
     if overflows.any():
         at = index_of_largest(np.where(overflows, np.abs(wanted), 0))
         message = (
-            f"element {list(at)} should be {_number(wanted[at])}, and fp16 ends at 65504; "
-            f"{count_of(overflows)} overflow. Use fp32 or tf32, or place this node on cpu"
+            f"element {list(at)} should be {_number(wanted[at])}; "
+            f"{count_of(overflows)} overflow. {BEYOND_FP16}"
         )
         return Comparison(np.inf, np.inf, Fault("fp16 overflow", message, at))
     return Comparison(error, worst)

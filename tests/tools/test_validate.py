@@ -62,6 +62,15 @@ def test_fp16_overflow_is_named_and_blames_one_step(kernel_backend):
     assert gpurt.validate(model, feeds, backends=[kernel_backend]).ok
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_a_weight_beyond_fp16_is_named_too(kernel_backend):
+    w = np.full((64, 64), 1e5, np.float32)
+    model = onnx_model("(float[8, 64] x) => (float[8, 64] y) { y = MatMul(x, w) }", w=w)
+    feeds = {"x": normal(8, 64) / np.float32(1000)}
+    validation = gpurt.validate(model, feeds, backends=[kernel_backend], precision="fp16")
+    assert faults(validation) == [("y", "fp16 overflow")]
+
+
 def test_a_nan_in_the_outputs_never_passes_but_blames_no_kernel():
     model = onnx_model("(float[4] x) => (float[4] y) { [root] y = Sqrt(x) }")
     validation = gpurt.validate(model, {"x": np.float32([1, -1, 4, 9])}, backends=["cpu"])

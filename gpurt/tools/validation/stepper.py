@@ -13,7 +13,7 @@ from gpurt.ops.reduce import Softmax
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 from gpurt.tools.rounding.estimate import Estimate
-from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest
+from gpurt.tools.tolerance import BEYOND_FP16, Fault, compare, count_of, index_of_largest
 from gpurt.tools.trial import Trial, bits
 from gpurt.tools.validation.definitions import expected_outputs
 from gpurt.tools.validation.drift import Drift
@@ -73,6 +73,7 @@ class Stepper:
             for actual, wanted, tensor in zip(actuals, expected, step.outputs, strict=True)
         ]
         fault = fault or next((c.fault for c in comparisons if c.fault), None)
+        fault = fault and (_overflowing_weight(step) or fault)
         # Later steps get sound inputs, so that one bad kernel gives one failing row.
         passed_on = list(map(_storable, expected, step.outputs)) if fault else actuals
         miswired = drift.check_inputs(step, values)
@@ -135,6 +136,15 @@ def _storable(expected: Estimate, tensor: Tensor) -> np.ndarray:
             np.isfinite(value) & (np.abs(value) > np.finfo(tensor.dtype).max), 0, value
         )
     return value.astype(tensor.dtype)
+
+
+def _overflowing_weight(step: Step) -> Fault | None:
+    for x, tensor in zip(step.node.inputs, step.inputs, strict=True):
+        if x.value is not None and x.dtype != tensor.dtype == FLOAT16:
+            largest = np.abs(x.value).max(initial=0, where=np.isfinite(x.value))
+            if largest > np.finfo(FLOAT16).max:
+                return Fault("fp16 overflow", f"a weight reaches {largest:.7g}. {BEYOND_FP16}")
+    return None
 
 
 def _feeds_softmax_only(plan: Plan, tensor: Tensor) -> bool:
