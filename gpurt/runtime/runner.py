@@ -25,6 +25,7 @@ from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
 from gpurt.runtime.shape_history import ShapeHistory
 
 MAX_SEGMENTS = 64  # kept compiled; the least recently used goes first
+_SEGMENTS_PER_SPLIT = 4  # more, so that a model of many segments does not evict its own
 RUNS_BEFORE_OWN_KERNELS = 200  # for a shape that made do with the kernels of others
 _LARGEST_HOST_QUESTION = 64  # elements; about what arithmetic on shapes and flags needs
 
@@ -49,7 +50,8 @@ class Runner:
     def __init__(self, compiler: Compiler, on_plan: Callable[[Plan], None] | None = None) -> None:
         self.compiler, self.arena, self._on_plan = compiler, Arena(), on_plan
         self._segments = OrderedDict[Hashable, Segment]()
-        self._histories = defaultdict[tuple[Program, int], ShapeHistory](ShapeHistory)
+        # By the place in a program at which segments start.
+        self._histories = defaultdict[Hashable, ShapeHistory](ShapeHistory)
 
     def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
         values, known = dict(feeds), dict[str, Operand]()
@@ -112,11 +114,13 @@ class Runner:
         segment = self._segments.get(key)
         if segment is None or segment.deserves_own_kernels:
             binding = bind(program, self.compiler.constants, types, known, start, answers)
-            history = self._histories[program, start]
+            history = self._histories[program, start, len(answers)]
             fit = history.fit if segment is None else Fit.VARIANT
             self._finish()  # an older segment may be about to go
             segment = self._segments[key] = self._compiled(binding, fit)
-            if len(self._segments) > MAX_SEGMENTS:
+            if len(self._segments) > MAX_SEGMENTS + _SEGMENTS_PER_SPLIT * (
+                len(self._histories) - 1
+            ):
                 self._segments.popitem(last=False)
             if segment.plan is not None:
                 if self._on_plan:

@@ -6,7 +6,7 @@ import pytest
 import gpurt
 from gpurt.backends.base import Fit
 from gpurt.runtime import runner
-from tests.support import assert_close, normal, onnx_model, onnxruntime_outputs
+from tests.support import assert_close, normal, onnx_model, onnxruntime_outputs, plans_of
 
 W = normal(16, 16)
 ENCODER = """(float[batch,length,16] x, float[length,16] places) => (float[batch,length,16] y) {
@@ -50,6 +50,15 @@ def test_plans_are_bounded_and_come_back(monkeypatch):
     for length in [*range(1, 30), 1, 2]:
         run_and_check(session, 2, length)
     assert len(session._runner._segments) == 4
+
+
+def test_a_model_of_many_segments_is_planned_once(monkeypatch):
+    monkeypatch.setattr(runner, "MAX_SEGMENTS", 4)
+    stages = " ".join(f"at{i} = NonZero (x{i}) x{i + 1} = Cast <to=1> (at{i})" for i in range(6))
+    session = gpurt.Session(onnx_model(f"(float[9] x0) => (float[n,m] x6) {{ {stages} }}"), ["cpu"])
+    first, second = (plans_of(session, {"x0": normal(9)}) for _ in range(2))
+    assert len(first) > 4
+    assert first == second
 
 
 def test_sizes_that_depend_on_data_are_not_compiled_in(kernel_backend):
