@@ -16,11 +16,12 @@ from gpurt.tensor.descriptor import Descriptor, Layout
 class Layouts(NamedTuple):
     forms: dict[Operand, Form]  # of all that nodes other than views compute
     blocked_views: set[Node]  # reshapes that strides cannot express in those forms
+    forced: set[Operand]  # whose order the user chose
 
 
 def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
     halves, frontends = choose_halves(graph, backends), frontend_layouts(graph)
-    layouts = Layouts({}, set())
+    layouts = Layouts({}, set(), set())
     described = {x: _row_major(x) for x in graph.inputs.values()}
     for node in graph.nodes:
         if isinstance(node.op, View):
@@ -34,7 +35,9 @@ def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
         backend = backends[node.backend]
         inputs = [described[x] for x in node.inputs if x in described]
         for y in node.outputs:
-            layout = forced_layout(y, frontends, backend) or _layout(node, y, inputs, backend)
+            if forced := forced_layout(y, frontends, backend):
+                layouts.forced.add(y)
+            layout = forced or _layout(node, y, inputs, backend)
             layouts.forms[y] = Form(FLOAT16 if y in halves else y.dtype, layout)
             described[y] = layout.describe(y.dtype, y.shape)
     return layouts

@@ -99,6 +99,8 @@ class _Assignment:
             place = viewed
         computed = chain[-1]
         dtype, layout = self.layouts.forms[computed]
+        if computed in self.layouts.forced and not place.descriptor.has_order(layout.order):
+            return
         has_other_users = any(self.matcher.user_count(x) > 1 for x in chain)
         own = layout.describe(dtype, computed.shape)
         if computed not in self.tensors and _as_good(place.descriptor, own, has_other_users):

@@ -79,7 +79,8 @@ def _check_placement_keys(program: Program, placement: Mapping[str, str]) -> Non
             hint = suggestion(alike[0], alike) if alike else suggestion(key, known)
             raise InputError(
                 f"the placement key {key!r} is no op type or node of the model{hint}; "
-                f"its op types are {', '.join(op_types)}, and `gpurt inspect` lists its nodes"
+                f"its op types are {', '.join(op_types)}, "
+                "and `gpurt inspect --json` lists its nodes"
             )
 
 

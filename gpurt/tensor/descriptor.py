@@ -1,6 +1,7 @@
 """How a tensor's elements lie in its buffer."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,6 +70,11 @@ class Descriptor:
         return tuple(
             sorted(range(self.rank), key=lambda i: (-abs(self.strides[i]), self.shape[i] == 1))
         )
+
+    def has_order(self, order: Iterable[int]) -> bool:
+        """Whether strides fall along these axes. Unit and broadcast axes fit anywhere."""
+        strides = [abs(self.strides[i]) for i in order if self.shape[i] > 1 and self.strides[i]]
+        return strides == sorted(strides, reverse=True)
 
     @property
     def inner_axis(self) -> int | None:

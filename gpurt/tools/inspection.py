@@ -105,13 +105,8 @@ class _Description:
         """Unit axes let a feature fit both layouts; the backend's own is named then."""
         own: Codec = self._plan.backends[tensor.root.backend].feature_layout
         for codec in (own, NHWC, NCHW):
-            if axes and _is_stored_in(tensor, [axes[i] for i in codec.decoding(tensor.rank)]):
+            if axes and tensor.descriptor.has_order(axes[i] for i in codec.decoding(tensor.rank)):
                 return codec.name
-        if _is_stored_in(tensor, range(tensor.rank)):
+        if tensor.descriptor.has_order(range(tensor.rank)):
             return "row-major"
         return f"axes {','.join(map(str, tensor.descriptor.order))}"
-
-
-def _is_stored_in(tensor: Tensor, order: Sequence[int]) -> bool:
-    strides = [abs(tensor.strides[i]) for i in order if tensor.shape[i] > 1 and tensor.strides[i]]
-    return strides == sorted(strides, reverse=True)

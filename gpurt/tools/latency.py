@@ -7,6 +7,7 @@ from typing import Any
 
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
+from gpurt.tools.inspection import plans_of_run
 
 Feeds = Mapping[str, Any]
 
@@ -58,11 +59,6 @@ def median_ms(
 
 def devices_used(session: Session, feeds: Feeds) -> str:
     """The backends on which a run has steps, with their devices' names."""
-    used: dict[str, str] = {}
-
-    def execute(loaded: LoadedPlan, values: Feeds) -> dict[str, Any]:
-        used.update((step.backend.name, step.backend.info.name) for step in loaded.plan.steps)
-        return loaded.run(values)
-
-    session._run(feeds, execute)
+    steps = (step for plan in plans_of_run(session, feeds) for step in plan.steps)
+    used = {step.backend.name: step.backend.info.name for step in steps}
     return ", ".join(f"{name} ({device})" for name, device in used.items()) or "none needed"

@@ -55,7 +55,8 @@ def test_inspect_shows_a_forced_layout_and_names_as_they_are(capsys, fire):
     assert main(["inspect", fire, "--backend", "cpu", "--layout", "cpu=NCHW"]) == 0
     table = capsys.readouterr().out
     assert AWKWARD in table
-    assert "NCHW, model NCHW" in table
+    assert "NCHW" in table
+    assert "NHWC" not in table
     assert "sub-tensors: 2" in table
 
 

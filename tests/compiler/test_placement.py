@@ -125,6 +125,13 @@ def test_a_forced_layout_holds_for_what_a_backend_receives_and_computes(layout, 
     assert [x.descriptor.order for x in (*relu.inputs, *relu.outputs)] == [order, order]
 
 
+def test_a_forced_layout_is_not_given_up_to_save_a_permute():
+    assert [step.op for step in steps_of(two_layers())] == ["conv", "conv"]
+    *_, last_conv, permute = steps_of(two_layers(), layout={"cpu": "NHWC"})
+    assert last_conv.outputs[0].descriptor.is_dense
+    assert permute.op == "permute"
+
+
 def test_there_is_one_permute_for_each_backend_and_layout_among_the_users():
     b = gpurt.GraphBuilder()
     shared = b.softmax(b.input("x", (1, 4, 4, 4)))

@@ -9,7 +9,7 @@ from gpurt.cli.app import command
 from gpurt.cli.options import ModelOptions
 from gpurt.cli.output import print_json, print_table, save
 
-_HEADER = ("#", "step", "op", "backend", "why", "kernel", "output", "layout", "strides", "memory")
+_HEADER = ("#", "step", "op\nkernel", "backend\nwhy", "output\nstrides", "layout\nmemory")
 
 
 @command
@@ -37,18 +37,28 @@ def inspect(
 def _row(number: int, step: dict[str, Any]) -> list[object]:
     from gpurt.ir.types import format_shape
 
-    outputs = [
-        (
+    outputs, places = [], []
+    for y in step["outputs"]:
+        padding = f" padded {y['padding']}" if y["padding"] else ""
+        outputs += [
             f"{y['dtype']} {format_shape(y['shape'])}",
-            y["layout"] + (f", model {y['frontend_layout']}" if y["frontend_layout"] else ""),
-            ",".join(map(str, y["strides"])) + (f" padded {y['padding']}" if y["padding"] else ""),
+            ",".join(map(str, y["strides"])) + padding,
+        ]
+        converted = y["frontend_layout"] not in (None, y["layout"])
+        places += [
+            y["layout"] + (f", model {y['frontend_layout']}" if converted else ""),
             f"in root {y['root']} at {y['offset']}" if y["sub_tensor"] else f"root {y['root']}",
-        )
-        for y in step["outputs"]
+        ]
+    fused = step["nodes"][1:]
+    more = f" and {len(fused) - 1} more" if len(fused) > 1 else ""
+    cells = [
+        [step["name"], *(f"+ {name}{more}" for name in fused[:1])],
+        [step["op"], step["variant"]],
+        [step["backend"], step["reason"]],
+        outputs,
+        places,
     ]
-    fused = f" +{len(step['nodes']) - 1}" if len(step["nodes"]) > 1 else ""
-    facts = [step["name"] + fused, step["op"], step["backend"], step["reason"], step["variant"]]
-    return [number, *facts, *map("\n".join, zip(*outputs, strict=True))]
+    return [number, *map("\n".join, cells)]
 
 
 def _print_summary(description: dict[str, Any]) -> None:
