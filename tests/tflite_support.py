@@ -21,7 +21,7 @@ class Tensor:
     shape: tuple = ()
     dtype: object = np.float32
     scale: object = None  # a number, or one for each index of `axis`
-    zero_point: int = 0
+    zero_point: object = 0  # likewise
     axis: int = 0
     data: np.ndarray | None = None
     values: tuple | None = None  # the range of a fed input's values
@@ -126,7 +126,7 @@ def _tensor(model, tensor, name):
     if tensor.scale is not None:
         made.quantization = schema.QuantizationParametersT()
         made.quantization.scale = np.atleast_1d(tensor.scale).tolist()
-        made.quantization.zeroPoint = [int(tensor.zero_point)] * np.size(tensor.scale)
+        made.quantization.zeroPoint = np.resize(tensor.zero_point, np.size(tensor.scale)).tolist()
         made.quantization.quantizedDimension = tensor.axis
     for name, value in tensor.fields.items():
         setattr(made, name, value)
@@ -140,6 +140,9 @@ def _operator(model, op, index):
     code.version = 2 if op.type == "BROADCAST_TO" else 1
     if code.builtinCode == schema.BuiltinOperator.CUSTOM:
         code.customCode, made.customOptions = op.type, list(op.options or b"")
+    elif op.type.startswith("STABLEHLO"):
+        made.builtinOptions2Type = getattr(schema.BuiltinOptions2, type(op.options).__name__[:-1])
+        made.builtinOptions2 = op.options
     elif op.options is not None:
         made.builtinOptionsType = getattr(schema.BuiltinOptions, type(op.options).__name__[:-1])
         made.builtinOptions = op.options

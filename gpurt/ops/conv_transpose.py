@@ -26,11 +26,12 @@ def conv_transpose(
     strides: Sequence[int],
     dilations: Sequence[int] | None = None,
     groups: int = 1,
+    zero_point: int = 0,
 ) -> Operand:
     """`w` is [input depth, output depth of a group, spatial axes...].
 
     `kept` has, for each spatial axis, the wanted positions of the uncropped result. They may lie
-    beyond its edges, where only the bias remains.
+    beyond its edges, where only the bias remains. `zero_point` is that of an 8-bit `x`.
     """
     x = b.transpose(x, features.encoding(x.rank))
     rank, extent, dilations = x.rank - 2, x.shape[1:-1], dilations or (1,) * (x.rank - 2)
@@ -52,7 +53,7 @@ def conv_transpose(
         pads.append((reach - first, max(ceil_div(wanted.stop, stride) - length, 0)))
         crops[1 + axis] = range(wanted.start - first * stride, wanted.stop - first * stride)
     window = Window.over(extent, filters.shape[1:-1], None, gaps, pads)
-    y = b.conv(Conv(window, groups), x, filters, NHWC, OHWI)
+    y = b.conv(Conv(window, groups, (zero_point, 0)), x, filters, NHWC, OHWI)
     if bias is not None:
         require(bias.shape == (groups * depth,), f"expected one bias per channel, got {bias!r}")
         each = b.broadcast(b.reshape(bias, (groups, 1, depth)), (groups, math.prod(strides), depth))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpurt.errors import ModelError, UnsupportedError
+from gpurt.frontends.node_inputs import NodeInputs
 from gpurt.ir.graph import Operand
 from gpurt.ops.builder import Builder
 
@@ -12,7 +13,7 @@ _REQUIRED: Any = object()
 
 
 @dataclass
-class OnnxNode:
+class OnnxNode(NodeInputs):
     """One node with its operands. An attribute that the lowering never asks for is an error."""
 
     op_type: str
@@ -21,19 +22,6 @@ class OnnxNode:
     output_names: Sequence[str]
     attributes: dict[str, Any]
     consumed: set[str] = field(default_factory=set)
-
-    def __getitem__(self, position: int) -> Operand:
-        operand = self.optional(position)
-        if operand is None:
-            raise ModelError(f"input {position} is missing")
-        return operand
-
-    def optional(self, position: int) -> Operand | None:
-        return self.inputs[position] if position < len(self.inputs) else None
-
-    @property
-    def all(self) -> list[Operand]:
-        return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def wants_output(self, position: int) -> bool:
         return position < len(self.output_names) and bool(self.output_names[position])

@@ -1,12 +1,12 @@
 """Turns a subgraph of a TFLite or Circle file into a Program."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpurt.errors import ModelError
+from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.tflite import operators as operators  # registers them
 from gpurt.frontends.tflite.model import ModelFile, Operator, Subgraph, Tensor
 from gpurt.frontends.tflite.operator import LOWERINGS, TfliteNode, dtype_of, lowering_of
@@ -14,15 +14,18 @@ from gpurt.frontends.tflite.operators.spectra import TAKE_COMPLEX
 from gpurt.frontends.tflite.variables import VARIABLE_OPERATORS, with_plain_variables
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, Source, ValueInfo, constant_operand
+from gpurt.ir.limits import MAX_NESTING
 from gpurt.ir.types import UINT64, DType
 from gpurt.ops import control_flow
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.program import Computation, Program, Statement, blamed_on
 
-_BODIES = {
+# How each becomes a statement, and the options that name its subgraphs.
+_BODIES: dict[str, tuple[Callable[..., Statement], *tuple[str, ...]]] = {
     "IF": (control_flow.conditional, "then_subgraph_index", "else_subgraph_index"),
     "WHILE": (control_flow.while_loop, "cond_subgraph_index", "body_subgraph_index"),
+    "STABLEHLO_COMPOSITE": (control_flow.function_call, "decomposition_subgraph_index"),
 }
 SUPPORTED = frozenset({*LOWERINGS.plain, *_BODIES, *VARIABLE_OPERATORS})
 
@@ -54,6 +57,8 @@ class _Importer:
         count = len(self.model.subgraphs)
         require(0 <= index < count, f"it refers to subgraph {index}, and the model has {count}")
         require(index not in callers, f"subgraph {index} calls itself")
+        if len(callers) > MAX_NESTING:
+            raise UnsupportedError(f"the subgraphs are nested more than {MAX_NESTING} deep")
         if index not in self.imported:
             graph = self.model.subgraphs[index]
             refuse_unknown_operators(
@@ -76,7 +81,7 @@ class _Importer:
         def write(tensor: Tensor) -> str:
             if tensor.is_variable:
                 read(tensor)
-                current[tensor] = f"{tensor.name}\0{len(statements)}"
+                current[tensor] = f"{tensor.name} after operator {len(statements)}"
             else:
                 require(tensor not in current, f"the model defines {tensor.name!r} twice")
                 current[tensor] = tensor.name
@@ -108,11 +113,12 @@ class _Importer:
         if op.type not in _BODIES:
             return Computation(_source(op), inputs, outputs, functools.partial(_lower, node))
         make, *options = _BODIES[op.type]
-        first, second = (self.subgraph(node.option(name), callers).program for name in options)
+        bodies = [self.subgraph(node.option(name), callers).program for name in options]
         given = len(inputs) - (op.type == "IF")
-        fits = all(inputs) and len(first.inputs) == len(second.inputs) == given
+        fits = all(inputs) and all(len(body.inputs) == given for body in bodies)
         require(fits, f"its subgraphs do not take its {given} input(s)")
-        return make(_source(op), inputs, outputs, first, second)
+        require(len(bodies[-1].outputs) == len(outputs), "its subgraph gives other outputs")
+        return make(_source(op), inputs, outputs, *bodies)
 
 
 def _source(op: Operator) -> Source:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpurt.errors import ModelError, UnsupportedError
+from gpurt.frontends.node_inputs import NodeInputs
 from gpurt.frontends.tflite.model import Operator, Tensor
 from gpurt.frontends.tflite.tensor_data import DTYPES
 from gpurt.ir.graph import Operand
@@ -25,22 +26,13 @@ _CLAMPS: dict[int, tuple[float | None, float | None]] = {
 _TANH = 4
 
 
-@dataclass(frozen=True)
-class TfliteNode:
+@dataclass
+class TfliteNode(NodeInputs):
     """One operator with its operands."""
 
     operator: Operator
     inputs: Sequence[Operand | None]
     feeds_quantizer: bool = False  # then one bit's difference in a float could change an integer
-
-    def __getitem__(self, position: int) -> Operand:
-        operand = self.optional(position)
-        if operand is None:
-            raise ModelError(f"input {position} is missing")
-        return operand
-
-    def optional(self, position: int) -> Operand | None:
-        return self.inputs[position] if position < len(self.inputs) else None
 
     def ranked(self, position: int, *ranks: int) -> Operand:
         operand = self[position]
@@ -60,10 +52,6 @@ class TfliteNode:
     @property
     def type(self) -> str:
         return self.operator.type
-
-    @property
-    def all(self) -> list[Operand]:
-        return [self[position] for position in range(max(len(self.inputs), 1))]
 
     @property
     def output_dtype(self) -> DType:

@@ -114,8 +114,9 @@ class _Reader:
         )
 
     def options(self, operator: Any) -> dict[str, Any]:
-        kind = _names(self.schema["BuiltinOptions"]).get(operator.BuiltinOptionsType(), "NONE")
-        stored = operator.BuiltinOptions()
+        union = "BuiltinOptions2" if operator.BuiltinOptions2Type() else "BuiltinOptions"
+        kind = _names(self.schema[union]).get(getattr(operator, f"{union}Type")(), "NONE")
+        stored = getattr(operator, union)()
         if kind == "NONE" or stored is None:
             return {}
         table = self.schema[kind]()

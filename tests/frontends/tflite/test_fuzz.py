@@ -13,7 +13,12 @@ from pathlib import Path
 import numpy as np
 
 import gpurt
-from tests.frontends.tflite import test_plain_operators, test_programs, test_quantized_operators
+from tests.frontends.tflite import (
+    test_files,
+    test_plain_operators,
+    test_programs,
+    test_quantized_operators,
+)
 from tests.tflite_support import packed, schema, tflite_file
 
 MEMORY_CAP = 3 << 30
@@ -26,7 +31,8 @@ def originals():
     makers, draw = test_quantized_operators.MAKERS, test_quantized_operators.Draw
     graphs = [make(op_type, draw(dtype, 1)) for (op_type, dtype), make in makers.items()]
     graphs += [*test_plain_operators.GRAPHS, *test_programs.SPARSE.values()]
-    return [*map(tflite_file, graphs), test_programs.streaming_model()]
+    nested = tflite_file(test_programs.composite(1), test_programs.unary_graph("NEG"))
+    return [*map(tflite_file, graphs), nested, test_programs.streaming_model()]
 
 
 def with_damaged_bytes(content, random):
@@ -79,6 +85,8 @@ def main(first_seed, count):
         random = np.random.default_rng(seed)
         damage = with_damaged_bytes if random.random() < 0.3 else with_a_damaged_field
         content = damage(files[seed % len(files)], random)
+        if seed % 16 == 0:
+            content = with_damaged_bytes(test_files.zipped(test_files.package()), random)
         try:
             load_and_run(content)
         except gpurt.Error:

@@ -298,7 +298,7 @@ def test_every_operator_has_a_case():
     elsewhere = (
         "QUANTIZE DENSIFY IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE "
         "Convolution2DTransposeBias BatchMatMulV2 INSTANCE_NORM RMS_NORM "
-        "RFFT2D REAL IMAG COMPLEX_ABS"
+        "RFFT2D REAL IMAG COMPLEX_ABS STABLEHLO_COMPOSITE"
     )
     assert {graph.ops[0].type for graph in GRAPHS} | set(elsewhere.split()) == SUPPORTED
 

@@ -13,6 +13,7 @@ from tests.tflite_support import (
     Tensor,
     assert_matches_litert,
     constant,
+    feeds_of,
     invoke,
     model_of,
     one_op,
@@ -58,6 +59,22 @@ def test_while(start, backend):
     )
     feeds = {"t0": np.array([start], np.int32), "t1": normal(2, 3)}
     assert_matches_litert(graph, backend, condition, Graph(before, steps, after), feeds=feeds)
+
+
+def composite(subgraph):
+    call = options("StableHLOComposite", name="odml.example", decompositionSubgraphIndex=subgraph)
+    call.compositeAttributes = [0]
+    return one_op("STABLEHLO_COMPOSITE", [Tensor((2, 3))], Tensor((2, 3)), call)
+
+
+def test_a_composite_runs_its_decomposition():
+    assert_matches_litert(composite(1), "cpu", unary_graph("NEG"), resolver="BUILTIN")
+
+
+def test_endless_nesting_is_refused():
+    content = tflite_file(*map(composite, range(1, 400)), unary_graph("NEG"))
+    with pytest.raises(gpurt.UnsupportedError, match="nested more than"):
+        gpurt.Session(content, ["cpu"])
 
 
 def test_a_subgraph_that_calls_itself_is_refused():
@@ -106,6 +123,24 @@ def test_an_interpreter_keeps_variables_and_a_session_does_not(make):
         assert_close(session.run(feeds), expected[0])
     ours.reset_all_variables()
     assert_close(invoke(ours, feeds), expected[0])
+
+
+def test_a_zero_point_for_each_channel():
+    """ONE's quantiser writes these, and LiteRT cannot run them. So take a channel at a time."""
+    stored, scales, zeros = weights((3, 2, 2, 4), np.uint8).data, [0.01, 0.02, 0.015], [0, 99, 255]
+
+    def conv(part):
+        w = constant(stored[part], scale=scales[part], zero_point=zeros[part])
+        bias = constant(np.zeros(w.shape[0], np.int32), scale=np.multiply(w.scale, 0.1))
+        operands = [Tensor((1, 4, 4, 4), np.uint8, 0.1, 120), w, bias]
+        window = options("Conv2D", strideH=1, strideW=1)
+        return one_op("CONV_2D", operands, Tensor((), np.uint8, 1, 128), window)
+
+    whole = conv(slice(None))
+    feeds = feeds_of(whole)
+    singles = (reference_interpreter(tflite_file(conv(slice(i, i + 1)))) for i in range(3))
+    expected = np.concatenate([invoke(single, feeds)["t3"] for single in singles], axis=3)
+    assert_close(gpurt.Session(tflite_file(whole), ["cpu"]).run(feeds), {"t3": expected})
 
 
 def test_int4_weights():

@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.tflite.fixed_point import rescale, rescale_in_double, store
 from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
-from gpurt.frontends.tflite.operators.quantization import real_weights
+from gpurt.frontends.tflite.operators.quantization import parameters, real_weights
 from gpurt.frontends.tflite.operators.windows import per_axis, window_of
 from gpurt.ir.codecs import NHWC, OHWI
 from gpurt.ir.graph import Operand
@@ -30,16 +30,23 @@ _FILTER_AXES = {
 }
 
 
-def _weights(b: Builder, node: TfliteNode, data: int = 0) -> tuple[Operand, tuple[int, int]]:
-    """Input 1, as the type that it is multiplied in, and the two factors' zero points."""
+def _multiplied(
+    b: Builder, node: TfliteNode, data: int = 0, symmetric: bool = False
+) -> tuple[Operand, Operand, tuple[int, int]]:
+    """The data and the weights, in the types that they are multiplied in, and their zero points.
+
+    Weights that have several zero points, or one where they must be `symmetric`, need int32.
+    """
+    x, quantization = node[data], node.quantization(1)
     if not node.is_quantized(data):
-        return real_weights(b, node, 1), (0, 0)
-    quantization = node.quantization(1)
+        return x, real_weights(b, node, 1), (0, 0)
     if quantization is None or not is_8_bit(node[1].dtype):
         raise ModelError("its input is quantised, and its weights are not")
-    if len(set(quantization.zero_points)) > 1:
-        raise UnsupportedError("its weights must have one zero point")
-    return node[1], (node.scheme(data).zero_point, quantization.zero_points[0])
+    x_zero, (w_zero, *others) = node.scheme(data).zero_point, set(quantization.zero_points)
+    if others or (symmetric and w_zero):
+        _, w_zeros = parameters(b, quantization, node[1])
+        return centered(b, x, x_zero), centered(b, node[1], w_zeros), (0, 0)
+    return x, node[1], (x_zero, w_zero)
 
 
 def _biased(b: Builder, y: Operand, bias: Operand | None) -> Operand:
@@ -70,7 +77,8 @@ def _finished(b: Builder, node: TfliteNode, y: Operand, data: int = 0) -> Operan
 @quantized_operator("CONV_2D", "DEPTHWISE_CONV_2D")
 def conv(b: Builder, node: TfliteNode) -> Operand:
     axes = _FILTER_AXES[node.type]
-    x, (w, zero_points) = node.ranked(0, len(axes)), _weights(b, node)
+    node.ranked(0, len(axes))
+    x, w, zero_points = _multiplied(b, node)
     w = b.transpose(w, axes)
     groups = x.shape[-1] // max(w.shape[-1], 1)
     op = Conv(window_of(node, x, w.shape[1:-1]), groups, zero_points)
@@ -86,6 +94,7 @@ def _transposed(
     strides: Sequence[int],
     same: bool,
     dilations: Sequence[int] | None = None,
+    zero_point: int = 0,
 ) -> Operand:
     """`w` is [input depth, output depth, spatial axes...]. `extent` is the output's."""
     forward = Window.over(
@@ -93,16 +102,15 @@ def _transposed(
     )
     require(min(extent) > 0, f"cannot make an output of {list(extent)}")
     kept = [range(before, before + n) for (before, _), n in zip(forward.pads, extent, strict=True)]
-    return conv_transpose(b, x, w, bias, NHWC, kept, strides, dilations)
+    return conv_transpose(b, x, w, bias, NHWC, kept, strides, dilations, zero_point=zero_point)
 
 
 @operator("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", data_input=2)
 @quantized_operator("TRANSPOSE_CONV")
 def transpose_conv(b: Builder, node: TfliteNode) -> Operand:
     axes = (3, 0, 1, 2) if node.type == "TRANSPOSE_CONV" else (4, 3, 0, 1, 2)
-    x, (w, zero_points) = node.ranked(2, len(axes)), _weights(b, node, data=2)
-    if node.is_quantized(2):
-        x, w = centered(b, x, zero_points[0]), centered(b, w, zero_points[1])
+    node.ranked(2, len(axes))
+    x, w, (zero_point, _) = _multiplied(b, node, data=2, symmetric=True)
     y = _transposed(
         b,
         x,
@@ -112,6 +120,7 @@ def transpose_conv(b: Builder, node: TfliteNode) -> Operand:
         per_axis(node, "stride_{}", x.rank),
         same=node.option("padding") == 0,
         dilations=per_axis(node, "dilation_{}_factor", x.rank),
+        zero_point=zero_point,
     )
     return _finished(b, node, y, data=2)
 
@@ -134,7 +143,7 @@ def mediapipe_transpose_conv(b: Builder, node: TfliteNode) -> Operand:
 def fully_connected(b: Builder, node: TfliteNode) -> Operand:
     if node.option("weights_format", 0):
         raise UnsupportedError("shuffled weights are not supported")
-    x, (units, depth), (w, zero_points) = node[0], node.ranked(1, 2).shape, _weights(b, node)
+    (units, depth), (x, w, zero_points) = node.ranked(1, 2).shape, _multiplied(b, node)
     sums = b.apply(MatMul(zero_points), b.reshape(x, (-1, depth)), b.transpose(w, (1, 0)))
     y = _biased(b, sums, node.optional(2))
     if node.is_quantized():
@@ -145,11 +154,11 @@ def fully_connected(b: Builder, node: TfliteNode) -> Operand:
 
 
 def _batch_product(b: Builder, node: TfliteNode, adjoints: Sequence[bool]) -> Operand:
-    w, zero_points = _weights(b, node)
-    require(min(node[0].rank, w.rank) >= 2, "its inputs must be matrices")
+    left, right, zero_points = _multiplied(b, node)
+    require(min(left.rank, right.rank) >= 2, "its inputs must be matrices")
     factors = (
         b.transpose(x, (*range(x.rank - 2), -1, -2)) if adjoint else x
-        for x, adjoint in zip((node[0], w), adjoints, strict=True)
+        for x, adjoint in zip((left, right), adjoints, strict=True)
     )
     return b.apply(MatMul(zero_points), *factors)
 
