@@ -36,7 +36,7 @@ KERNEL matrix_product(INPUT x, INPUT w, RESULT y, MAP w_matrix, int w_line, int 
 
     Corner corners[PASSES(X_CHUNKS)];
     EACH_PASS(X_CHUNKS) {
-        int row = min(first_row + DIVIDE(ITEM(pass), CHUNKS_K), rows - 1);
+        int row = CLAMPED_ROW(first_row + LINE(pass, CHUNKS_K));
         LOCATE_ROW(corners[pass], row)
     }
 
@@ -48,7 +48,7 @@ KERNEL matrix_product(INPUT x, INPUT w, RESULT y, MAP w_matrix, int w_line, int 
         bool there[PASSES(X_CHUNKS)];
         if (step < steps) {
             EACH_PASS(W_CHUNKS) {
-                int col = min(first_col + DIVIDE(ITEM(pass), CHUNKS_K), cols - 1);
+                int col = min(first_col + LINE(pass, CHUNKS_K), cols - 1);
                 w_next[pass] = LOAD_CHUNK(w, w_matrix(batch) + col * w_line + (WITHIN_TERMS(k) ? k : 0));
             }
             LOCATE_TERM(k);
@@ -68,9 +68,9 @@ KERNEL matrix_product(INPUT x, INPUT w, RESULT y, MAP w_matrix, int w_line, int 
         }
         if (step < steps) {
             EACH_PASS(W_CHUNKS)
-                staged[STAGED_AT(stage, TILE_M + DIVIDE(ITEM(pass), CHUNKS_K), chunk)] = WITHIN_TERMS(k) ? w_next[pass] : NO_CHUNK;
+                staged[STAGED_AT(stage, TILE_M + LINE(pass, CHUNKS_K), chunk)] = WITHIN_TERMS(k) ? w_next[pass] : NO_CHUNK;
             EACH_PASS(X_CHUNKS)
-                staged[STAGED_AT(stage, DIVIDE(ITEM(pass), CHUNKS_K), chunk)] = there[pass] ? x_next[pass] : NO_CHUNK;
+                staged[STAGED_AT(stage, LINE(pass, CHUNKS_K), chunk)] = there[pass] ? x_next[pass] : NO_CHUNK;
         }
         BARRIER();
     }
@@ -78,7 +78,7 @@ KERNEL matrix_product(INPUT x, INPUT w, RESULT y, MAP w_matrix, int w_line, int 
     EACH_ROW {
         y_declare(PASSES(OUT_VECTORS))
         EACH_PASS(OUT_VECTORS)
-            y_fetch(pass, row_shift + min(OUT_ROW(pass), rows - 1), col_shift + min(first_col + OUT_COL(pass), cols - VEC))
+            y_fetch(pass, row_shift + CLAMPED_ROW(OUT_ROW(pass)), col_shift + min(first_col + OUT_COL(pass), cols - VEC))
         EACH_COL STORE_SUMS(sums[i][j], leaving, down * FRAGMENT_M * OUT_PITCH + across * (TILE_N / 2) + j * FRAGMENT_N, OUT_PITCH);
         BARRIER();
         EACH_PASS(OUT_VECTORS) {

@@ -9,6 +9,7 @@
 #include "window.h"
 
 #define TERMS (TAPS * depth)
+#define CLAMPED_ROW(row) (MODULO(rows, TILE_M) == 0 ? (row) : min(row, rows - 1))
 #define WITHIN_TERMS(k) (MODULO(TERMS, TILE_K) == 0 || (k) < TERMS)
 
 // Declares the group's place: batch, first_row, first_col, first_step and steps, and what to add
@@ -55,8 +56,10 @@ typedef struct Corner Corner;
 // Loading regardless, from a safe place, lets all of a step's loads be in flight together.
 #define POSITION(corner, there) ((there) ? corner.at + term.at : 0)
 
-// A group stages `count` items in PASSES, and thread LID takes ITEM(pass).
+// A group stages `count` items in PASSES, and thread LID takes ITEM(pass). In lines of `width`
+// items it keeps to one place, of line LINE(pass, width).
 #define PASSES(count) (((count) + WG - 1) / WG)
 #define ITEM(pass) ((pass) * WG + LID)
+#define LINE(pass, width) (DIVIDE(LID, width) + (pass) * (WG / (width)))
 #define EACH_PASS(count) \
     UNROLL for (int pass = 0; pass < PASSES(count); ++pass) if ((count) % WG == 0 || ITEM(pass) < (count))

@@ -176,7 +176,7 @@ float c_asin(float x) {
     return c_atan(x / cosine);
 }
 
-float c_acos(float x) { return 2.0f * c_atan(sqrt((1.0f - x) / (1.0f + x))); }
+float c_acos(float x) { return abs(x) > 1.0f ? NAN : 2.0f * c_atan(sqrt((1.0f - x) / (1.0f + x))); }
 
 #undef PI
 #define round c_round

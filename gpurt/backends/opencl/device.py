@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 
 import pyopencl as cl
 
@@ -11,6 +12,9 @@ from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported
 from gpurt.backends.opencl.queue import OpenClQueue
 from gpurt.cache import BinaryCache
+
+# NVIDIA's compiler leaves a remark on every kernel, even with -w.
+warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
 
 _PTX_FRAGMENTS = MatrixUnits(16, 8, 32, lanes=32)  # those of kernels/matrix_units/opencl_ptx.h
 

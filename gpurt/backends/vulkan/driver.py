@@ -14,11 +14,12 @@ ffi: Any = vulkan.ffi
 NULL = ffi.NULL
 
 
-def call(function: str, *arguments: Any) -> None:
-    """Structures are passed by address."""
+def call(function: str, *arguments: Any) -> Any:
+    """Structures are passed by address. Returns the status, unless it is an error."""
     result = getattr(vulkan.lib, function)(*map(_passed, arguments))
     if result is not None and result < 0:
         raise DeviceError(f"{function} failed with {ffi.string(ffi.cast('VkResult', result))}")
+    return result
 
 
 def _passed(argument: Any) -> Any:

@@ -1,5 +1,6 @@
 """One session's work on a Vulkan device."""
 
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from gpurt.ir.types import round_up
 
 _STAGING_BYTES = 8 << 20
 _COPY_ALIGNMENT = 64
+_POLLING_SECONDS = 2e-3
 _FOREVER = 2**64 - 1
 
 
@@ -32,6 +34,7 @@ class _Batch:
         self._context = context
         self._pool = CommandPool(context, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._fence = self._pool.create("Fence")
+        self._polling_seconds = _POLLING_SECONDS if context.adapter.is_gpu else 0.0
         self._open: Any = None
         self._closed: list[Any] = []
         self._in_use: set[Owner] = set()
@@ -65,7 +68,11 @@ class _Batch:
             return
         device = self._context.device
         self.submit(self._fence)
-        call("vkWaitForFences", device, 1, [self._fence], True, _FOREVER)
+        # A thread that sleeps takes longer to wake than a small model takes to run.
+        patience = time.perf_counter() + self._polling_seconds
+        while call("vkGetFenceStatus", device, self._fence) == vk.VK_NOT_READY:
+            if time.perf_counter() > patience:
+                call("vkWaitForFences", device, 1, [self._fence], True, _FOREVER)
         call("vkResetFences", device, 1, [self._fence])
         self._pool.reset()
         self._in_use.clear()

@@ -8,7 +8,7 @@ import numpy as np
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.products import Work, product_of, variants
-from gpurt.ir.types import FLOAT16, ceil_div
+from gpurt.ir.types import FLOAT16
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
@@ -35,9 +35,13 @@ class Tile(NamedTuple):
         pitch = self.k // _CHUNK + (4 if self.k % 64 == 0 else 1)
         return 2 * (self.m + self.n) * pitch * 16 + 2 * 16 * (self.n + 8) * 4
 
-    def microseconds(self, groups: float, steps: int) -> float:
-        step = (self.m * self.n / 8 + 6 * (self.m + self.n)) * self.k / 230e3
-        return (steps + 1) * max(groups * step, ceil_div(int(groups), 4) * 0.5)
+    @property
+    def step_microseconds(self) -> float:
+        return (0.5 * self.m * self.n + 9 * (self.m + self.n)) * self.k / 230e3
+
+    @property
+    def ending_microseconds(self) -> float:
+        return self.m * self.n / 8000
 
 
 _TILES = (

@@ -21,6 +21,9 @@ from gpurt.tensor.tensor import Tensor
 _POINT = Window.over((1,), (1,))
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _MOST_VARIANTS = 8  # for a tuner to try
+_STEP_LATENCY = 0.2  # microseconds
+_LAUNCH_MICROSECONDS = {"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0}
+_SHARES_PER_MICROSECOND = 10_000  # that a compute unit adds up
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,13 @@ class Tiling(Protocol):
     def size(self) -> tuple[int, int, int]:
         """TILE_M, TILE_N and TILE_K."""
 
-    def microseconds(self, groups: float, steps: int) -> float:
-        """About how long a compute unit takes for so many groups of so many steps."""
+    @property
+    def step_microseconds(self) -> float:
+        """A compute unit's time for one step of one group."""
+
+    @property
+    def ending_microseconds(self) -> float:
+        """The same for storing the group's sums."""
 
 
 _Tiling = TypeVar("_Tiling", bound=Tiling)
@@ -179,8 +187,11 @@ def variants(
 
 
 def _microseconds(tiling: Tiling, work: Work, device: Capabilities) -> float:
-    own = tiling.microseconds(ceil_div(work.groups, device.compute_units), work.share)
+    """On the busiest compute unit. These figures, and the tilings', were fitted on an H100."""
+    groups = ceil_div(work.groups, device.compute_units)
+    step = groups * tiling.step_microseconds + _STEP_LATENCY
+    own = work.share * step + groups * tiling.ending_microseconds
     if work.splits == 1:
         return own
-    launch = 2.0 if device.api == "cuda" else 5.0
-    return own + launch + work.splits * work.product.y.tensor.size / device.compute_units / 2500
+    shares = work.splits * work.product.y.tensor.size / device.compute_units
+    return own + _LAUNCH_MICROSECONDS[device.api] + shares / _SHARES_PER_MICROSECOND

@@ -1,5 +1,6 @@
 """Conv and MatMul through kernels/portable/product.c, the fast kernel of every API."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.products import Work, product_of, variants
 from gpurt.backends.gpu.scalars import compute_type
-from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
@@ -38,7 +38,7 @@ class Tile(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        stage = self.m * (self.k // 4 + 1) + self.k * self.n // 4
+        stage = (self.m + self.n) * self.k // 4 + max(self.k // 4, 8)
         return _QUAD_BYTES * max(2 * stage, (self.slices - 1) * self.m * self.n // 4)
 
     @property
@@ -46,25 +46,29 @@ class Tile(NamedTuple):
         """How many should fit a compute unit's registers."""
         return 3 if self.thread_cols > 4 and self.group_size == 128 else 512 // self.group_size
 
-    def microseconds(self, groups: float, steps: int) -> float:
-        reads = 2 * (1 / self.thread_rows + 1 / self.thread_cols)
-        step = (self.m * self.n * (0.9 + 0.5 * reads) + 6 * (self.m + self.n)) * self.k / 230e3
-        together = min(groups, 2 if self.thread_cols > 4 else 4)
-        return (steps + 1) * max(groups * step, ceil_div(int(groups), int(together)) * 0.5)
+    @property
+    def step_microseconds(self) -> float:
+        reads = 1 / self.thread_rows + 1 / self.thread_cols  # of shared memory, for each product
+        return (self.m * self.n * (1 + 0.4 * reads) + 12 * (self.m + self.n)) * self.k / 230e3
+
+    @property
+    def ending_microseconds(self) -> float:
+        return self.m * self.n * math.sqrt(self.slices) / 6000
 
 
 _TILES = (
-    Tile(128, 128, 16, 8, 8, 1),
     Tile(128, 64, 16, 8, 8, 1),
+    Tile(64, 128, 16, 8, 8, 1),
+    Tile(128, 32, 16, 8, 4, 1),
     Tile(64, 64, 16, 8, 4, 1),
     Tile(64, 32, 32, 4, 4, 2),
     Tile(32, 32, 64, 4, 4, 4),
     Tile(32, 32, 32, 4, 4, 2),
-    Tile(16, 16, 128, 4, 4, 16),
-    Tile(4, 32, 64, 2, 4, 16),
+    Tile(16, 32, 64, 4, 4, 8),
+    Tile(8, 32, 64, 4, 4, 16),
 )
 # On a CPU it is compiling that takes the time, and that grows with what a thread does in a step.
-_CPU_TILES = (Tile(32, 32, 8, 4, 4, 1), Tile(8, 16, 8, 2, 4, 2))
+_CPU_TILES = (Tile(32, 32, 8, 4, 4, 1), Tile(8, 16, 8, 4, 4, 2))
 
 
 def _in_whole_quads(matrices: np.ndarray) -> np.ndarray:
