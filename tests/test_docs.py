@@ -45,5 +45,9 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"(docs/{page})" not in text_of("README.md")] == ["README.md"]
+
+
 def test_every_public_name_is_in_the_api_page():
     assert not [name for name in gpurt.__all__ if f"`{name}" not in text_of("api.md")]

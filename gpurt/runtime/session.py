@@ -15,7 +15,7 @@ from gpurt.compiler.costs import Costs
 from gpurt.compiler.packing import PLANNERS
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.tuner import Tuner
-from gpurt.errors import DeviceError, InputError
+from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo
 from gpurt.ops.builder import Constants
@@ -23,6 +23,7 @@ from gpurt.runtime.backend_choice import choose_backends
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.fallbacks import FallbackLog
 from gpurt.runtime.feeds import checked_feeds
+from gpurt.runtime.host_memory import loading, out_of_memory
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.race import race
 from gpurt.runtime.recordings import Observer
@@ -49,6 +50,7 @@ class Session:
         planner: "reuse" lets tensors share memory. "bump" does not, which helps in debugging.
     """
 
+    @loading()
     def __init__(
         self,
         model: Model,
@@ -123,7 +125,7 @@ class Session:
             try:
                 return _owned(runner.run(self._program, feeds, execute), feeds, on_device)
             except MemoryError as error:
-                raise DeviceError(f"out of memory; use a smaller batch. {error}") from None
+                raise out_of_memory(error) from None
 
     def _open_runner(self) -> Runner:
         if self._runner is None:

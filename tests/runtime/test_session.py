@@ -122,6 +122,13 @@ def test_a_failed_allocation_leaves_the_device_usable(backend):
     assert_close(session.run(feeds), expected, 0)
 
 
+def test_a_load_that_runs_out_of_memory_says_so_and_restarts_the_collector(monkeypatch):
+    monkeypatch.setattr("gpurt.runtime.session.load_program", lambda model: np.empty(1 << 50, "u1"))
+    with pytest.raises(DeviceError, match=r"out of memory.*1\.00 PiB"):
+        Session(dense(), ["cpu"])
+    assert gc.isenabled()
+
+
 def test_kernels_refuse_tensors_that_an_int_cannot_index(kernel_backend):
     b = GraphBuilder()
     y = b.elementwise("add", b.input("a", (2**16, 1), "int8"), b.input("b", (2**15 + 1,), "int8"))
