@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from gpurt.backends.base import Backend, Form
 from gpurt.compiler.frontend_layout import feature_axes, frontend_layouts
+from gpurt.compiler.matcher import Matcher
 from gpurt.compiler.precision import choose_halves
-from gpurt.ir.codecs import Codec
+from gpurt.ir.codecs import Codec, inverse_permutation
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import FLOAT16, Domain
-from gpurt.ops.views import View
+from gpurt.ops.views import AxisPermutation, Transpose, View
+from gpurt.ops.window import Pads
 from gpurt.tensor.descriptor import Descriptor, Layout
 
 
@@ -22,6 +24,7 @@ class Layouts(NamedTuple):
 def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
     halves, frontends = choose_halves(graph, backends), frontend_layouts(graph)
     layouts = Layouts({}, set(), set())
+    matcher = Matcher(graph)
     described = {x: _row_major(x) for x in graph.inputs.values()}
     for node in graph.nodes:
         if isinstance(node.op, View):
@@ -38,9 +41,29 @@ def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
             if forced := forced_layout(y, frontends, backend):
                 layouts.forced.add(y)
             layout = forced or _layout(node, y, inputs, backend)
-            layouts.forms[y] = Form(FLOAT16 if y in halves else y.dtype, layout)
+            form = Form(FLOAT16 if y in halves else y.dtype, layout)
+            layout = layout._replace(padding=_wanted_padding(y, form, backend, matcher))
+            layouts.forms[y] = form._replace(layout=layout)
             described[y] = layout.describe(y.dtype, y.shape)
     return layouts
+
+
+def _wanted_padding(y: Operand, form: Form, backend: Backend, matcher: Matcher) -> Pads | None:
+    """Padding that would spare a user's kernel a permute which only aligns the rows."""
+    # Each view of y, with the axis of y that each of its axes is.
+    seen = [(y, tuple(range(y.rank)))]
+    own = form.layout.describe(form.dtype, y.shape)
+    for x, axes in seen:
+        for user in matcher.users(x):
+            if isinstance(user.op, AxisPermutation):
+                seen.append((user.output, tuple(axes[i] for i in user.op.permutation(x.rank))))
+            elif user.backend == backend.name and (given := own.viewed(Transpose(axes))):
+                wanted = backend.better_form(user, user.inputs.index(x), given)
+                if wanted and wanted.layout.padding and not wanted.layout.zero_padded:
+                    same_order = tuple(axes[i] for i in wanted.layout.order) == form.layout.order
+                    if same_order and wanted.dtype == form.dtype:
+                        return tuple(wanted.layout.padding[i] for i in inverse_permutation(axes))
+    return None
 
 
 def forced_layout(

@@ -2,15 +2,23 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from gpurt import GraphBuilder
 from gpurt.backends.base import BackendOptions, DeviceInfo
+from gpurt.backends.cpu.reference import evaluate
 from gpurt.backends.cuda import nvrtc
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.backends.gpu.device import Capabilities, Device, Queue
 from gpurt.backends.gpu.kernel_files import BUILT_IN
 from gpurt.backends.gpu.source import make_source
+from gpurt.compiler.bind import bind
+from gpurt.compiler.pipeline import Compiler
+from gpurt.ir.types import FLOAT16
+from gpurt.ops.builder import Constants
+from gpurt.ops.program import program_of
 from gpurt.tools.cases.case import CASES
 from gpurt.tools.check import arrange
 
@@ -58,3 +66,19 @@ def test_the_cases_reach_every_kernel_file():
     files = [*BUILT_IN.glob("portable/*.c"), *BUILT_IN.glob("cuda/*.cu")]
     reached.add("portable/peak_arithmetic.c")  # measures the roofline, and belongs to no op
     assert {path.relative_to(BUILT_IN).as_posix() for path in files} == reached
+
+
+def test_a_producer_pads_rows_that_the_next_kernel_needs_aligned():
+    b = GraphBuilder()
+    x = b.input("x", (1, 8, 8, 16), "float16")
+    for depth in (12, 16):
+        filters = b.constant(np.ones((depth, x.shape[3], 1, 1), np.float16))
+        x = b.conv(x, filters, layout="NHWC")
+    backend, constants = (
+        GpuBackend("cuda", AbsentDevice(H100), BackendOptions()),
+        Constants(evaluate),
+    )
+    graph = bind(program_of(b.build({"y": x})), constants, {"x": (FLOAT16, (1, 8, 8, 16))}).graph
+    first, second = Compiler({"cuda": backend}, ["cuda"], constants).compile(graph).steps
+    assert first.outputs[0].strides == (1024, 128, 16, 1)
+    assert second.task.kernel_files == ["cuda/wgmma_product.cu"]

@@ -113,6 +113,8 @@ def _run_layout(op: Conv, node: Node, element: Element) -> Layout | None:
         or window.dilations[-1] > 1
     ):
         return None
+    if window.taps == 1:
+        return None
     chunk = CHUNK_BYTES // element.dtype.itemsize
     depth = round_up(x.shape[-1], chunk // math.gcd(chunk, window.strides[-1]))
     before, after = window.pads[-1]
