@@ -64,6 +64,13 @@ class _Fuser:
         uses = Counter([*kept, *(name for node in nodes for name in node.input)])
         whole = [node for node in nodes if len(node.input) > 1 and len(node.output) == 1]
         self.dequantizers = {n.output[0]: n for n in whole if n.op_type == "DequantizeLinear"}
+        # Training with quantisation leaves float weights behind a quantiser, which binding folds.
+        self.ranks = {name: value.ndim for name, value in self.constants.items()}
+        self.ranks |= {
+            n.output[0]: self.ranks[n.input[0]]
+            for n in whole
+            if n.op_type == "QuantizeLinear" and n.input[0] in self.ranks
+        }
         self.sole_quantizers = {
             n.input[0]: n for n in whole if n.op_type == "QuantizeLinear" and uses[n.input[0]] == 1
         }
@@ -101,8 +108,8 @@ class _Fuser:
         if not plain or scale is None or zero_point is None or scale.dtype != FLOAT32:
             return None
         axis = None if scale.size == zero_point.size == 1 else _attribute(node, "axis", 1)
-        if value is not None and value.ndim and axis is not None:
-            axis %= value.ndim
+        if self.ranks.get(tensor) and axis is not None:
+            axis %= self.ranks[tensor]
         return _Quantized(names, zero_point.dtype, scale, zero_point, axis)
 
     def product(
@@ -111,9 +118,9 @@ class _Fuser:
         x, w, bias = [*sources, None, None][:3]
         if x is None or w is None or not _is_plain(x) or not is_8_bit(w.dtype):
             return None
-        weights = self.constants.get(w.names[0])
+        rank = self.ranks.get(w.names[0])
         outputs_first = node.op_type == "Conv" or _attribute(node, "transB", 0)
-        output_axis = None if weights is None else 0 if outputs_first else weights.ndim - 1
+        output_axis = None if rank is None else 0 if outputs_first else rank - 1
         scaled = any(_attribute(node, name, 1) != 1 for name in ("alpha", "beta"))
         if w.axis not in (None, output_axis) or scaled:
             return None

@@ -129,6 +129,7 @@ def between_quantisers(layer, w, axis, output="z"):
         b=np.arange(6, dtype=np.int32) * 999,
         bs=CHANNEL_SCALES * PARAMETERS["xs"],
         float_bias=(6,),
+        trained=normal(*w) / 10,
         **PARAMETERS,
     )
 
@@ -140,6 +141,14 @@ def between_quantisers(layer, w, axis, output="z"):
         ("y = Conv <pads = [1, 1, 1, 1]> (a, w_real, b_real)", (6, 4, 3, 3), 0, True),
         ("y = Conv (a, w_real, float_bias)", (6, 4, 3, 3), 0, True),
         ("c = Conv (a, w_real) y = Relu (c)", (6, 4, 3, 3), 0, True),
+        (
+            """again = QuantizeLinear <axis = 0> (trained, ws, wz)
+            faked = DequantizeLinear <axis = 0> (again, ws, wz)
+            y = Conv (a, faked, float_bias)""",
+            (6, 4, 3, 3),
+            0,
+            True,
+        ),
         ("y = Conv (a, w_real)", (6, 4, 3, 3), 1, False),
         ("y = MatMul (a, w_real)", (4, 6), -1, True),
         ("y = MatMul (a, w_real)", (4, 6), 0, False),
