@@ -13,8 +13,10 @@ from pathlib import Path
 
 import models
 import numpy as np
+import onnxruntime
 import torch
 from against_pytorch import REPEATS, milliseconds, ours, peer
+from onnxruntime.quantization import quantize_static
 
 import gpurt
 
@@ -50,25 +52,35 @@ class Calibration:
 
 def as_int8(source: Path, inputs: dict[str, torch.Tensor]) -> Path:
     """QDQ, with int8 activations and a scale for each channel of the weights."""
-    from onnxruntime.quantization import quantize_static
-
     target = source.with_suffix(".int8.onnx")
     if not target.exists():
         quantize_static(source, target, Calibration(inputs), per_channel=True)
     return target
 
 
+def onnxruntime_output(path: Path, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or AVX2 would saturate
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return torch.from_numpy(session.run(None, {name: x.numpy() for name, x in inputs.items()})[0])
+
+
 def resnet(folder: Path) -> None:
     inputs = models.sample_inputs("resnet50", RESNET_BATCH)
     source = models.export("resnet50", RESNET_BATCH, folder)
     on_device = {name: x.cuda() for name, x in inputs.items()}
-    int8 = ours(gpurt.Session(as_int8(source, inputs), ["cuda"]), on_device)
+    converted = as_int8(source, inputs)
+    int8 = ours(gpurt.Session(converted, ["cuda"]), on_device)
     fp16 = ours(gpurt.Session(source, ["cuda"], precision="fp16"), on_device)
-    apart = float((int8.output - fp16.output).norm() / fp16.output.norm())
+    expected = onnxruntime_output(converted, inputs)
+    error, loss = (
+        float((x.output.cpu() - expected).norm() / expected.norm()) for x in (int8, fp16)
+    )
     quantised, halves = milliseconds(int8), milliseconds(fp16)
     print(
         f"ResNet-50, batch {RESNET_BATCH}: gpurt int8 {quantised:.3f}, gpurt fp16 {halves:.3f}, "
-        f"{halves / quantised:.2f}x (the outputs are {apart:.1e} apart)"
+        f"{halves / quantised:.2f}x "
+        f"(from onnxruntime's int8 output: {error:.1e} and {loss:.1e})"
     )
 
 
