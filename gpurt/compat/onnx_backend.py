@@ -63,10 +63,8 @@ class Backend(base.Backend):
                 raise InputError(f"the node takes {len(names)} input(s), got {len(inputs)}")
             inputs = dict(zip(names, inputs, strict=True))
         feeds = {name: np.asarray(value) for name, value in inputs.items()}
-        declare, element_type = (
-            onnx.helper.make_tensor_value_info,
-            onnx.helper.np_dtype_to_tensor_dtype,
-        )
+        declare = onnx.helper.make_tensor_value_info
+        element_type = onnx.helper.np_dtype_to_tensor_dtype
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
@@ -76,9 +74,8 @@ class Backend(base.Backend):
         )
         version = kwargs.pop("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
         opset = onnx.helper.make_opsetid(node.domain, version)
-        return cls.prepare(
-            onnx.helper.make_model(graph, opset_imports=[opset]), device, **kwargs
-        ).run(feeds)
+        model = onnx.helper.make_model(graph, opset_imports=[opset])
+        return cls.run_model(model, feeds, device, **kwargs)
 
     @classmethod
     def run_model(

@@ -24,10 +24,8 @@ def index_arguments(site: Site, indices: Tensor, axes: tuple[int, ...]) -> dict[
 
 def _spread(tensor: Tensor, shape: Shape, without: tuple[int, ...] = ()) -> IndexMap:
     """Counts over `shape`, to which the tensor's leading axes broadcast."""
-    moving = [axis not in without and tensor.shape[axis] > 1 for axis in range(len(shape))]
-    return IndexMap(
-        shape, tuple(s * moves for s, moves in zip(tensor.strides, moving, strict=False))
-    )
+    still = {*without, *(axis for axis, size in enumerate(tensor.shape) if size == 1)}
+    return IndexMap(shape, tuple(0 if i in still else tensor.strides[i] for i in range(len(shape))))
 
 
 @lowering(Gather)
