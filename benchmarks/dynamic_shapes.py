@@ -1,12 +1,12 @@
-"""What a shape that a session has not seen costs, on a text encoder and an otherwise idle CUDA GPU.
+"""What a shape that a session has not seen costs, on a text encoder and a CUDA GPU.
 
 python benchmarks/dynamic_shapes.py [MODEL] [--precision fp16]
 """
 
 import argparse
 import time
+from typing import Any
 
-import cupy
 import numpy as np
 
 import gpurt
@@ -16,15 +16,29 @@ PAIRS, WARM_UP = 200, 20
 LARGEST_BATCH, LONGEST_TEXT = 32, 256
 
 
+class CountedBuffer:
+    """The driver's own count of used memory would include other processes."""
+
+    live_bytes = 0
+
+    def __init__(self, buffer: Any, nbytes: int) -> None:
+        self._buffer, self._nbytes, self.ptr = buffer, nbytes, buffer.ptr
+        CountedBuffer.live_bytes += nbytes
+
+    def __del__(self) -> None:
+        type(self).live_bytes -= self._nbytes
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=MINILM)
     parser.add_argument("--precision")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    free_before, _ = cupy.cuda.runtime.memGetInfo()
     session = gpurt.Session(options.model, ["cuda"], options.precision)
     (backend,) = session._open_runner().compiler.backends.values()
+    allocate = backend.allocate
+    backend.allocate = lambda nbytes: CountedBuffer(allocate(nbytes), nbytes)
     random = np.random.default_rng(options.seed)
     shapes = random.choice(LARGEST_BATCH * LONGEST_TEXT, PAIRS, replace=False)
 
@@ -38,7 +52,7 @@ def main() -> None:
             session.run(feeds)
             times.append(1e3 * (time.perf_counter() - start))
         kernels.append(len(backend._kernels))
-        held.append((free_before - cupy.cuda.runtime.memGetInfo()[0]) / 2**20)
+        held.append(CountedBuffer.live_bytes / 2**20)
 
     print(f"{backend.info.name}, {options.precision or 'fp32'}, {PAIRS} shapes, numpy to numpy")
     print(f"an unseen shape: median {np.median(unseen):.1f} ms, ", end="")
@@ -47,7 +61,7 @@ def main() -> None:
     print(f"kernels: {kernels[WARM_UP - 1]} in the first {WARM_UP} shapes, ", end="")
     print(f"{kernels[-1] - kernels[WARM_UP - 1]} after")
     quarters = ", ".join(f"{part.max():.0f}" for part in np.array_split(np.array(held), 4))
-    print(f"most device memory in each quarter of the run: {quarters} MiB")
+    print(f"most memory in device buffers, in each quarter of the run: {quarters} MiB")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A program without control flow or data-dependent shapes is a single segment.
 """
 
 import contextlib
+import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,26 +114,28 @@ class Runner:
         key = (program, start, tuple(types.items()), tuple((known or {}).items()), answered)
         segment = self._segments.get(key)
         if segment is None or segment.deserves_own_kernels:
-            binding = bind(program, self.compiler.constants, types, known, start, answers)
+            bind_to = functools.partial(
+                bind, program, self.compiler.constants, known=known, start=start, answers=answers
+            )
             history = self._histories[program, start, len(answers)]
-            fit = history.fit if segment is None else Fit.VARIANT
-            self._finish()  # an older segment may be about to go
-            segment = self._segments[key] = self._compiled(binding, fit)
-            if len(self._segments) > MAX_SEGMENTS + _SEGMENTS_PER_SPLIT * (
-                len(self._histories) - 1
-            ):
-                self._segments.popitem(last=False)
-            if segment.plan is not None:
-                if self._on_plan:
-                    self._on_plan(segment.plan)
-                for rare in history.add(types):
-                    with contextlib.suppress(Error):  # the model need not take such shapes
-                        bound = bind(program, self.compiler.constants, rare, known, start, answers)
-                        if plan := self._compiled(bound, Fit.AVAILABLE).plan:
-                            prepare(plan)
+            segment = self._compiled(bind_to(types), Fit.VARIANT if segment else history.fit)
+            self._keep(key, segment)
+            for rare in history.add(types) if segment.plan else ():
+                with contextlib.suppress(Error):  # the model need not take such shapes
+                    if plan := self._compiled(bind_to(rare), Fit.AVAILABLE).plan:
+                        prepare(plan)
         self._segments.move_to_end(key)
         segment.runs += 1
         return segment
+
+    def _keep(self, key: Hashable, segment: Segment) -> None:
+        if segment.plan and self._on_plan:
+            self._on_plan(segment.plan)
+        self._finish()
+        self._segments[key] = segment
+        splits = len(self._histories) - 1
+        if len(self._segments) > MAX_SEGMENTS + _SEGMENTS_PER_SPLIT * splits:
+            self._segments.popitem(last=False)
 
     def _compiled(self, binding: Binding, fit: Fit) -> Segment:
         if question := _host_question(binding.graph):
