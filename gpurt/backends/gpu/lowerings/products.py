@@ -20,7 +20,7 @@ from gpurt.tensor.tensor import Tensor
 
 _POINT = Window.over((1,), (1,))
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
-_MOST_VARIANTS = 8  # for a tuner to try
+_MOST_VARIANTS, _MOST_CPU_VARIANTS = 8, 3  # for a tuner to try
 _STEP_LATENCY = 0.2  # microseconds
 _LAUNCH_MICROSECONDS = {"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0}
 _SHARES_PER_MICROSECOND = 10_000  # that a compute unit adds up
@@ -168,10 +168,11 @@ def variants(
         for tiling in tilings
         for share in {ceil_div(product.terms, tiling.size[2] * split) for split in splits}
     ]
-    choices.sort(key=lambda choice: _microseconds(choice[0], choice[1], device))
-    if not device.is_gpu:  # a CPU is easily filled, and the second kernel would only cost compiling
-        choices.sort(key=lambda choice: choice[1].splits > 1)
-    for tiling, work in choices[: _MOST_VARIANTS if device.is_gpu else 3]:
+    if device.is_gpu:
+        choices.sort(key=lambda choice: _microseconds(choice[0], choice[1], device))
+    else:  # a CPU is easily filled and slow to compile for, so all shapes get the first tiling
+        choices.sort(key=lambda choice: choice[1].splits)
+    for tiling, work in choices[: _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS]:
         if work.splits == 1:
             yield Variant(tiling.name, launch(tiling, work, product.y))
             continue
