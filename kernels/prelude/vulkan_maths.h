@@ -28,6 +28,7 @@ float c_round(float x) {
 // A GPU multiplies by a reciprocal. One correction rounds as IEEE does, which quantising needs.
 #define HAS_FLOAT_DIV
 float float_div(float a, float b) {
+    if (abs(b) > 1e37f) { a *= 0.0078125f; b *= 0.0078125f; }  // else the reciprocal would vanish
     precise float rough = a / b, rest = fma(-rough, b, a), refined = fma(rest, 1.0f / b, rough);
     return isfinite(refined) && rest != 0.0f ? refined : rough;
 }
@@ -114,7 +115,10 @@ float c_cosh(float x) {
 }
 
 float c_sinh(float x) { return c_tanh(x) * c_cosh(x); }
-float c_atanh(float x) { return copysign(0.5f * log1p(2.0f * abs(x) / (1.0f - abs(x))), x); }
+
+float c_atanh(float x) {
+    return abs(x) > 1.0f ? NAN : copysign(0.5f * log1p(2.0f * abs(x) / (1.0f - abs(x))), x);
+}
 
 float c_asinh(float x) {
     if (abs(x) > 1e8f) return copysign(c_log(abs(x)) + 0.693147181f, x);

@@ -33,7 +33,9 @@ def test_functions_of_one_argument():
 
 
 def test_division_and_remainders_are_exact():
-    a, b = np.random.default_rng(0).choice([*SIZES[500:1200], *-SIZES[2000:]], (2, 20000))
+    a, b = np.random.default_rng(0).choice(
+        [*SIZES[500:1200], *SIZES[1990:2000], *-SIZES[2000:]], (2, 20000)
+    )
     assert_within(0, {"div": np.divide, "rem": np.fmod}, a, b)
 
 

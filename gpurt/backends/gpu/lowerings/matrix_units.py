@@ -35,9 +35,8 @@ class Tile(NamedTuple):
         pitch = self.k // _CHUNK + (4 if self.k % 64 == 0 else 1)
         return 2 * (self.m + self.n) * pitch * 16 + 2 * 16 * (self.n + 8) * 4
 
-    @property
-    def step_microseconds(self) -> float:
-        return (0.5 * self.m * self.n + 9 * (self.m + self.n)) * self.k / 230e3
+    def step_microseconds(self, groups: int) -> float:
+        return groups * (0.25 * self.m * self.n + 11 * (self.m + self.n)) * self.k / 230e3
 
     @property
     def ending_microseconds(self) -> float:

@@ -21,7 +21,7 @@ from gpurt.tensor.tensor import Tensor
 _POINT = Window.over((1,), (1,))
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _MOST_VARIANTS, _MOST_CPU_VARIANTS = 8, 3  # for a tuner to try
-_STEP_LATENCY = 0.2  # microseconds
+_STEP_LATENCY = 0.1  # microseconds
 _LAUNCH_MICROSECONDS = {"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0}
 _SHARES_PER_MICROSECOND = 10_000  # that a compute unit adds up
 
@@ -91,13 +91,12 @@ class Tiling(Protocol):
     def size(self) -> tuple[int, int, int]:
         """TILE_M, TILE_N and TILE_K."""
 
-    @property
-    def step_microseconds(self) -> float:
-        """A compute unit's time for one step of one group."""
+    def step_microseconds(self, groups: int) -> float:
+        """A compute unit's time for one step of so many groups."""
 
     @property
     def ending_microseconds(self) -> float:
-        """The same for storing the group's sums."""
+        """Its time for storing one group's sums."""
 
 
 _Tiling = TypeVar("_Tiling", bound=Tiling)
@@ -190,7 +189,7 @@ def variants(
 def _microseconds(tiling: Tiling, work: Work, device: Capabilities) -> float:
     """On the busiest compute unit. These figures, and the tilings', were fitted on an H100."""
     groups = ceil_div(work.groups, device.compute_units)
-    step = groups * tiling.step_microseconds + _STEP_LATENCY
+    step = tiling.step_microseconds(groups) + _STEP_LATENCY
     own = work.share * step + groups * tiling.ending_microseconds
     if work.splits == 1:
         return own

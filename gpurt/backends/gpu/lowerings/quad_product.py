@@ -14,6 +14,7 @@ from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
 _QUAD_BYTES = 16
+_FEWEST_BUSY_THREADS = 160  # with fewer, a compute unit finishes no sooner
 
 
 class Tile(NamedTuple):
@@ -44,21 +45,22 @@ class Tile(NamedTuple):
     @property
     def resident_groups(self) -> int:
         """How many should fit a compute unit's registers."""
-        return 3 if self.thread_cols > 4 and self.group_size == 128 else 512 // self.group_size
+        return (384 if self.thread_cols > 4 else 512) // self.group_size
 
-    @property
-    def step_microseconds(self) -> float:
+    def step_microseconds(self, groups: int) -> float:
         reads = 1 / self.thread_rows + 1 / self.thread_cols  # of shared memory, for each product
-        return (self.m * self.n * (1 + 0.4 * reads) + 12 * (self.m + self.n)) * self.k / 230e3
+        per_term = self.m * self.n * (0.65 + 1.4 * reads) + 11 * (self.m + self.n)
+        return max(groups, _FEWEST_BUSY_THREADS / self.group_size) * per_term * self.k / 230e3
 
     @property
     def ending_microseconds(self) -> float:
-        return self.m * self.n * math.sqrt(self.slices) / 6000
+        return self.m * self.n * math.sqrt(self.slices) / 10_000
 
 
 _TILES = (
     Tile(128, 64, 16, 8, 8, 1),
     Tile(64, 128, 16, 8, 8, 1),
+    Tile(64, 64, 16, 8, 8, 1),
     Tile(128, 32, 16, 8, 4, 1),
     Tile(64, 64, 16, 8, 4, 1),
     Tile(64, 32, 32, 4, 4, 2),
