@@ -28,28 +28,28 @@ def tiling_for_any_rows(problem: Problem, device: Capabilities) -> Tiling:
 class Rates(NamedTuple):
     """A compute unit's costs in nanoseconds. docs/performance.md says how they were fitted."""
 
-    launch: float = 608
-    product: float = 0.212  # per column and 32 bytes, of 64 rows
+    launch: float = 358
+    product: float = 0.213  # per column and 32 bytes, of 64 rows
     operand: float = 0.106  # per row that a product reads from shared memory
-    box_row: float = 0.247  # per row that the copy engine gathers
-    loaded_byte: float = 0.00636
-    slice: float = 13.5  # what a group cannot overlap between slices
-    stored_byte: float = 0.0102
-    term: float = 0.00287  # per element and term of the epilogue
-    piece: float = 4.21  # per vector that a thread stores
-    fetch: float = 244  # per vector of a residual that a thread has to wait for
-    tile: float = 262
-    cluster: float = 103
-    member: float = 28.7  # of a cluster
-    sent_element: float = 0.133
-    crowding: float = 1110  # if clusters have to double up on units
-    memory_byte: float = 0.0254  # of the unit's share of what the step reads and writes
-    lumpy_byte: float = 0.000451  # added for each vector of a residual in a thread's tile
-    shared_product: float = 0.986  # how much of a neighbour's multiplying a group waits for
-    shared_load: float = 0.727  # likewise, of its loading
-    unhidden: float = 0.752  # how much of a team's storing the other team does not hide
-    short_run: float = 2.67  # per row of a tile that is stored
-    shallow: float = 22.3  # per slice, divided among the stages
+    box_row: float = 0.255  # per row that the copy engine gathers
+    loaded_byte: float = 0.00627
+    slice: float = 13.2  # what a group cannot overlap between slices
+    stored_byte: float = 0.00916
+    term: float = 0.00216  # per element and term of the epilogue
+    piece: float = 5.53  # per vector that a thread stores
+    fetch: float = 369  # per vector of a residual that a thread has to wait for
+    tile: float = 579
+    cluster: float = 88.9
+    member: float = 24.5  # of a cluster
+    sent_element: float = 0.132
+    crowding: float = 1120  # if clusters have to double up on units
+    memory_byte: float = 0.0243  # of the unit's share of what the step reads and writes
+    lumpy_byte: float = 0.000243  # added for each vector of a residual in a thread's tile
+    shared_product: float = 1.05  # how much of a neighbour's multiplying a group waits for
+    shared_load: float = 0.666  # likewise, of its loading
+    unhidden: float = 0.687  # how much of a team's storing the other team does not hide
+    short_run: float = 2.61  # per row of a tile that is stored
+    shallow: float = 37.3  # per slice, divided among the stages
     softness: float = 2.5  # how nearly the busiest resource alone decides the time
 
 
