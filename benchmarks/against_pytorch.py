@@ -8,15 +8,18 @@ Each workload prepares in a process of its own. When all are ready they take tur
 
 import argparse
 import copy
+import itertools
 import json
 import multiprocessing
+import os
 import statistics
 import tempfile
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import cupy
 import models
@@ -97,6 +100,10 @@ def peer(
     return Contender(refill, graph.replay, output.clone())
 
 
+def settings(precision: str) -> dict[str, Any]:
+    return {"backends": ["cuda"], "precision": None if precision == "fp32" else precision}
+
+
 def prepare(
     workload: str, options: argparse.Namespace
 ) -> tuple[dict[str, Contender], dict[str, Any]]:
@@ -105,27 +112,29 @@ def prepare(
     model = models.network(name)
     path = models.export(name, int(batch), options.folder, model)
     inputs = {key: x.cuda() for key, x in models.sample_inputs(name, int(batch)).items()}
-    contenders, facts = {}, {}
+    contenders = {}
     with torch.no_grad():
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         expected = copy.deepcopy(model).cuda()(*inputs.values())
         for precision in options.precision:
-            settings = {
-                "backends": ["cuda"],
-                "precision": None if precision == "fp32" else precision,
-            }
-            contenders[f"{precision} gpurt"] = ours(gpurt.Session(path, **settings), inputs)
-            if options.validate:
-                feeds = {key: x.cpu().numpy() for key, x in inputs.items()}
-                facts[f"{precision} valid"] = gpurt.validate(path, feeds, **settings).ok
+            contenders[f"{precision} gpurt"] = ours(
+                gpurt.Session(path, **settings(precision)), inputs
+            )
             contenders[f"{precision} graph"] = peer(model, [*inputs.values()], precision, False)
-            if options.compiled and precision == "fp16":
-                contenders["fp16 compiled"] = peer(model, [*inputs.values()], precision, True)
-    for key, contender in contenders.items():
-        facts[f"{key} error"] = float(
-            (contender.output.float() - expected).norm() / expected.norm()
-        )
-    return contenders, facts
+        if options.compiled:
+            contenders["fp16 compiled"] = peer(model, [*inputs.values()], "fp16", True)
+    if options.tune:  # in a cache of its own, or every later session would be tuned too
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            mock.patch.dict(os.environ, GPURT_CACHE_DIR=cache),
+        ):
+            contenders["fp16 tuned"] = ours(
+                gpurt.Session(path, tune=True, **settings("fp16")), inputs
+            )
+    errors = {
+        key: (c.output.float() - expected).norm() / expected.norm() for key, c in contenders.items()
+    }
+    return contenders, {f"{key} error": float(error) for key, error in errors.items()}
 
 
 def measure(workload: str, options: argparse.Namespace, ready: Any, turn: Any) -> dict[str, Any]:
@@ -137,13 +146,14 @@ def measure(workload: str, options: argparse.Namespace, ready: Any, turn: Any) -
         contenders, facts = {}, {"failed": True}
     ready.wait()
     with turn:
-        if options.tune and contenders:
-            name, batch = workload.split(":")
-            path = models.export(name, int(batch), options.folder)
-            inputs = {key: x.cuda() for key, x in models.sample_inputs(name, int(batch)).items()}
-            session = gpurt.Session(path, ["cuda"], precision="fp16", tune=True)
-            contenders["fp16 tuned"] = ours(session, inputs)
         return facts | {key: milliseconds(contender) for key, contender in contenders.items()}
+
+
+def validate(workload: str, precision: str, folder: Path) -> str:
+    name, batch = workload.split(":")
+    feeds = {key: x.numpy() for key, x in models.sample_inputs(name, int(batch)).items()}
+    ok = gpurt.validate(models.export(name, int(batch), folder), feeds, **settings(precision)).ok
+    return f"{precision} {workload} {'passes' if ok else 'FAILS'} validate"
 
 
 def report(results: dict[str, dict[str, Any]], precisions: list[str]) -> None:
@@ -162,10 +172,8 @@ def report(results: dict[str, dict[str, Any]], precisions: list[str]) -> None:
                     error = row[f"{precision} {who} error"]
                     line += f"  {who} {theirs:7.3f} (error {error:.1e}) {theirs / mine:5.2f}x"
                     ratios.setdefault((who, workload.split(":")[1]), []).append(theirs / mine)
-            extras = {key: row.get(f"{precision} {key}") for key in ("tuned", "valid")}
-            print(
-                line, *(f" {key} {value:.4g}" for key, value in extras.items() if value is not None)
-            )
+            tuned = row.get(f"{precision} tuned")
+            print(line + (f"  tuned {tuned:7.3f}" if tuned else ""))
         for (who, batch), values in ratios.items():
             mean = statistics.geometric_mean(values)
             print(f"{precision} against {who} at batch {batch}: geometric mean {mean:.2f}x")
@@ -187,9 +195,16 @@ def main() -> None:
         shared = (options, manager.Barrier(count), manager.Lock())
         futures = {w: pool.submit(measure, w, *shared) for w in options.workloads}
         results = {workload: future.result() for workload, future in futures.items()}
-    report(results, options.precision)
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1))
+        report(results, options.precision)
+        if options.output:
+            options.output.write_text(json.dumps(results, indent=1))
+        plans = itertools.product(options.precision if options.validate else (), options.workloads)
+        checks = [
+            pool.submit(validate, workload, precision, options.folder)
+            for precision, workload in plans
+        ]
+        for check in as_completed(checks):
+            print(check.result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from gpurt.compiler.measurements import MeasurementFile, digest
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.timing import time_tasks
 
+_MOST_VARIANTS = 8  # each must be compiled, and one that ranks lower hardly ever wins
 _CLEAR_WIN = 0.97  # of the heuristic's time; a smaller gain may be noise
 
 
@@ -41,13 +42,14 @@ class Tuner:
         choices = self.file.of(step.backend)
         name = choices.get(_key(step)) if choices else None
         if name is not None and name != step.task.name:
-            step.task = next((task for task in variants_of(step) if task.name == name), step.task)
+            tasks = step.backend.tasks(step.node, step.inputs, step.outputs)
+            step.task = next((task for task in tasks if task.name == name), step.task)
         return name == step.task.name
 
 
 def variants_of(step: Step) -> list[Task]:
-    """The heuristic's choice comes first."""
-    return step.backend.tasks(step.node, step.inputs, step.outputs)
+    """Those that are worth measuring. The heuristic's choice comes first."""
+    return step.backend.tasks(step.node, step.inputs, step.outputs)[:_MOST_VARIANTS]
 
 
 def _fastest(step: Step, variants: Sequence[Task]) -> Task:
