@@ -69,7 +69,9 @@ class Trial:
     def _inspect(self, task: Task, before: "_Images", after: "_Images", at: "_Quarters") -> Run:
         outputs = [at.elements(after, y.root, y.descriptor).copy() for y in self._outputs]
         for y in (*self._outputs, *task.scratch):
-            at.elements(before, y.root, _owned(y))[...] = 0
+            # A transfer fills its whole root, with zeros for any padding.
+            owned = y.descriptor.with_padding() if isinstance(task, Transfer) else _owned(y)
+            at.elements(before, y.root, owned)[...] = 0
             at.elements(after, y.root, y.descriptor)[...] = 0
         for root, image in after.items():
             if np.array_equal(image, before[root]):

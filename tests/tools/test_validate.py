@@ -14,6 +14,8 @@ from gpurt.runtime.arena import Arena
 from gpurt.tools.inputs import generate_inputs
 from gpurt.tools.validation.reproduce import reproduce
 from gpurt.tools.validation.results import Failure
+from tests import host_devices
+from tests.random_graphs import RandomGraph
 from tests.support import normal, onnx_model, onnxruntime_outputs
 from tests.tools.support import network, run_json
 
@@ -29,6 +31,17 @@ def test_a_sound_plan_passes_with_its_fusions(backend, precision):
     fused = [step.nodes for step in validation.steps if step.op == "conv"]
     assert fused == [["conv", "relu"], ["depthwise", "rectify"]]
     assert 0 < max(step.error for step in validation.steps) < (5e-3 if precision else 1e-5)
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_random_graphs_raise_no_alarm(precision, monkeypatch):
+    host_devices.install(monkeypatch, left=host_devices.HostDevice)
+    for seed in (*range(60), 205):  # the last reads a merged node, and that node's input
+        case = RandomGraph(seed, 14)
+        placement = {node.name: "cpu" for node in case.graph.nodes[:: 3 + seed % 9]}
+        options = {"backends": ["left", "cpu"], "placement": placement, "precision": precision}
+        validation = gpurt.validate(case.graph, case.feeds, **options)
+        assert validation.ok, f"seed {seed}: {validation}"
 
 
 def test_transfers_are_steps_too(kernel_backend):

@@ -68,8 +68,8 @@ def known_operands(
 ) -> dict[Operand, Value] | None:
     """The step's inputs, and all that they are views of. `through` applies a view to a value.
 
-    None if the definitions of its outputs do not start from just these inputs, which happens when
-    a rewrite has spread one part of the model over several steps.
+    None if the definitions of its outputs do not lead from just these inputs through the step's
+    own source nodes. A rewrite has then spread a node over several steps, or merged equal ones.
     """
     given = zip(step.node.inputs, step.inputs, values, strict=True)
     known: dict[Operand, Value] = {}
@@ -87,7 +87,8 @@ def known_operands(
         known = family | known
         families.append(family)
     nodes = defining_nodes(step.node.outputs, known)
-    if nodes is None:
+    own = set(step.node.sources)
+    if nodes is None or any(own.isdisjoint(n.sources) for n in nodes if not isinstance(n.op, View)):
         return None
     used = {*step.node.outputs, *(x for node in nodes for x in node.inputs)}
     return known if all(not used.isdisjoint(family) for family in families) else None
