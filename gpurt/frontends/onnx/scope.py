@@ -13,7 +13,7 @@ from gpurt.frontends.onnx.operator import OPERATORS
 from gpurt.frontends.onnx.sequences import SEQUENCE_OPERATORS
 from gpurt.ir.graph import Operand, Source
 
-_KNOWN = {*OPERATORS, *CONTROL_FLOW, *SEQUENCE_OPERATORS}
+_KNOWN = (OPERATORS, CONTROL_FLOW, SEQUENCE_OPERATORS)  # not copied: users register more
 
 
 class Scope(NamedTuple):
@@ -65,7 +65,7 @@ def unknown_operators(nodes: Iterable[onnx.NodeProto], scope: Scope) -> Iterator
         key, source = (domain_of(node.domain), node.op_type), scope.source_of(node)
         if function := scope.function_for(node):
             yield from unknown_operators(function.node, scope.inside(function, source))
-        elif key not in _KNOWN and not scope.schema_for(node):
+        elif all(key not in table for table in _KNOWN) and not scope.schema_for(node):
             yield Source(source.name, ".".join(filter(None, key)))
 
 

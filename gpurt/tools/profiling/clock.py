@@ -26,6 +26,7 @@ class Stopwatch:
         self._stretches = [list(run) for _, run in itertools.groupby(self._steps, _owner)]
         self._linear = [_record(stretch) for stretch in self._stretches]
         self._lead_in = 0  # replays
+        self._first_step = _record(self._steps[:1])
         if len(self._stretches) == 1 and _launches_overlap(self._steps[0]):
             replay = min(self.linear() for _ in range(3))
             feed = min(self._on_host(lambda: loaded.feed(values)) for _ in range(3))
@@ -83,6 +84,9 @@ class Stopwatch:
         for _ in range(self._lead_in):
             self._linear[0]()
         self._loaded.feed(self._values)
+        if self._lead_in:
+            # On a shared GPU, the turn from copying to computing can wait for another process.
+            self._first_step()
 
     def _on_host(self, replay: Replay) -> float:
         backends = self._loaded.plan.backends.values()
