@@ -136,6 +136,21 @@ def test_kernels_refuse_tensors_that_an_int_cannot_index(kernel_backend):
         Session(b.build({"y": y}), [kernel_backend])
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda b, x: b.elementwise("neg", b.slice(x, 1, slice(1))),
+        lambda b, x: b.transpose(x, (1, 0)),
+    ],
+    ids=["a thin slice", "a permute"],
+)
+def test_kernels_refuse_views_that_an_int_cannot_index(kernel_backend, use):
+    b = GraphBuilder()
+    graph = b.build({"y": use(b, b.input("x", (2**16, 2**15 + 1), "int8"))})
+    with pytest.raises(gpurt.UnsupportedError, match=f"its limit is {MAX_ELEMENTS:,}"):
+        Session(graph, [kernel_backend])
+
+
 def test_a_fallback_to_numpy_is_logged_once_with_its_reason(kernel_backend, monkeypatch, caplog):
     monkeypatch.setattr(registry, "default_backends", lambda: [kernel_backend, "cpu"])
     refusal = lambda self, node: "it is shy" if node.op.head.name == "softmax" else None  # noqa: E731

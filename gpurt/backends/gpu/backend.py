@@ -17,6 +17,7 @@ from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.source import make_source
+from gpurt.errors import UnsupportedError
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, UINT64
 from gpurt.tensor.descriptor import Descriptor
@@ -85,6 +86,13 @@ class GpuBackend(Backend):
         if all(output.size == 0 for output in outputs):
             yield Variant("empty")
             return
+        # `refusal` sees only sizes, and a small view of a huge tensor still has huge strides.
+        span = max(len(tensor.descriptor.extent) for tensor in (*inputs, *outputs))
+        if span > MAX_ELEMENTS:
+            raise UnsupportedError(
+                f"{node.name!r} reaches across {span:,} elements on {self.name}, and its limit is "
+                f"{MAX_ELEMENTS:,}; use a smaller batch, or `cpu`"
+            )
         tensors = _doubles_as_bits(inputs), _doubles_as_bits(outputs)
         site = lowering.Site(self.target, node, *tensors, sizes_are_fixed=self.fit is Fit.SIZES)
         for lower in lowering.lowering.of(node.op.head):
