@@ -68,7 +68,8 @@ def _dynamic_size(info: ValueInfo, axis: int, hears: bool) -> int:
         return 0  # a decoder's first step
     if "batch" in name or (axis == 0 and "seq" not in name):
         return 1
-    if axis == 1 and len(shape) == 3 and re.fullmatch(r"(initial_)?(state|[hc]0?)", info.name):
+    is_state = re.fullmatch(r"(initial_)?(state|[hc]0?)", info.name) and len(shape) == 3
+    if is_state and axis == 1 and isinstance(shape[0], int):
         return 1  # a recurrent state is layers x batch x width
     if hears and axis == len(shape) - 1:
         return _AUDIO_SAMPLES

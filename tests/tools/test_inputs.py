@@ -27,6 +27,12 @@ def test_dynamic_sizes_suit_what_they_look_like():
     assert [x.shape for x in feeds.values()] == shapes
 
 
+def test_a_sample_rate_means_a_waveform_and_a_state_has_a_batch():
+    inputs = "float[?,?] input, float[2,?,128] state, int64 sr"
+    feeds = generate_inputs(session_of(inputs, "y = Relu(input)"))
+    assert [x.shape for x in feeds.values()] == [(1, 512), (2, 1, 128), ()]
+
+
 def test_an_input_depends_on_the_seed_and_not_on_what_else_was_given():
     session = session_of("float[9] a, uint8[9] b", "y = Relu(a)")
     feeds = generate_inputs(session)
