@@ -1,16 +1,23 @@
 """Chooses the fp32 operands that precision="fp16" stores as halves.
 
 Halves start at the matrix products and spread forwards. What lies off those paths, such as an
-attention mask that holds the lowest float, keeps its range. So do sums and their terms.
+attention mask that holds the lowest float, keeps its range. So do sums and their terms, and scores
+into which such a mask has been mixed.
 """
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from gpurt.backends.base import Backend
 from gpurt.compiler.matcher import Matcher
 from gpurt.ir.graph import Graph, Operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ops.elementwise import Call, Elementwise, Expression, Fused, Literal
 from gpurt.ops.views import View
+
+# These pass a huge number on to their result, which a bound of max or min does not.
+_MIXING = ("add", "sub", "mul", "where")
 
 
 def narrows(backend: Backend) -> bool:
@@ -27,7 +34,7 @@ def choose_halves(graph: Graph, backends: Mapping[str, Backend]) -> set[Operand]
         elif isinstance(node.op, View) and node.output in multiplied:
             multiplied.update(node.inputs)
 
-    matcher = Matcher(graph)
+    matcher, masked = Matcher(graph), _beyond_fp16(graph)
     halves: set[Operand] = set()
     for node in graph.nodes:
         op, fed_halves = node.op.head, not halves.isdisjoint(node.inputs)
@@ -39,6 +46,32 @@ def choose_halves(graph: Graph, backends: Mapping[str, Backend]) -> set[Operand]
                 spreads = (
                     fed_halves and not op.needs_range and not (only_summed and matcher.users(y))
                 )
-                if y.dtype == FLOAT32 and (op.matrix_inputs or y in multiplied or spreads):
+                follows_product = (op.matrix_inputs or spreads) and y not in masked
+                if y.dtype == FLOAT32 and (follows_product or y in multiplied):
                     halves.add(y)
     return halves
+
+
+def _beyond_fp16(graph: Graph) -> set[Operand]:
+    """What may hold one of the model's constants that a half cannot."""
+    found: set[Operand] = set()
+    for node in graph.nodes:
+        op = node.op
+        expression: Expression = ()
+        passed_on = node.inputs if op.only_moves else ()
+        if isinstance(op, Elementwise):
+            expression, passed_on = op.expression, node.inputs
+        elif isinstance(op, Fused):
+            expression, passed_on = op.epilogue, node.inputs[op.arity :]
+        numbers = [x.value for x in passed_on if x.value is not None and x.dtype == FLOAT32]
+        for call in expression:
+            if isinstance(call, Call) and call.function in _MIXING:
+                terms = (expression[position] for position in call.arguments)
+                numbers += [x.value for x in terms if isinstance(x, Literal) and x.dtype == FLOAT32]
+        if not found.isdisjoint(passed_on) or any(map(_overflows, numbers)):
+            found.update(node.outputs)
+    return found
+
+
+def _overflows(values: np.ndarray) -> bool:
+    return bool(np.any(np.isfinite(values) & (np.abs(values) > np.finfo(FLOAT16).max)))
