@@ -32,6 +32,8 @@ def test_a_pages_examples_run_in_order(page, tmp_path, request):
     (tmp_path / "gpurt").symlink_to(Path(gpurt.__file__).parent)
     (tmp_path / "page.py").write_text(examples_of(page), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    if missing := re.search("DeviceError: (the \\w+ backend is not available.*)", done.stderr):
+        pytest.skip(missing[1])
     assert done.returncode == 0, done.stderr
 
 
