@@ -9,8 +9,9 @@ import numpy as np
 from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowerings.cuda_product import Product, product_of, run_and_vector
 from gpurt.backends.gpu.lowerings.reduce import sum_shares
-from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
+from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -91,10 +92,10 @@ def _in_whole_chunks(filters: np.ndarray, chunk: int) -> np.ndarray:
 
 
 def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
-    element, w, w_groups = product.element, product.w, product.w_groups
+    element, w = product.element, product.w
     if w.value is not None:
         w = packed(w, _in_whole_chunks, CHUNK_BYTES // element.dtype.itemsize)
-    run = 4 if y.tensor.dtype.itemsize >= 4 else 8
+    run, vector = run_and_vector(y, product.cols)
     out_d, out_h, out_w = product.extent
     names = ("TILE_M", "TILE_N", "WARPS_M", "WARPS_N", "CHUNKS", "STAGES")
     return Launch(
@@ -107,7 +108,7 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
             "y": y,
             **product.zero_points,
             "x_group": product.x_groups,
-            "w_group": w_groups,
+            "w_group": product.w_groups,
             "rows": product.rows,
             "cols": product.cols,
             "depth": product.depth,
@@ -129,6 +130,6 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
             "RUN": run,
             "AHEAD": 4,
         },
-        math.gcd(geometry.widest_vector(y.tensor), product.cols, run),
+        vector,
         tile.shared_bytes,
     )

@@ -7,7 +7,8 @@ import numpy as np
 from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
-from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Product, product_of
+from gpurt.backends.gpu.lowerings.cuda_product import Product, product_of, run_and_vector
+from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES
 from gpurt.backends.gpu.lowerings.wgmma_costs import tiling_for_any_rows, tilings
 from gpurt.backends.gpu.lowerings.wgmma_tiles import Problem, Tiling
 from gpurt.ir.types import FLOAT32, DType, ceil_div, round_up
@@ -47,7 +48,7 @@ def problem_of(product: Product) -> Problem:
         product.cols,
         product.window.taps,
         product.depth * product.element.dtype.itemsize,
-        product.vector,
+        run_and_vector(y, product.cols)[1],
         y.tensor.dtype.itemsize,
         len(_residuals(product)),
         len(y.epilogue or ()),
@@ -98,6 +99,7 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
     element, window = product.element, product.window
     slice_bytes = tiling.slice_bytes
     slices_per_tap = ceil_div(product.depth * element.dtype.itemsize, slice_bytes)
+    run, vector = run_and_vector(product.y, product.cols)
     windowed = not _is_matrix(product)
     return Launch(
         "cuda/wgmma_product.cu",
@@ -105,7 +107,7 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
         tiling.group_size,
         {
             "x": TensorMap(product.x, tiling.m, slice_bytes, window if windowed else None),
-            "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, product.run),
+            "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, run),
             "y": product.y,
             "residual": next(iter(_residuals(product)), None),
             **product.zero_points,
@@ -125,8 +127,8 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
             "MMA_OPTIONS": _OPTIONS[element.dtype.itemsize],
             "SLICE_BYTES": slice_bytes,
             "WINDOWED": windowed,
-            "RUN": product.run,
+            "RUN": run,
         },
-        product.vector,
+        vector,
         tiling.shared_bytes,
     )
