@@ -1,6 +1,6 @@
 """Times the measured schedule beside each single backend, from numpy to numpy.
 
-    python benchmarks/scheduler.py --backend opencl --backend cpu            # a built-in network
+    python benchmarks/scheduler.py --backend opencl --backend cpu            # the built-in networks
     python benchmarks/scheduler.py model.onnx --backend cuda --backend opencl --backend cpu
 
 It exits with 1 if a measured schedule is more than 5% slower than the best single backend.
@@ -15,21 +15,40 @@ from pathlib import Path
 import numpy as np
 
 import gpurt
+from gpurt.ir.graph import Operand
 from gpurt.tools.inputs import generate_inputs
 from gpurt.tools.inspection import describe, plans_of_run
 from gpurt.tools.latency import end_to_end_seconds
 
 TOLERATED = 1.05
-ROUNDS, RUNS_PER_TURN = 10, 4
+ROUNDS, RUNS_PER_TURN = 10, 2
+
+
+def weights(*shape: int) -> np.ndarray:
+    values = np.random.default_rng(shape).standard_normal(shape, np.float32)
+    return values * float(2 / np.prod(shape[1:])) ** 0.5
+
+
+def convmixer(width: int = 256, blocks: int = 8, window: int = 9) -> gpurt.Graph:
+    """ConvMixer-256/8, as for CIFAR-10 (Trockman and Kolter, 2022), with seeded weights."""
+    b = gpurt.GraphBuilder()
+
+    def layer(x: Operand, depth: int, size: int) -> Operand:
+        w, bias = b.constant(weights(width, depth, size, size)), b.constant(weights(width) / 10)
+        y = b.elementwise("gelu", b.conv(x, w, bias, padding="same", groups=x.shape[1] // depth))
+        scale, shift = (b.constant(weights(width, 1, 1) / 10 + mean) for mean in (0.7, 0.0))
+        return b.elementwise("add", b.elementwise("mul", y, scale), shift)  # its batch norm
+
+    y = layer(b.input("x", (1, 3, 32, 32)), 3, 1)
+    for _ in range(blocks):
+        y = layer(b.elementwise("add", y, layer(y, 1, window)), width, 1)
+    y = b.reshape(b.reduce("mean", y, (2, 3)), (1, -1))
+    return b.build({"y": b.matmul(y, b.constant(weights(10, width).T))})
 
 
 def mobilenet_v1(side: int = 224) -> gpurt.Graph:
-    """With seeded weights. Its depthwise convolutions suit kernels, and the others suit BLAS."""
-    b, random = gpurt.GraphBuilder(), np.random.default_rng(0)
-
-    def weights(*shape: int) -> np.ndarray:
-        return random.standard_normal(shape, np.float32) * float(2 / np.prod(shape[1:])) ** 0.5
-
+    """With seeded weights."""
+    b = gpurt.GraphBuilder()
     layers = [(32, 3, 3, 2, 1)]  # filters, their depth, window, stride, groups
     for depth in (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024):
         before = layers[-1][0]
@@ -74,7 +93,10 @@ def main() -> int:
     parser.add_argument("--backend", action="append", required=True)
     options = parser.parse_args()
     print(*(f"{info.backend}: {info.name}" for info in gpurt.devices()), sep="\n")
-    models = {path.name: path for path in options.models} or {"MobileNetV1": mobilenet_v1()}
+    models = {path.name: path for path in options.models} or {
+        "ConvMixer-256/8": convmixer(),
+        "MobileNetV1": mobilenet_v1(),
+    }
     results = [compare(name, model, options.backend) for name, model in models.items()]
     return 0 if all(results) else 1
 
