@@ -12,6 +12,14 @@
 #define CLAMPED_ROW(row) (MODULO(rows, TILE_M) == 0 ? (row) : min(row, rows - 1))
 #define WITHIN_TERMS(k) (MODULO(TERMS, TILE_K) == 0 || (k) < TERMS)
 
+// The remainder only tells a compiler that a single split is number 0. Vulkan is not told: knowing
+// the count of steps, NVIDIA's compiler has put a thread's sums in memory, at ten times the cost.
+#ifdef VULKAN
+#define SPLIT(number) (number)
+#else
+#define SPLIT(number) MODULO(number, splits)
+#endif
+
 // Declares the group's place: batch, first_row, first_col, first_step and steps, and what to add
 // to its rows and columns in y.
 #define LOCATE_TILE()                                                                   \
@@ -19,7 +27,7 @@
     int first_col = MODULO(GROUP_ID, tiles_n) * TILE_N;                                 \
     int first_row = MODULO(DIVIDE(GROUP_ID, tiles_n), tiles_m) * TILE_M;                \
     int batch = MODULO(DIVIDE(GROUP_ID, tiles_n * tiles_m), batches);                   \
-    int split = MODULO(DIVIDE(GROUP_ID, tiles_n * tiles_m * batches), splits);          \
+    int split = SPLIT(DIVIDE(GROUP_ID, tiles_n * tiles_m * batches));                   \
     int first_step = split * share, steps = min(share, CEIL_DIVIDE(TERMS, TILE_K) - first_step); \
     int row_shift = (GROUPED != 0 ? split : split * batches + batch) * rows;            \
     int col_shift = GROUPED != 0 ? batch * cols : 0

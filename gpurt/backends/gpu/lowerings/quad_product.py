@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.products import Work, product_of, variants
@@ -73,6 +74,14 @@ _TILES = (
 _CPU_TILES = (Tile(32, 32, 8, 4, 4, 1), Tile(8, 16, 8, 4, 4, 2))
 
 
+def _tiles_for(device: Capabilities) -> Iterator[Tile]:
+    for tile in _TILES if device.is_gpu else _CPU_TILES:
+        # Vulkan gains nothing from 64 sums for a thread, and may fail to keep them in registers.
+        too_wide = device.api == "vulkan" and tile.thread_cols > 4
+        if tile.shared_bytes <= device.shared_bytes and not too_wide:
+            yield tile
+
+
 def _in_whole_quads(matrices: np.ndarray) -> np.ndarray:
     return np.pad(matrices, [*[(0, 0)] * (matrices.ndim - 1), (0, -matrices.shape[-1] % 4)])
 
@@ -99,9 +108,4 @@ def quad_product(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
         }
         return work.launch("portable/product.c", tile.group_size, w, y, defines)
 
-    tiles = (
-        tile
-        for tile in (_TILES if site.device.is_gpu else _CPU_TILES)
-        if tile.shared_bytes <= min(site.device.shared_bytes, 48 << 10)
-    )
-    yield from variants(product, site, tiles, launch)
+    yield from variants(product, site, _tiles_for(site.device), launch)
