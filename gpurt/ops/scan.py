@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpurt.ir.graph import Op, Operand
-from gpurt.ir.types import TensorType
+from gpurt.ir.types import FLOAT16, TensorType, ceil_div
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 
 ScanKind = Literal["sum", "prod", "log_sum_exp"]
 IDENTITIES: dict[ScanKind, float] = {"sum": 0, "prod": 1, "log_sum_exp": -math.inf}
+_LONGEST_LINE = 16384
+_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -52,4 +54,17 @@ def scan(
         x = b.pad(b.slice(x, {axis: steps[:-1]}), pads, fill=IDENTITIES[kind])
     else:
         x = b.slice(x, {axis: steps})
-    return b.slice(b.apply(Scan(kind, axis), x), {axis: steps})
+    is_long = len(steps) > _LONGEST_LINE and kind == "sum" and x.dtype != FLOAT16
+    y = _sum_in_blocks(b, x, axis) if is_long else b.apply(Scan(kind, axis), x)
+    return b.slice(y, {axis: steps})
+
+
+def _sum_in_blocks(b: Builder, x: Operand, axis: int) -> Operand:
+    """A kernel gives each line one group of threads, which leaves a device idle on a long one."""
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    padded = b.pad(x, [(0, -length % _BLOCK if i == axis else 0) for i in range(x.rank)])
+    blocks = b.reshape(padded, (*before, ceil_div(length, _BLOCK), _BLOCK, *after))
+    within = b.apply(Scan("sum", axis + 1), blocks)
+    totals = b.slice(within, {axis + 1: range(_BLOCK - 1, _BLOCK)})
+    y = b.call("add", within, scan(b, "sum", totals, axis, exclusive=True))
+    return b.slice(b.reshape(y, padded.shape), {axis: range(length)})

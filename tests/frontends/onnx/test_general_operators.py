@@ -136,6 +136,13 @@ def test_it_matches_onnxruntime(model, backend):
     assert_close(session.run(feeds), onnxruntime_outputs(model, feeds), 2e-5)
 
 
+def test_a_long_line_is_summed_exactly(backend):
+    graph = "(int64[20001,2] x) => (int64[] y) { y = CumSum<exclusive=1, reverse=1>(x, a) }"
+    model = onnx_model(graph, a=np.int64(0))
+    feeds = {"x": np.random.default_rng(0).integers(0, 2**40, (20001, 2))}
+    assert_close(Session(model, [backend]).run(feeds), onnxruntime_outputs(model, feeds))
+
+
 def test_float64_is_moved_exactly(backend):
     graph = """(double[3,4] x, int64[2] i) => (double[] y) {
         t = Transpose(x) g = Gather(t, i) p = Pad(g, pads, fill) y = Concat<axis=1>(p, p) }"""
