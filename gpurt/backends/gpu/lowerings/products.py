@@ -189,7 +189,7 @@ def variants(
 def _microseconds(tiling: Tiling, work: Work, device: Capabilities) -> float:
     """On the busiest compute unit. These figures, and the tilings', were fitted on an H100."""
     groups = ceil_div(work.groups, device.compute_units)
-    step = tiling.step_microseconds(groups) + _STEP_LATENCY
+    step = tiling.step_microseconds(groups) + _STEP_LATENCY / groups  # they hide each other's
     own = work.share * step + groups * tiling.ending_microseconds
     if work.splits == 1:
         return own
