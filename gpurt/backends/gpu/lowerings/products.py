@@ -22,6 +22,7 @@ _POINT = Window.over((1,), (1,))
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _MOST_VARIANTS, _MOST_CPU_VARIANTS = 8, 3  # for a tuner to try
 _STEP_LATENCY = 0.1  # microseconds
+_CLEAR_WIN = 1.01  # a split takes memory, so a marginal gain is not worth it
 _LAUNCH_MICROSECONDS = {"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0}
 _SHARES_PER_MICROSECOND = 10_000  # that a compute unit adds up
 
@@ -194,4 +195,4 @@ def _microseconds(tiling: Tiling, work: Work, device: Capabilities) -> float:
     if work.splits == 1:
         return own
     shares = work.splits * work.product.y.tensor.size / device.compute_units
-    return own + _LAUNCH_MICROSECONDS[device.api] + shares / _SHARES_PER_MICROSECOND
+    return _CLEAR_WIN * own + _LAUNCH_MICROSECONDS[device.api] + shares / _SHARES_PER_MICROSECOND
