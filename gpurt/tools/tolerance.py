@@ -17,6 +17,7 @@ FaultKind = Literal[
     "reads padding",
     "unstable",
     "miswired",
+    "crash",
 ]
 BEYOND_FP16 = "fp16 ends at 65504: use fp32 or tf32, or place this node on cpu"
 

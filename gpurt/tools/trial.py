@@ -10,6 +10,7 @@ import numpy as np
 
 from gpurt.backends.base import Backend, Task
 from gpurt.compiler.plan import Transfer
+from gpurt.errors import DeviceError
 from gpurt.ir.types import round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT, Descriptor
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
@@ -18,6 +19,10 @@ from gpurt.tools.tolerance import Fault, count_of, index_of_largest
 # A NaN in every float type, then a large number, which a maximum cannot ignore as it may a NaN.
 _POISONS = (0xFF, 0x7B)
 _SMALLEST_GUARD, _LARGEST_GUARD = 16 << 10, 256 << 10  # bytes on each side of a root
+
+
+class KernelCrashError(DeviceError):
+    """A kernel faulted, and its device is lost to this process."""
 
 
 class Run(NamedTuple):
@@ -46,8 +51,13 @@ class Trial:
 
             def attempt(poison: int) -> Run:
                 before = quarters.fill(poison, self._given)
-                replay()
-                return self._inspect(task, before, quarters.read(), quarters)
+                try:
+                    replay()
+                    after = quarters.read()
+                except DeviceError as error:
+                    files = ", ".join(task.kernel_files) or task.name
+                    raise KernelCrashError(f"{files} stopped the device: {error}") from None
+                return self._inspect(task, before, after, quarters)
 
             if self._simulated:
                 return attempt(_POISONS[0])

@@ -24,7 +24,7 @@ BUGS = {
     "dropped bias": (DEPTHWISE, *redefined("float_add", "(a)"), "wrong value"),
     "wrong activation": (DEPTHWISE, *redefined("float_max", "fmax(a, 0.01f * a)"), "wrong value"),
     "dropped tap": (DEPTHWISE, "inside = ", "inside = kh + kw > 0 && ", "wrong value"),
-    "ignored stride": (POOL, "x_at(0, id, ih, iw, 0)", "x_at(0, id, ih, 0, iw)", "wrong value"),
+    "ignored stride": (POOL, "iw = w0 +", "iw = (w0 + pad_w) / STRIDE_W - pad_w +", "wrong value"),
     "ignored padding": (POOL, "ih = h0 + ", "ih = h0 + pad_h + ", "wrong value"),
     "missed edge tile": (DEPTHWISE, "p < y_size3)", "p < y_size3 - 1)", "unwritten"),
     "unwritten output": (POOL, POOL_STORE, "", "unwritten"),

@@ -105,6 +105,24 @@ def test_a_result_that_changes_between_runs(monkeypatch):
     assert faults(gpurt.validate(network(), backends=["cpu"])) == [("softmax", "unstable")]
 
 
+def test_a_kernel_that_stops_the_device_is_named(monkeypatch):
+    evaluate = cpu.evaluate
+
+    def lost(*arguments):
+        raise gpurt.DeviceError("misaligned address")
+
+    def crashing(op, inputs, types):
+        if op.name == "pool":
+            monkeypatch.setattr(cpu.CpuBackend, "finish", lost)
+            lost()
+        return evaluate(op, inputs, types)
+
+    monkeypatch.setattr(cpu, "evaluate", crashing)
+    validation = gpurt.validate(network(), backends=["cpu"])
+    assert faults(validation) == [("pool", "crash")]
+    assert "misaligned address; later steps were not checked" in str(validation)
+
+
 def test_a_wrong_rewrite_is_held_against_the_original_nodes(monkeypatch):
     def as_log_softmax(node, matcher):
         if isinstance(node.op, Softmax):

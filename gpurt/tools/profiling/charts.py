@@ -54,8 +54,8 @@ def roofline(profile: Profile, colour: Mapping[str, str]) -> str:
     if not points or not roofs:
         return "<p>No step does arithmetic.</p>"
     across = _decades([x for x, _, _ in points] + [2 * peak / speed for _, speed, peak in roofs])
-    up = _decades([y for _, y, _ in points] + [1.5 * peak for _, _, peak in roofs])
-    x_of = _log_scale(across, _MARGIN + 12, _PLOT_WIDTH - 20)
+    up = _decades([y for _, y, _ in points] + [1.2 * peak for _, _, peak in roofs])
+    x_of = _log_scale(across, _MARGIN + 24, _PLOT_WIDTH - 20)
     y_of = _log_scale(up, _PLOT_HEIGHT - _MARGIN + 8, 8)
     left, right, low, high = (10.0**n for n in (across[0], across[-1], up[0], up[-1]))
     parts = [_label(_PLOT_WIDTH / 2, _PLOT_HEIGHT - 6, "FLOP per byte")]

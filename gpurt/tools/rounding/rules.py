@@ -13,6 +13,7 @@ from gpurt.ir.graph import Op
 from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, TensorType
 from gpurt.ops.elementwise import Elementwise, Fused
 from gpurt.ops.pool import Pool
+from gpurt.ops.recurrent import Recurrent
 from gpurt.ops.reduce import Reduce, Softmax
 from gpurt.ops.views import View
 from gpurt.tools.rounding.estimate import (
@@ -96,6 +97,13 @@ def _softmax(op: Softmax, inputs: Inputs, types: Types, arithmetic: Arithmetic) 
         return [Estimate(logarithm).widened(radius)]
     y = np.exp(logarithm)
     return [Estimate(y).widened(np.fmin(np.exp(logarithm + radius) - y, 1) + TINY)]
+
+
+@_rule.register
+def _cell(op: Recurrent, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    """Its gates' functions err at every step, as if their arguments had."""
+    shares, *others = inputs
+    return _nudged(op, [shares.widened(arithmetic.function_error), *others], types, arithmetic)
 
 
 def _values(op: Op, arrays: Sequence[np.ndarray], types: Types) -> list[np.ndarray]:

@@ -23,6 +23,14 @@ class StepResult:
     drift: float  # against the reference on the model's inputs
     fault: Fault | None
 
+    @classmethod
+    def of(
+        cls, step: Step, error: float, tolerance_used: float, drift: float, fault: Fault | None
+    ) -> "StepResult":
+        what = (step.name, step.op, step.source_names, step.backend.name, step.task.name)
+        shapes = [y.shape for y in step.outputs]
+        return cls(*what, step.task.kernel_files, shapes, error, tolerance_used, drift, fault)
+
     @property
     def ok(self) -> bool:
         return self.fault is None

@@ -1,12 +1,13 @@
 """`gpurt.validate`, and its checks of the model's outputs."""
 
+import contextlib
 import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from gpurt.errors import InputError
+from gpurt.errors import DeviceError, InputError
 from gpurt.frontends.loader import Model
 from gpurt.ir.types import FLOAT16, format_shape
 from gpurt.runtime.feeds import suggestion
@@ -15,6 +16,7 @@ from gpurt.tools.inputs import generate_inputs
 from gpurt.tools.rounding.estimate import Estimate
 from gpurt.tools.sessions import host_feeds, precision_of
 from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest, relative_error
+from gpurt.tools.trial import KernelCrashError
 from gpurt.tools.validation.results import OutputResult, Validation
 from gpurt.tools.validation.stepper import Stepper
 
@@ -58,14 +60,19 @@ def validate_session(
                 f"it has {', '.join(map(repr, names))}"
             )
     stepper, feeds = Stepper(), host_feeds(session, inputs)
-    outputs = session._run(feeds, stepper)
+    precision = precision_of(session)
+    try:
+        outputs = session._run(feeds, stepper)
+    except KernelCrashError:
+        outputs = {}
+        with contextlib.suppress(DeviceError):
+            session.close()
     floats = [name for name in generated if feeds[name].dtype.kind == "f"]
     if floats and not stepper.first_failure and any(np.isnan(y).any() for y in outputs.values()):
         log.warning("The model makes NaN of the generated inputs, so they now lie within (0, 1)")
         squeezed = {name: np.asarray(0.5 + 0.45 * np.tanh(feeds[name])) for name in floats}
         return validate_session(session, feeds | squeezed, expect)
     backends = {step.backend.name: step.backend for step in stepper.results}
-    precision = precision_of(session)
     narrow = precision or any(y.dtype == FLOAT16 for step in stepper.results for y in step.outputs)
     limit = _END_TO_END_NARROW if narrow else _END_TO_END
     return Validation(

@@ -14,7 +14,7 @@ from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 from gpurt.tools.rounding.estimate import Estimate
 from gpurt.tools.tolerance import BEYOND_FP16, Fault, compare, count_of, index_of_largest
-from gpurt.tools.trial import Trial, bits
+from gpurt.tools.trial import KernelCrashError, Trial, bits
 from gpurt.tools.validation.definitions import expected_outputs
 from gpurt.tools.validation.drift import Drift
 from gpurt.tools.validation.results import Failure, StepResult
@@ -63,7 +63,12 @@ class Stepper:
         pairs = zip(step.node.inputs, step.inputs, strict=True)
         values = [memory.read(tensor) if x.value is None else x.value for x, tensor in pairs]
         trial = Trial(plan.backends, step.inputs, values, step.outputs)
-        actuals, fault = trial.run(step.backend, step.task)
+        try:
+            actuals, fault = trial.run(step.backend, step.task)
+        except KernelCrashError as crash:
+            fault = Fault("crash", f"{crash}; later steps were not checked")
+            self.results[step] = StepResult.of(step, np.inf, np.inf, np.inf, fault)
+            raise
         step.backend.request_faults()
         step.backend.finish()
         step.backend.raise_faults()  # a bad index is the input's fault
@@ -77,14 +82,8 @@ class Stepper:
         # Later steps get sound inputs, so that one bad kernel gives one failing row.
         passed_on = list(map(_storable, expected, step.outputs)) if fault else actuals
         miswired = drift.check_inputs(step, values)
-        result = StepResult(
-            step.name,
-            step.op,
-            step.source_names,
-            step.backend.name,
-            step.task.name,
-            step.task.kernel_files,
-            [y.shape for y in step.outputs],
+        result = StepResult.of(
+            step,
             max(c.error for c in comparisons),
             max(c.tolerance_used for c in comparisons),
             drift.of_step(step, actuals, passed_on),
