@@ -1,6 +1,6 @@
 """Draws the fp16 figures that against_pytorch.py saved with --output. It needs matplotlib.
 
-python benchmarks/chart.py figures.json docs/images/performance.png
+python benchmarks/chart.py figures.json docs/performance.png
 """
 
 import json

@@ -82,7 +82,10 @@ def host_seconds(work: Callable[[], object]) -> float:
 def calls_and_memory(path: str) -> None:
     with gpurt.Session(path, ["cuda"], precision="fp16") as session:
         plan, feeds = loaded(session)
-        replay, run = host_seconds(plan.replay), host_seconds(lambda: session.run(feeds))
+        # On its own leftovers, a replay would draw less power and so run at a higher clock.
+        lent = {x.root: feeds[name] for name, x in plan.plan.inputs.items()}
+        replay = host_seconds(lambda: plan.replay(lent))
+        run = host_seconds(lambda: session.run(feeds))
         memory = plan.plan.memory
     print(
         f"{path}: replay {replay * 1e6:.1f} us, session.run {(run - replay) * 1e6:+.1f} us; arena "
