@@ -3,12 +3,14 @@
     python benchmarks/scheduler.py --backend opencl --backend cpu            # the built-in networks
     python benchmarks/scheduler.py model.onnx --backend cuda --backend opencl --backend cpu
 
+The sessions take turns, and each time is a lower quartile, since other programs only add to it.
 It exits with 1 if a measured schedule is more than 5% slower than the best single backend.
 """
 
 import argparse
-import statistics
+import itertools
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from gpurt.tools.inspection import describe, plans_of_run
 from gpurt.tools.latency import end_to_end_seconds
 
 TOLERATED = 1.05
-ROUNDS, RUNS_PER_TURN = 10, 2
+FEWEST_SAMPLES, FEWEST_SECONDS, RUNS_PER_TURN = 24, 3, 2
 
 
 def weights(*shape: int) -> np.ndarray:
@@ -74,11 +76,15 @@ def compare(name: str, model: Path | gpurt.Graph, backends: list[str]) -> bool:
         error = np.linalg.norm(array.astype(float) - expected[output])
         assert error <= 2e-2 * np.linalg.norm(expected[output].astype(float)), output
     samples: dict[str, list[float]] = {key: [] for key in sessions}
-    for _ in range(ROUNDS):
-        for key, session in sessions.items():
+    deadline = time.perf_counter() + FEWEST_SECONDS
+    # In every order, because a session runs faster after one that has the same kernels.
+    for order in itertools.cycle(itertools.permutations(sessions.items())):
+        if len(samples["measured"]) >= FEWEST_SAMPLES and time.perf_counter() > deadline:
+            break
+        for key, session in order:
             session.run(feeds)
             samples[key] += [end_to_end_seconds(session, feeds) for _ in range(RUNS_PER_TURN)]
-    ms = {key: 1e3 * statistics.median(times) for key, times in samples.items()}
+    ms = {key: 1e3 * float(np.quantile(times, 0.25)) for key, times in samples.items()}
     ratio = ms["measured"] / min(ms[backend] for backend in backends)
     steps = describe(plans_of_run(measured, feeds))["steps"]
     shares = Counter(step["backend"] for step in steps if step["variant"] != "transfer")

@@ -1,7 +1,6 @@
 """Times whole plans against each other, for the measured scheduler."""
 
 import contextlib
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 
@@ -13,8 +12,8 @@ from gpurt.errors import InputError
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.loaded_plan import LoadedPlan, release
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 25
-_SECONDS = 1.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 25
+_SECONDS = 3.0
 
 
 def race(plans: Sequence[Plan]) -> list[float]:
@@ -37,7 +36,7 @@ def race(plans: Sequence[Plan]) -> list[float]:
             for backend in plan.backends.values():
                 backend.finish()
             release(plan)
-    return [statistics.median(own) for own in samples]
+    return [float(np.quantile(own, 0.25)) for own in samples]  # other programs only add time
 
 
 def _seconds(plan: LoadedPlan, values: Mapping[str, np.ndarray]) -> float:
