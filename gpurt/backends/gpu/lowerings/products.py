@@ -172,7 +172,9 @@ def variants(
         choices.sort(key=lambda choice: _microseconds(choice[0], choice[1], device))
     else:  # a CPU is easily filled and slow to compile for, so all shapes get the first tiling
         choices.sort(key=lambda choice: choice[1].splits)
-    for tiling, work in choices[: _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS]:
+    most = _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS
+    # Among changing shapes, the one tiling that is compiled already may rank last.
+    for tiling, work in choices[: most if site.sizes_are_fixed else None]:
         if work.splits == 1:
             yield Variant(tiling.name, launch(tiling, work, product.y))
             continue
