@@ -57,6 +57,15 @@ class Window:
     def taps(self) -> int:
         return math.prod(self.size)
 
+    @property
+    def is_padded(self) -> bool:
+        return any(map(any, self.pads))
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel sees just the input pixel at its own place."""
+        return self.taps == 1 and max(self.strides) == 1 and not self.is_padded
+
     def output_extent(self, extent: Shape) -> Shape:
         require(len(extent) == len(self.size), f"expected {len(self.size)} spatial axes")
         room = [

@@ -4,6 +4,7 @@ import ctypes
 
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.gpu.launch import TensorMap
+from gpurt.ir.types import round_up
 from gpurt.ops.views import coalesce
 
 _BYTES = 128
@@ -24,7 +25,7 @@ def encode(x: TensorMap, address: int) -> bytes:
     sizes, strides, reach = [x.shape[-1]], [], x.shape[-1] * itemsize
     for size, stride in outer:  # innermost first
         # A unit axis may have any stride, but the driver checks it all the same.
-        strides.append(stride * itemsize if size > 1 else -(-reach // 16) * 16)
+        strides.append(stride * itemsize if size > 1 else round_up(reach, 16))
         sizes.append(size)
         reach += (size - 1) * strides[-1]
     tensor = (

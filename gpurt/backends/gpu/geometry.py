@@ -60,18 +60,30 @@ def as_volume(tensor: Tensor) -> Tensor:
     return tensor.reshaped((tensor.shape[0], *(1,) * (5 - tensor.rank), *tensor.shape[1:]))
 
 
+def volume_window(window: Window) -> Window:
+    """The window over tensors that went through `as_volume`."""
+    missing = 3 - len(window.size)
+    return Window(
+        (1,) * missing + window.size,
+        (1,) * missing + window.strides,
+        (1,) * missing + window.dilations,
+        ((0, 0),) * missing + window.pads,
+        (0,) * missing + window.overhang,
+    )
+
+
 def window_defines(window: Window) -> dict[str, int | str]:
     """KERNEL_, STRIDE_ and DILATION_ for the axes D, H and W."""
-    missing = (1,) * (3 - len(window.size))
+    window = volume_window(window)
     groups = {"KERNEL": window.size, "STRIDE": window.strides, "DILATION": window.dilations}
     return {
         f"{prefix}_{axis}": value
         for prefix, values in groups.items()
-        for axis, value in zip("DHW", missing + values, strict=True)
+        for axis, value in zip("DHW", values, strict=True)
     }
 
 
 def window_pads(window: Window, side: int = 0, prefix: str = "pad") -> dict[str, int]:
     """pad_d, pad_h and pad_w. They are arguments, because SAME padding follows the image's size."""
-    pads = [0] * (3 - len(window.size)) + [pair[side] for pair in window.pads]
+    pads = [pair[side] for pair in volume_window(window).pads]
     return {f"{prefix}_{axis}": pad for axis, pad in zip("dhw", pads, strict=True)}

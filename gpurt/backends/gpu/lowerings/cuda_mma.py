@@ -126,7 +126,7 @@ def _launch(product: Product, tile: Tile, y: Result, splits: int) -> Launch:
             **product.defines,
             **element.mma_defines,
             **geometry.window_defines(product.window),
-            "PADDED": any(map(any, product.window.pads)),
+            "PADDED": product.window.is_padded,
             "RUN": run,
             "AHEAD": 4,
         },

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpurt.backends.gpu.geometry import as_volume, widest_vector
+from gpurt.backends.gpu.geometry import as_volume, volume_window, widest_vector
 from gpurt.backends.gpu.launch import Argument, IndexMap, Result
 from gpurt.backends.gpu.lowering import Site, packed
 from gpurt.backends.gpu.lowerings.tensor_cores import (
@@ -104,14 +104,7 @@ def _rows_as_depth(filters: np.ndarray, depth: int) -> np.ndarray:
 
 
 def _conv(op: Conv, site: Site, element: Element) -> Product:
-    (x, w), missing = site.inputs, 3 - len(op.window.size)
-    window = Window(
-        size=(1,) * missing + op.window.size,
-        strides=(1,) * missing + op.window.strides,
-        dilations=(1,) * missing + op.window.dilations,
-        pads=((0, 0),) * missing + op.window.pads,
-        overhang=(0, 0, 0),
-    )
+    (x, w), window = site.inputs, volume_window(op.window)
     w = as_volume(w) if w.value is None else packed(w, _volume)
     layout = run_layout(op, site.node, element)
     if layout and w.value is not None and x.descriptor == layout.describe(element.dtype, x.shape):
@@ -147,7 +140,7 @@ def _as_strips(x: Tensor, window: Window) -> tuple[Tensor, Window]:
     """Windows that tile the height, as patches do, make each strip an image, and need no stride."""
     (count, depth, height, *rest), strip = x.shape, window.size[1]
     tiled = strip == window.spans[1] == window.strides[1] and height % strip == 0
-    if not tiled or depth > 1 or window.size[0] > 1 or any(map(any, window.pads)):
+    if not tiled or depth > 1 or window.size[0] > 1 or window.is_padded:
         return x, window
     return x.reshaped((count * height // strip, 1, strip, *rest)), replace(
         window, strides=(1, 1, 1)

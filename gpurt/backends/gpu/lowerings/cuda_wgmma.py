@@ -57,9 +57,8 @@ def problem_of(product: Product) -> Problem:
 
 def _is_matrix(product: Product) -> bool:
     """Whether the windows are just the rows of a matrix."""
-    x, window = product.x, product.window
-    pointwise = window.taps == 1 and max(window.strides) == 1 and not any(map(any, window.pads))
-    return pointwise and len(coalesce(x.shape[:-1], x.strides[:-1])) <= 1
+    x = product.x
+    return product.window.is_pointwise and len(coalesce(x.shape[:-1], x.strides[:-1])) <= 1
 
 
 def _mappable(product: Product) -> bool:

@@ -53,11 +53,6 @@ class Product:
     def depth(self) -> int:
         return self.terms // self.window.taps
 
-    @property
-    def is_pointwise(self) -> bool:
-        window = self.window
-        return window.taps == 1 and set(window.strides) == {1} and not any(map(any, window.pads))
-
 
 def product_of(op: Conv | MatMul, site: Site) -> Product | None:
     """None for empty sums, and for filters that are not constants."""
@@ -144,7 +139,7 @@ class Work:
         }
         defines = {
             **dict(zip(("TILE_M", "TILE_N", "TILE_K"), self.size, strict=True)),
-            "POINTWISE": product.is_pointwise,
+            "POINTWISE": product.window.is_pointwise,
             "GROUPED": product.grouped,
             **geometry.window_defines(product.window),
             **defines,

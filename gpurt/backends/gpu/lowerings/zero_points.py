@@ -22,7 +22,7 @@ def zero_point_arguments(op: Conv | MatMul, site: Site) -> dict[str, Argument]:
     assert w.value is not None
     filters = w.value if isinstance(op, Conv) else w.value.reshape(w.shape[-2:]).T
     tap_sums = filters.sum(-1, np.int64).reshape(len(filters), -1) - w_zero * filters.shape[-1]
-    if isinstance(op, Conv) and any(map(any, op.window.pads)):
+    if isinstance(op, Conv) and op.window.is_padded:
         inside, edges = _edges(op.window, x.shape[1:-1])
         arguments["edges"] = site.table(edges.astype(INT32))
     else:

@@ -36,7 +36,7 @@ def _pool_window(node: TfliteNode) -> Window:
 
 
 def _pooled(b: Builder, kind: PoolKind, x: Operand, window: Window) -> Operand:
-    if window.size == x.shape[1:3] and not any(map(any, window.pads)):
+    if window.size == x.shape[1:3] and not window.is_padded:
         # A reduction spreads each channel over many threads, where a pool would give it one.
         return b.reduce("mean" if kind == "average" else kind, x, (1, 2))
     return b.pool(Pool(kind, window), x, NHWC)
