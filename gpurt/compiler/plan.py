@@ -41,6 +41,11 @@ class Step:
         return self.node.op.name
 
     @property
+    def launcher(self) -> object:
+        """Neighbouring steps with the same launcher can share a recording."""
+        return self.task if isinstance(self.task, Transfer) else self.backend
+
+    @property
     def source_names(self) -> list[str]:
         return list(dict.fromkeys(source.name for source in self.node.sources))
 

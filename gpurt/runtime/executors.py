@@ -55,12 +55,7 @@ def _ranked(plan: Plan) -> list[int]:
 
 def _in_order(plan: Plan, order: Iterable[int], observer: Observer | None) -> Replay:
     """Neighbouring steps of one backend become one recording."""
-
-    def owner(position: int) -> object:
-        step = plan.steps[position]
-        return step.task if isinstance(step.task, Transfer) else step.backend
-
-    runs = itertools.groupby(order, owner)
+    runs = itertools.groupby(order, lambda position: plan.steps[position].launcher)
     return in_sequence([record_steps(plan, list(run), observer) for _, run in runs])
 
 

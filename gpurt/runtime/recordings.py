@@ -25,7 +25,7 @@ def record_steps(
         return in_sequence([_observed(step, observer) for step in steps])
     index = {position: i for i, position in enumerate(positions)}
     after = [[index[i] for i in step.after if i in index] for step in steps]
-    return _record(steps, after if overlap else None) if steps else in_sequence([])
+    return record(steps, after if overlap else None) if steps else in_sequence([])
 
 
 def in_sequence(replays: Sequence[Replay]) -> Replay:
@@ -36,14 +36,15 @@ def in_sequence(replays: Sequence[Replay]) -> Replay:
     return replays[0] if len(replays) == 1 else replay_all
 
 
-def _record(steps: Sequence[Step], after: Sequence[Sequence[int]] | None) -> Replay:
+def record(steps: Sequence[Step], after: Sequence[Sequence[int]] | None = None) -> Replay:
+    """Of one transfer, or of steps that one backend launches."""
     if isinstance(steps[0].task, Transfer):
         return steps[0].task.run
     return steps[0].backend.record([step.task for step in steps], after)
 
 
 def _observed(step: Step, observer: Observer) -> Replay:
-    run = _record([step], None)
+    run = record([step])
 
     def replay() -> None:
         observer.step_started(step)

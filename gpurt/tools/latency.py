@@ -2,9 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from gpurt.backends.base import Backend, Replay
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
 from gpurt.tools.inspection import plans_of_run
@@ -38,10 +39,15 @@ def _replay_seconds(loaded: LoadedPlan) -> float:
     backends = {step.backend for step in loaded.plan.steps}
     if len(backends) == 1:
         return backends.pop().time(loaded.replay)
+    return host_seconds(loaded.replay, backends)
+
+
+def host_seconds(work: Replay, backends: Collection[Backend]) -> float:
+    """From when the backends are idle until they have finished `work`."""
     for backend in backends:
         backend.finish()
     began = time.perf_counter()
-    loaded.replay()
+    work()
     for backend in backends:
         backend.finish()
     return time.perf_counter() - began

@@ -61,7 +61,7 @@ def test_overlapping_steps_are_timed_by_their_prefixes(window, monkeypatch):
     def execute(loaded, values):
         (backend,) = loaded.plan.backends.values()
         costs = {step.task: i + 1 for i, step in enumerate(loaded.plan.steps)}
-        backend.record = lambda tasks: lambda: 100 + sum(map(costs.get, tasks))
+        backend.record = lambda tasks, after=None: lambda: 100 + sum(map(costs.get, tasks))
         backend.time = lambda replay: replay()
         stopwatch = clock.Stopwatch(loaded, values)
         times = stopwatch.steps(rounds=1, seconds=1)[0].tolist()

@@ -10,6 +10,8 @@ import numpy as np
 from gpurt.backends.base import Replay
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.runtime.loaded_plan import LoadedPlan
+from gpurt.runtime.recordings import record
+from gpurt.tools.latency import host_seconds
 
 _WINDOW = 32  # steps; recording every prefix of a window costs its length squared
 _FEWEST_ROUNDS = 5
@@ -23,10 +25,11 @@ class Stopwatch:
     def __init__(self, loaded: LoadedPlan, values: Mapping[str, Any]) -> None:
         self._loaded, self._values = loaded, values
         self._steps = loaded.plan.steps
-        self._stretches = [list(run) for _, run in itertools.groupby(self._steps, _owner)]
-        self._linear = [_record(stretch) for stretch in self._stretches]
+        runs = itertools.groupby(self._steps, lambda step: step.launcher)
+        self._stretches = [list(run) for _, run in runs]
+        self._linear = [record(stretch) for stretch in self._stretches]
         self._lead_in = 0  # replays
-        self._first_step = _record(self._steps[:1])
+        self._first_step = record(self._steps[:1])
         if len(self._stretches) == 1 and _launches_overlap(self._steps[0]):
             replay = min(self.linear() for _ in range(3))
             feed = min(self._on_host(lambda: loaded.feed(values)) for _ in range(3))
@@ -53,14 +56,14 @@ class Stopwatch:
         """Parts of the plan, each with its replay and, if its steps overlap, its prefixes."""
         for stretch in self._stretches:
             if not _launches_overlap(stretch[0]):
-                yield from (([step], _record([step]), []) for step in stretch)
+                yield from (([step], record([step]), []) for step in stretch)
                 continue
             for first in range(0, len(stretch), _WINDOW):
                 window = stretch[first : first + _WINDOW]
                 # A later window starts by repeating a step, which takes the cost of the launch.
                 lead = stretch[first - 1 : first] if first else []
                 ends = range(1 - len(lead), len(window) + 1)
-                yield window, _record(window), [_record([*lead, *window[:n]]) for n in ends]
+                yield window, record(window), [record([*lead, *window[:n]]) for n in ends]
 
     def _round(self, measures: Sequence[tuple[list[Step], Replay, list[Replay]]]) -> list[float]:
         times: list[float] = []
@@ -89,14 +92,7 @@ class Stopwatch:
             self._first_step()
 
     def _on_host(self, replay: Replay) -> float:
-        backends = self._loaded.plan.backends.values()
-        for backend in backends:
-            backend.finish()
-        start = time.perf_counter()
-        replay()
-        for backend in backends:
-            backend.finish()
-        return time.perf_counter() - start
+        return host_seconds(replay, self._loaded.plan.backends.values())
 
 
 def sample(measure: Callable[[], Any], rounds: int, seconds: float) -> np.ndarray:
@@ -113,17 +109,6 @@ def sample(measure: Callable[[], Any], rounds: int, seconds: float) -> np.ndarra
 def _launches_overlap(step: Step) -> bool:
     """In a CUDA graph a kernel starts before the last has ended, so only graphs can be timed."""
     return step.backend.name.partition(":")[0] == "cuda" and not isinstance(step.task, Transfer)
-
-
-def _owner(step: Step) -> object:
-    return step.task if isinstance(step.task, Transfer) else step.backend
-
-
-def _record(steps: Sequence[Step]) -> Replay:
-    task = steps[0].task
-    return (
-        task.run if isinstance(task, Transfer) else steps[0].backend.record([s.task for s in steps])
-    )
 
 
 def _time(steps: Sequence[Step], replay: Replay) -> float:
