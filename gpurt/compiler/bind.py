@@ -12,6 +12,8 @@ from gpurt.ops.builder import Builder, Constants, ValueNeeded
 from gpurt.ops.program import Computation, Program
 
 QUESTION = ""  # the output that holds the value on which binding stopped; no tensor has this name
+RANDOM_KEY = "\0random key"  # the input from which a graph draws its random numbers
+_DRAWS_PER_STATEMENT = 1 << 12
 
 
 class Binding(NamedTuple):
@@ -44,6 +46,8 @@ def bind(
     for statement in program.statements[start:]:
         if not isinstance(statement, Computation):
             break
+        # A statement that is bound again, with an answer, must draw the same numbers again.
+        builder.draws = end * _DRAWS_PER_STATEMENT
         try:
             statement.add_to(builder, made, program.constants)
         except ValueNeeded as needed:
@@ -51,5 +55,6 @@ def bind(
             break
         end, answers_before_end = end + 1, builder.answers_used
     live = {name: x for name, x in made.items() if program.last_uses.get(name, -1) >= end}
+    graph_inputs |= {RANDOM_KEY: builder.key} if builder.key else {}
     graph = Graph(graph_inputs, (), live | question).with_nodes(builder.nodes)
     return Binding(graph, end, answers_before_end)

@@ -12,7 +12,7 @@ from gpurt.errors import UnsupportedError
 from gpurt.ir.codecs import Codec
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
 from gpurt.ir.limits import check_folded, check_tensor
-from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, DType, Shape, TensorType
+from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, UINT32, DType, Shape, TensorType
 from gpurt.ops import views
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 from gpurt.ops.conv import Conv
@@ -80,6 +80,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.sources: tuple[Source, ...] = ()  # what new nodes are attributed to
         self.answers_used = 0
+        self.key: Operand | None = None  # an input of the graph, once something is drawn
+        self.draws = 0  # numbers the draws, so that those of one run differ
         self._constants = constants
         self._answers = answers
 
@@ -119,6 +121,12 @@ class Builder:
             raise ValueNeeded(operand)
         self.answers_used += 1
         return self._answers[self.answers_used - 1]
+
+    def random_key(self) -> tuple[Operand, int]:
+        """The run's key (see ops/random.py), and a number for this draw."""
+        self.key = self.key or Operand("random key", UINT32, (2,))
+        self.draws += 1
+        return self.key, self.draws
 
     def integers_of(self, operand: Operand) -> list[int]:
         return [int(value) for value in self.value_of(operand).reshape(-1)]

@@ -14,13 +14,14 @@ import numpy as np
 
 from gpurt.backends.base import Fit
 from gpurt.backends.cpu.reference import evaluate
-from gpurt.compiler.bind import QUESTION, Binding, bind
+from gpurt.compiler.bind import QUESTION, RANDOM_KEY, Binding, bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan import Plan
 from gpurt.errors import Error
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.program import ControlFlow, Program, blamed_on
+from gpurt.ops.random import Keys
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
 from gpurt.runtime.shape_history import ShapeHistory
@@ -51,21 +52,23 @@ class Runner:
     def __init__(self, compiler: Compiler, on_plan: Callable[[Plan], None] | None = None) -> None:
         self.compiler, self.arena, self._on_plan = compiler, Arena(), on_plan
         self._segments = OrderedDict[Hashable, Segment]()
+        self._keys = Keys()
         # By the place in a program at which segments start.
         self._histories = defaultdict[Hashable, ShapeHistory](ShapeHistory)
 
     def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
         values, known = dict(feeds), dict[str, Operand]()
-        start, answers = 0, list[np.ndarray]()
+        start, answers, key = 0, list[np.ndarray](), self._keys.next()
         while True:
             types = {name: (value.dtype, value.shape) for name, value in values.items()}
             segment = self.segment(program, types, known, start, answers)
             graph, end, answers_used = segment.binding
+            given = values | {RANDOM_KEY: key} if RANDOM_KEY in graph.inputs else values
             if segment.plan is None:
-                answers.append(_evaluate_on_host(graph, values)[QUESTION])
+                answers.append(_evaluate_on_host(graph, given)[QUESTION])
                 continue
-            computed = execute(self.load(segment), values)
-            passed = {x: values[name] for name, x in graph.inputs.items()}
+            computed = execute(self.load(segment), given)
+            passed = {x: given[name] for name, x in graph.inputs.items()}
             known = {name: y for name, y in graph.outputs.items() if y.is_constant}
             values = {
                 name: computed[name] if name in computed else passed[y]

@@ -16,6 +16,7 @@ from gpurt.compat.onnxruntime._providers import (
 )
 from gpurt.compat.onnxruntime._session import InferenceSession, ModelMetadata, NodeArg
 from gpurt.compat.onnxruntime._values import IOBinding, OrtValue
+from gpurt.ops.random import Keys
 
 __version__ = "1.20.0"  # of the API that it follows, for programs that check
 
@@ -55,7 +56,8 @@ def preload_dlls(*arguments: object, **options: object) -> None:
 
 
 def set_seed(seed: int) -> None:
-    """gpurt runs no random operators."""
+    """For the random operators of the sessions that are made from now on."""
+    Keys.seed = seed
 
 
 def set_default_logger_severity(severity: int) -> None:
