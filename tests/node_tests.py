@@ -19,7 +19,8 @@ from onnx.backend.test.loader import load_model_tests
 import gpurt
 from gpurt.compat import onnx_backend
 
-PASSED, REFUSED = "passed", "refused"
+PASSED, REFUSED, RANDOM = "passed", "refused", "random"
+SOUND = (PASSED, REFUSED, RANDOM)
 
 
 @functools.cache
@@ -33,18 +34,23 @@ def _array(value):
 
 
 def outcome(case, backend):
-    """PASSED, REFUSED, or what went wrong."""
+    """One of SOUND, or what went wrong."""
+    # These expect numpy's own draws. tests/frontends/onnx/test_random.py has the distributions.
+    is_random = case.name.startswith("test_bernoulli")
     try:
         prepared = onnx_backend.prepare(case.model, backends=[backend])
         for inputs, outputs in case.data_sets:
             results = prepared.run([_array(x) for x in inputs])
             for actual, expected in zip(results, map(_array, outputs), strict=True):
+                if is_random:
+                    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+                    continue
                 np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
     except gpurt.UnsupportedError:
         return REFUSED
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
-    return PASSED
+    return RANDOM if is_random else PASSED
 
 
 def _outcome_at(position, backend):
@@ -65,8 +71,8 @@ def main():
             counts = collections.Counter()
             run = functools.partial(_outcome_at, backend=backend)
             for name, result in pool.imap_unordered(run, chosen, chunksize=8):
-                counts[result if result in (PASSED, REFUSED) else "wrong"] += 1
-                if result not in (PASSED, REFUSED):
+                counts[result if result in SOUND else "wrong"] += 1
+                if result not in SOUND:
                     print(f"{backend}: {name}: {result}", flush=True)
                 if counts.total() % 250 == 0 or counts.total() == len(chosen):
                     print(

@@ -1,6 +1,7 @@
 """InferenceSession, over a gpurt.Session."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -61,6 +62,9 @@ class InferenceSession:
         provider_options: ProviderOptions = None,
         **ignored: object,
     ) -> None:
+        # Private in onnxruntime too, but Optimum finds a model's other files by it.
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = str(path_or_bytes) if is_path else None
         self._options = options = sess_options or SessionOptions()
         if options.optimized_model_filepath:
             log.warning("gpurt writes no optimised model; see its plan with `gpurt inspect`")

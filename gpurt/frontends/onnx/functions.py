@@ -11,8 +11,8 @@ from gpurt.ir.graph import Operand
 
 Schema = Any  # onnx.defs.OpSchema, whose type stubs lack all that concerns functions
 
-# Their definitions need loops, sequences or random numbers.
-_NOT_INLINED = {"Bernoulli", "LinearAttention", "SequenceMap"}
+# Their definitions need loops or sequences.
+_NOT_INLINED = {"LinearAttention", "SequenceMap"}
 
 
 def defining_schema(domain: str, op_type: str, opset: int) -> Schema | None:

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.onnx import functions
 from gpurt.frontends.onnx.control_flow import CONTROL_FLOW, Header
+from gpurt.frontends.onnx.narrow_weights import width_matters
 from gpurt.frontends.onnx.operator import OPERATORS, Lowering, OnnxNode
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.frontends.onnx.qdq import fuse_qdq
@@ -126,7 +127,8 @@ def _initializers(graph: onnx.GraphProto, folder: Path | None) -> dict[str, np.n
     if graph.sparse_initializer:
         name = graph.sparse_initializer[0].values.name
         raise UnsupportedError(f"{name!r} is a sparse tensor; save the model with dense ones")
-    return {tensor.name: array_of(tensor, folder) for tensor in graph.initializer}
+    exact = width_matters(graph.node, (x.name for x in (*graph.input, *graph.output)))
+    return {x.name: array_of(x, folder, widen=x.name not in exact) for x in graph.initializer}
 
 
 def _is_tensor_constant(node: onnx.NodeProto) -> bool:

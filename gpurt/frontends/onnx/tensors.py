@@ -7,9 +7,10 @@ import onnx
 from onnx import TensorProto, external_data_helper, numpy_helper
 
 from gpurt.errors import ModelError, UnsupportedError
+from gpurt.frontends.onnx.narrow_weights import NARROW_TYPES
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.limits import check_tensor
-from gpurt.ir.types import DTYPES, DType, format_shape
+from gpurt.ir.types import DTYPES, INT8, DType, format_shape
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES}
 
@@ -23,18 +24,22 @@ def dtype_of(element_type: int, owner: str = "its result") -> DType:
     return _DTYPES[element_type]
 
 
-def array_of(tensor: TensorProto, folder: Path | None) -> np.ndarray:
+def array_of(tensor: TensorProto, folder: Path | None, widen: bool = False) -> np.ndarray:
+    """With `widen`, integers of 4 or 2 bits become int8."""
     shape = tuple(tensor.dims)
     if min(shape, default=0) < 0:
         raise ModelError(f"the tensor {tensor.name!r} cannot have the shape {format_shape(shape)}")
     named = f"the tensor {tensor.name!r}"
-    check_tensor(dtype_of(tensor.data_type, named), shape, named)
+    dtype = (
+        INT8 if widen and tensor.data_type in NARROW_TYPES else dtype_of(tensor.data_type, named)
+    )
+    check_tensor(dtype, shape, named)
     if external_data_helper.uses_external_data(tensor) and folder is None:
         raise ModelError(
             f"the tensor {tensor.name!r} lies in an external file; load the model by its path"
         )
     try:
-        return numpy_helper.to_array(tensor, str(folder or ""))
+        return numpy_helper.to_array(tensor, str(folder or "")).astype(dtype, copy=False)
     except (OSError, ValueError, TypeError, RuntimeError, onnx.checker.ValidationError) as error:
         problem = (
             "needs its external data as a whole, regular file within the model's folder"

@@ -2,14 +2,14 @@
 
 import random
 
-from tests.node_tests import PASSED, REFUSED, node_cases, outcome
+from tests.node_tests import PASSED, SOUND, node_cases, outcome
 
 SAMPLE = 40  # compiling makes each cost about a second on a CPU
 
 
 def passes(cases, backend):
     outcomes = {case.name: outcome(case, backend) for case in cases}
-    assert {name: what for name, what in outcomes.items() if what not in (PASSED, REFUSED)} == {}
+    assert {name: what for name, what in outcomes.items() if what not in SOUND} == {}
     return list(outcomes.values()).count(PASSED)
 
 

@@ -37,6 +37,13 @@ def test_every_backend_draws_the_same(kernel_backend):
         np.testing.assert_allclose(ours[name], expected, atol=1e-4)
 
 
+def test_bernoulli_gives_ones_by_their_chances():
+    model = onnx_model("(float[n, 3] x) => (int32[n, 3] y) { y = Bernoulli <dtype = 6> (x) }")
+    y = gpurt.Session(model, ["cpu"]).run({"x": np.tile(np.float32([0, 0.2, 1]), (9000, 1))})["y"]
+    assert y.dtype == np.int32
+    assert y.mean(0).tolist() == [0, pytest.approx(0.2, abs=0.02), 1]
+
+
 def test_a_seed_repeats_the_runs_of_another_session():
     model = onnx_model("""() => (float[9] own, float16[9] shared) {
         own = RandomNormal <shape = [9], seed = 1.5> ()

@@ -1,11 +1,12 @@
 """The attention operators that onnxruntime's optimiser writes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from gpurt.errors import UnsupportedError
-from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.frontends.onnx.operator import OPERATORS, OnnxNode, operator
 from gpurt.frontends.onnx.operators.attention import (
     after_past,
     default_scale,
@@ -71,12 +72,26 @@ def _attend(
 
 @operator("Attention", domain=MICROSOFT)
 def attention(b: Builder, node: OnnxNode) -> list[Operand]:
+    return _self_attention(b, node, b.matmul(node[0], node[1]), *map(node.optional, range(2, 6)))
+
+
+@operator("QAttention", domain=MICROSOFT)
+def quantized_attention(b: Builder, node: OnnxNode) -> list[Operand]:
+    product = replace(node, inputs=list(map(node.optional, (0, 1, 3, 4, 6, 7))))
+    x = OPERATORS[MICROSOFT, "MatMulIntegerToFloat"](b, product)
+    assert isinstance(x, Operand)
+    return _self_attention(b, node, x, *map(node.optional, (2, 5, 8)), None)
+
+
+def _self_attention(
+    b: Builder, node: OnnxNode, x: Operand, *others: Operand | None
+) -> list[Operand]:
+    """`x` has the queries, the keys and the values side by side."""
     for name in ("do_rotary", "past_present_share_buffer"):
         if node.attribute(name, 0):
             raise UnsupportedError(f"{name} is not supported")
     node.ignore("rotary_embedding_dim")
-    bias, mask, past, score_bias = map(node.optional, range(2, 6))
-    x = b.matmul(node[0], node[1])
+    bias, mask, past, score_bias = others
     x = x if bias is None else b.call("add", x, bias)
     sizes = node.attribute("qkv_hidden_sizes", None) or [x.shape[-1] // 3] * 3
     q, k, v = (split_heads(b, part, node.attribute("num_heads")) for part in _thirds(b, x, sizes))

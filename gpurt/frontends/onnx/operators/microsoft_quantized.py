@@ -1,6 +1,7 @@
 """onnxruntime's QLinear operators. An input is followed by its scale and its zero point."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpurt.ir.codecs import NCHW, NHWC
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT32, INT32
 from gpurt.ops.builder import Builder
+from gpurt.ops.checks import require
 from gpurt.ops.quantized import dequantize
 
 
@@ -89,3 +91,25 @@ def through_floats(b: Builder, node: OnnxNode) -> Operand:
     y = y if isinstance(y, Operand) else y[0]
     y = b.transpose(y, NCHW.encoding(y.rank)) if channels_last else y
     return Parameters.at(b, node, 3, node[0].dtype).quantize(b, y)
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(b: Builder, node: OnnxNode) -> Operand | Sequence[Operand]:
+    """In floats, with the weights widened. onnxruntime also rounds the state at every step."""
+
+    def widened(w: Operand, position: int) -> Operand:
+        require(w.rank == 3, "the weights must have three axes")
+        scale, zero_point = (b.reshape(node[position + i], (w.shape[0], 1, -1)) for i in (0, 1))
+        return b.transpose(dequantize(b, w, scale, zero_point), (0, 2, 1))
+
+    inputs = [node[0], widened(node[1], 8), widened(node[2], 10), *node.inputs[3:8]]
+    return OPERATORS["", "LSTM"](b, replace(node, op_type="LSTM", inputs=inputs))
+
+
+@operator("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_normalization(b: Builder, node: OnnxNode) -> Operand | Sequence[Operand]:
+    tables = [
+        node.optional(i) and dequantize(b, node[i], node[i + 6], node[i + 11]) for i in range(2, 7)
+    ]
+    plain = replace(node, inputs=[*node.inputs[:2], *tables, node.optional(7)])
+    return OPERATORS[MICROSOFT, "EmbedLayerNormalization"](b, plain)

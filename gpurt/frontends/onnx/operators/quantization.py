@@ -10,6 +10,7 @@ from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT16, FLOAT32, INT32, UINT8, DType, ceil_div
 from gpurt.ops import quantized
+from gpurt.ops.blocks import dequantize_blocks
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.reduce import ReduceKind
@@ -47,7 +48,7 @@ class Parameters(NamedTuple):
 
 def uniform(b: Builder, values: Operand) -> Operand:
     """A scalar, if the values are one, or are known to be all the same."""
-    if values.value is not None and np.unique(values.value).size == 1:
+    if values.value is not None and values.size and (values.value == values.value.flat[0]).all():
         return b.constant(values.value.flat[0])
     return b.reshape(values, ()) if values.size == 1 else values
 
@@ -96,8 +97,15 @@ def quantize_linear(b: Builder, node: OnnxNode) -> Operand:
 def dequantize_linear(b: Builder, node: OnnxNode) -> Operand:
     x, declared = node[0], node.attribute("output_dtype", 0)
     require(x.dtype.kind in "iu", f"expected integers, got {x!r}")
-    y = _spread(b, node, Parameters.at(b, node, 1, x.dtype)).dequantize(b, x)
-    return b.cast(y, dtype_of(declared) if declared else node[1].dtype)
+    dtype, block = (
+        dtype_of(declared) if declared else node[1].dtype,
+        node.attribute("block_size", 0),
+    )
+    if block > 0 and node[1].size > 1:
+        axis = normalize_axis(node.attribute("axis", 1), x.rank)
+        zeros = node.optional(2) or b.constant(0, x.dtype)
+        return dequantize_blocks(b, x, node[1], zeros, axis, block, dtype)
+    return b.cast(_spread(b, node, Parameters.at(b, node, 1, x.dtype)).dequantize(b, x), dtype)
 
 
 def quantize_dynamically(b: Builder, x: Operand) -> tuple[Operand, Parameters]:

@@ -42,3 +42,10 @@ def random_uniform(b: Builder, node: OnnxNode) -> Operand:
     narrowest = min(dtype, FLOAT32).type
     below_high = float(np.nextafter(narrowest(high), narrowest(low)))
     return b.cast(b.call("min", y, below_high) if low < high else y, dtype)
+
+
+@operator("Bernoulli")
+def bernoulli(b: Builder, node: OnnxNode) -> Operand:
+    chances, declared = node[0], node.attribute("dtype", 0)
+    hits = b.call("less", random.uniform(b, chances.shape, _seed(node)), b.cast(chances, FLOAT32))
+    return b.cast(hits, dtype_of(declared) if declared else chances.dtype)
