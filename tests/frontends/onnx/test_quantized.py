@@ -52,6 +52,26 @@ def test_qlinear_conv_is_exact(backend):
     assert_close(gpurt.Session(model, [backend]).run(feeds), expected_outputs(model, feeds))
 
 
+@pytest.mark.parametrize(
+    ("attributes", "depth"), [("pads = [1, 0, 2, 1], strides = [2, 1]", 4), ("group = 2", 2)]
+)
+def test_a_conv_with_a_run_time_zero_point_stays_in_8_bits(backend, attributes, depth):
+    model = onnx_model(
+        f"""(uint8[2, 4, 9, 8] x, uint8 xz) => (int32[?, ?, ?, ?] y) {{
+            y = ConvInteger <{attributes}> (x, w, xz, wz)
+        }}""",
+        w=codes(6, depth, 3, 3, seed=1),
+        wz=U8(131),
+    )
+    session, feeds = (
+        gpurt.Session(model, [backend]),
+        {"x": codes(2, 4, 9, 8), "xz": np.array(U8(77))},
+    )
+    assert_close(session.run(feeds), expected_outputs(model, feeds))
+    (plan,) = plans_of(session, feeds)
+    assert [x.node.inputs[0].dtype for x in plan.steps if x.node.op.name == "conv"] == [U8]
+
+
 @pytest.mark.parametrize("shape", [(2, 5, 33), (33,)])
 @pytest.mark.parametrize("column_zeros", [U8(7), codes(6, seed=2)], ids=["one", "per column"])
 def test_zero_points_that_come_at_run_time(shape, column_zeros):

@@ -4,6 +4,8 @@ Beyond ONNX's definitions, and for the sake of qdq.py, a QLinear product without
 gives floats, and its bias may be a float.
 """
 
+from dataclasses import replace
+
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import per_channel, window_of
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
@@ -35,10 +37,20 @@ def _conv_sums(b: Builder, node: OnnxNode, x: Operand, w: Operand, *zeros: Opera
     require(is_8_bit(x.dtype) and is_8_bit(w.dtype), f"expected 8 bits, got {x!r} and {w!r}")
     window = window_of(node, x, node.attribute("kernel_shape", w.shape[2:]))
     x_zero, w_zero = map(_known, zeros)
-    if x_zero is None or w_zero is None:
+    groups = node.attribute("group", 1)
+    if w_zero is None or zeros[0].rank:
         x, w = centered(b, x, zeros[0]), centered(b, w, along(b, zeros[1], 0, w.rank))
-        x_zero = w_zero = 0
-    return b.conv(Conv(window, node.attribute("group", 1), (x_zero, w_zero)), x, w, NCHW, OIHW)
+        return b.conv(Conv(window, groups), x, w, NCHW, OIHW)
+    if x_zero is not None:
+        return b.conv(Conv(window, groups, (x_zero, w_zero)), x, w, NCHW, OIHW)
+    # The zero point comes at run time. Padded with it, the input can stay in 8 bits.
+    if window.is_padded:
+        shifted = b.pad(b.call("sub", x, zeros[0]), [(0, 0), (0, 0), *window.pads])
+        x = b.call("add", shifted, zeros[0])  # both wrap round
+    unpadded = replace(window, pads=((0, 0),) * len(window.pads))
+    y = b.conv(Conv(unpadded, groups, (0, w_zero)), x, w, NCHW, OIHW)
+    sums = b.reduce("sum", centered(b, w, w_zero), range(1, w.rank), keep_axes=False)
+    return b.call("sub", y, b.call("mul", b.cast(zeros[0], INT32), per_channel(b, sums, y)))
 
 
 def _matrix_sums(b: Builder, left: Operand, right: Operand, *zeros: Operand) -> Operand:
