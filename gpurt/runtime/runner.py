@@ -5,7 +5,7 @@ A program without control flow or data-dependent shapes is a single segment.
 
 import contextlib
 import functools
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +28,10 @@ from gpurt.runtime.shape_history import ShapeHistory
 
 MAX_SEGMENTS = 64  # kept compiled; the least recently used goes first
 _SEGMENTS_PER_SPLIT = 4  # more, so that a model of many segments does not evict its own
+# A generation loop passes through more lengths than that, in a cycle that would evict each plan
+# before its next use. So each evicted plan that is wanted again makes room for itself, up to:
+_MOST_GROWTH = 8  # times as many segments
+_MOST_STEPS = 50_000  # in them all
 RUNS_BEFORE_OWN_KERNELS = 200  # for a shape that made do with the kernels of others
 _LARGEST_HOST_QUESTION = 64  # elements; about what arithmetic on shapes and flags needs
 
@@ -52,6 +56,8 @@ class Runner:
     def __init__(self, compiler: Compiler, on_plan: Callable[[Plan], None] | None = None) -> None:
         self.compiler, self.arena, self._on_plan = compiler, Arena(), on_plan
         self._segments = OrderedDict[Hashable, Segment]()
+        self._evicted = deque[int](maxlen=_MOST_GROWTH * MAX_SEGMENTS)  # the hashes of keys
+        self._returns = 0  # of evicted segments
         self._keys = Keys()
         # By the place in a program at which segments start.
         self._histories = defaultdict[Hashable, ShapeHistory](ShapeHistory)
@@ -136,9 +142,18 @@ class Runner:
             self._on_plan(segment.plan)
         self._finish()
         self._segments[key] = segment
-        splits = len(self._histories) - 1
-        if len(self._segments) > MAX_SEGMENTS + _SEGMENTS_PER_SPLIT * splits:
-            self._segments.popitem(last=False)
+        self._segments.move_to_end(key)
+        self._returns += hash(key) in self._evicted
+        while self._is_overfull():
+            self._evicted.append(hash(self._segments.popitem(last=False)[0]))
+
+    def _is_overfull(self) -> bool:
+        least = MAX_SEGMENTS + _SEGMENTS_PER_SPLIT * (len(self._histories) - 1)
+        if len(self._segments) <= least:
+            return False
+        steps = sum(len(x.plan.steps) for x in self._segments.values() if x.plan)
+        most = min(least + self._returns, _MOST_GROWTH * least)
+        return len(self._segments) > most or steps > _MOST_STEPS
 
     def _compiled(self, binding: Binding, fit: Fit) -> Segment:
         if question := _host_question(binding.graph):

@@ -43,6 +43,7 @@ class ShapeHistory:
         """The last shapes, and then the same with tiny sizes on the axes that vary.
 
         Such axes merge with their neighbours or break up vectors, and so need other kernels.
+        Axes that have always changed together, as a cache and its mask do, keep their distance.
         """
         last = self._seen[-1]
         ranks = [{name: len(shape) for name, (_, shape) in types.items()} for types in self._seen]
@@ -52,10 +53,11 @@ class ShapeHistory:
             for axis in range(rank):
                 sizes = tuple(types[name][1][axis] for types in alike)
                 if len(set(sizes)) > 1:
-                    in_step[sizes].append((name, axis))
-        for choice in itertools.product(*((sizes[-1], *_EDGE_SIZES) for sizes in in_step)):
+                    in_step[tuple(size - sizes[-1] for size in sizes)].append((name, axis))
+        smallest = [min(last[name][1][axis] for name, axis in axes) for axes in in_step.values()]
+        for choice in itertools.product(*((size, *_EDGE_SIZES) for size in smallest)):
             shapes = {name: list(shape) for name, (_, shape) in last.items()}
-            for size, axes in zip(choice, in_step.values(), strict=True):
+            for old, new, axes in zip(smallest, choice, in_step.values(), strict=True):
                 for name, axis in axes:
-                    shapes[name][axis] = size
+                    shapes[name][axis] += new - old
             yield {name: (last[name][0], tuple(shape)) for name, shape in shapes.items()}

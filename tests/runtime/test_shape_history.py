@@ -5,7 +5,9 @@ import pytest
 
 import gpurt
 from gpurt.backends.base import Fit
+from gpurt.ir.types import FLOAT32
 from gpurt.runtime import runner
+from gpurt.runtime.shape_history import ShapeHistory
 from tests.support import assert_close, normal, onnx_model, onnxruntime_outputs, plans_of
 
 W = normal(16, 16)
@@ -47,9 +49,29 @@ def test_a_late_shape_that_is_run_often_gets_its_best_kernels(monkeypatch):
 def test_plans_are_bounded_and_come_back(monkeypatch):
     monkeypatch.setattr(runner, "MAX_SEGMENTS", 4)
     session = gpurt.Session(onnx_model(ENCODER, w=W), ["cpu"])
-    for length in [*range(1, 30), 1, 2]:
+    for length in range(1, 30):
         run_and_check(session, 2, length)
     assert len(session._runner._segments) == 4
+    for length in [*range(1, 36)] * 3:
+        run_and_check(session, 2, length)
+    assert len(session._runner._segments) == 32
+
+
+@pytest.mark.parametrize(("most_steps", "kept"), [(50_000, 20), (10, 10), (1, 4)])
+def test_a_cycle_of_lengths_stops_being_planned(monkeypatch, most_steps, kept):
+    monkeypatch.setattr(runner, "MAX_SEGMENTS", 4)
+    monkeypatch.setattr(runner, "_MOST_STEPS", most_steps)
+    session = gpurt.Session(onnx_model("(float[n] x) => (float[n] y) { y = Exp (x) }"), ["cpu"])
+    rounds = [[plans_of(session, {"x": normal(n)}) for n in range(1, 21)] for _ in range(3)]
+    assert len(session._runner._segments) == kept
+    assert (rounds[1] == rounds[2]) == (kept == 20)
+
+
+def test_a_cache_and_its_mask_shrink_together():
+    history = ShapeHistory()
+    for length in range(5, 21):
+        rare = history.add({"cache": (FLOAT32, (3, length)), "mask": (FLOAT32, (length + 1,))})
+    assert [(x["cache"][1], x["mask"][1]) for x in rare] == [((3, 1), (2,)), ((3, 2), (3,))]
 
 
 def test_a_model_of_many_segments_is_planned_once(monkeypatch):
