@@ -80,6 +80,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.sources: tuple[Source, ...] = ()  # what new nodes are attributed to
         self.answers_used = 0
+        self.folded: dict[Hashable, Sequence[Operand]] = {}  # by a statement's recipe and inputs
         self.key: Operand | None = None  # an input of the graph, once something is drawn
         self.draws = 0  # numbers the draws, so that those of one run differ
         self._constants = constants

@@ -6,7 +6,7 @@ Graph for every set of input shapes, so the graph and its passes only ever see n
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +50,7 @@ class Computation(Statement):
 
     lower: Lower
     bodies: tuple["Program", ...] = ()  # that `lower` may inline
+    recipe: Hashable = None  # if set, statements with equal ones do the same to their inputs
 
     def add_to(
         self,
@@ -61,8 +62,17 @@ class Computation(Statement):
         """Looks its inputs up in `made` or `constants`, and enters its outputs in `made`."""
         is_caller = self.source in callers  # part of the definition of the calling operator
         builder.sources = sources = callers if is_caller else (self.source, *callers)
-        with contextlib.nullcontext() if is_caller else blamed_on(self.source):
-            results = self.lower(builder, [made.get(x) or constants.get(x) for x in self.inputs])
+        inputs = [made.get(x) or constants.get(x) for x in self.inputs]
+        # Most nodes of an export are arithmetic on shapes, which every layer repeats.
+        key = (self.recipe, *inputs)
+        if (results := builder.folded.get(key)) is None:
+            answers_used = builder.answers_used
+            with contextlib.nullcontext() if is_caller else blamed_on(self.source):
+                results = self.lower(builder, inputs)
+            # Answers are taken in order, so a statement that takes one can never be skipped.
+            repeatable = self.recipe is not None and builder.answers_used == answers_used
+            if repeatable and all(y.is_constant for y in results):
+                builder.folded[key] = results
         for name, operand in zip(self.outputs, results, strict=False):
             if name:
                 made[name] = operand

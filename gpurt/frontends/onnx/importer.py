@@ -2,7 +2,7 @@
 
 import functools
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,8 @@ from gpurt.frontends.onnx.tensors import array_of, info_of
 from gpurt.frontends.onnx.well_formed import check_well_formed
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, ValueInfo, constant_operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.limits import MAX_RANK
+from gpurt.ir.types import FLOAT32, INT64
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.control_flow import can_inline, function_call, inline
@@ -102,12 +103,22 @@ def import_nodes(
             others.append(node)
     own = {*(x.name for x in inputs), *(name for node in others for name in node.output)}
     constants = {name: x for name, x in outer.constants.items() if name not in own}
-    constants |= {name: constant_operand(name, array) for name, array in arrays.items()}
+    constants |= _constant_operands(arrays)
     statements = _statements(others, outputs, outer._replace(constants=constants))
     given = {*constants, *(x.name for x in inputs)}
     wanted = [y.name for y in outputs]
     ordered = without_sequences(_sorted(statements, given, wanted), wanted)
     return Program(inputs, outputs, constants, ordered)
+
+
+def _constant_operands(arrays: Mapping[str, np.ndarray]) -> dict[str, Operand]:
+    """Equal lists of axes or sizes are one operand, so that what follows from them folds once."""
+    operands, lists = {}, dict[Hashable, Operand]()
+    for name, array in arrays.items():
+        operands[name] = constant_operand(name, array)
+        if array.dtype == INT64 and array.size <= MAX_RANK:
+            operands[name] = lists.setdefault((array.shape, array.tobytes()), operands[name])
+    return operands
 
 
 def _statements(
@@ -171,7 +182,9 @@ def _statement(node: onnx.NodeProto, scope: Scope) -> Statement:
         return SequenceStatement(source, inputs, outputs, template)
     if (domain, node.op_type) not in CONTROL_FLOW:
         lower = functools.partial(_lower, OPERATORS[domain, node.op_type], template)
-        return Computation(source, inputs, outputs, lower)
+        spelled = tuple(a.SerializeToString() for a in node.attribute)
+        recipe = (domain, node.op_type, template.opset, spelled, tuple(map(bool, outputs)))
+        return Computation(source, inputs, outputs, lower, recipe=recipe)
     captures = tuple(
         name for name in dict.fromkeys(captured_names(node)) if name not in scope.constants
     )
