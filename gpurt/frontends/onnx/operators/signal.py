@@ -6,11 +6,14 @@ import onnx
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import INT32
+from gpurt.ir.types import FLOAT32, INT32, DType
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.indexing import gather
 from gpurt.ops.numerics import Fourier
+from gpurt.ops.ranges import positions
+
+_LONGEST_FRAME_BY_MATRIX = 4096  # whose matrix for one side takes 64 MiB
 
 
 def _number(b: Builder, x: Operand | None, default: int) -> int:
@@ -38,7 +41,25 @@ def stft(b: Builder, node: OnnxNode) -> Operand:
     frames = gather(b, x, b.constant(starts[:, None] + np.arange(length), INT32), 1)
     if window is not None:
         frames = b.call("mul", frames, b.reshape(window, (length, 1)))
-    return b.apply(Fourier(2, length, one_sided=bool(node.attribute("onesided", 1))), frames)
+    op = Fourier(2, length, one_sided=bool(node.attribute("onesided", 1)))
+    if x.shape[-1] != 1 or length > _LONGEST_FRAME_BY_MATRIX:
+        return b.apply(op, frames)
+    (spectra,), wide = op.infer(frames.type), np.promote_types(x.dtype, FLOAT32)
+    rows = b.cast(b.reshape(frames, frames.shape[:-1]), wide)
+    y = b.matmul(rows, _fourier_matrix(b, length, spectra.shape[2], wide))
+    return b.cast(b.reshape(y, spectra.shape), x.dtype)
+
+
+def _fourier_matrix(b: Builder, length: int, bins: int, dtype: DType) -> Operand:
+    """A row for each sample, with each bin's real and imaginary factor.
+
+    It is folded from small constants, so that all plans share it.
+    """
+    angles = np.arange(length) * (-2 * np.pi / length)
+    # Rounded, so that the bins which must be real are exactly so, and get no phase from noise.
+    turns = b.constant(np.stack([np.cos(angles), np.sin(angles)], -1).round(14), dtype)
+    steps = b.call("mod", b.call("mul", positions(b, length, -2), positions(b, bins)), length)
+    return b.reshape(gather(b, turns, steps, 0), (length, 2 * bins))
 
 
 @operator("MelWeightMatrix")
