@@ -44,6 +44,15 @@ def test_bernoulli_gives_ones_by_their_chances():
     assert y.mean(0).tolist() == [0, pytest.approx(0.2, abs=0.02), 1]
 
 
+def test_multinomial_draws_classes_by_their_chances():
+    graph = "(float[2, 3] x) => (int32[2, n] y) { y = Multinomial <sample_size = 9000> (x) }"
+    logits = np.float32([[0, np.log(3), -np.inf], [9, 9, 9]])
+    y = gpurt.Session(onnx_model(graph), ["cpu"]).run({"x": logits})["y"]
+    assert y.dtype == np.int32
+    shares = [np.bincount(row, minlength=3) / 9000 for row in y]
+    np.testing.assert_allclose(shares, [[0.25, 0.75, 0], [1 / 3] * 3], rtol=0.06)
+
+
 def test_a_seed_repeats_the_runs_of_another_session():
     model = onnx_model("""() => (float[9] own, float16[9] shared) {
         own = RandomNormal <shape = [9], seed = 1.5> ()

@@ -5,8 +5,8 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, UINT32, DType, Shape
-from gpurt.ops import random
+from gpurt.ir.types import FLOAT32, INT32, UINT32, DType, Shape
+from gpurt.ops import ordering, random
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 
@@ -49,3 +49,16 @@ def bernoulli(b: Builder, node: OnnxNode) -> Operand:
     chances, declared = node[0], node.attribute("dtype", 0)
     hits = b.call("less", random.uniform(b, chances.shape, _seed(node)), b.cast(chances, FLOAT32))
     return b.cast(hits, dtype_of(declared) if declared else chances.dtype)
+
+
+@operator("Multinomial")
+def multinomial(b: Builder, node: OnnxNode) -> Operand:
+    """With Gumbel noise added to the logits, each is the largest by its own chance."""
+    logits, samples = b.cast(node[0], FLOAT32), node.attribute("sample_size", 1)
+    require(logits.rank == 2 and samples >= 0, f"cannot draw {samples} classes from {node[0]!r}")
+    (batch, classes), declared = logits.shape, node.attribute("dtype", 0)
+    chances = random.uniform(b, (batch, samples, classes), _seed(node))
+    noise = b.call("log", b.call("neg", b.call("log", chances)))
+    scores = b.call("sub", b.reshape(logits, (batch, 1, classes)), noise)
+    drawn = ordering.arg_reduce(b, "max", scores, 2, False, False)
+    return b.cast(drawn, dtype_of(declared) if declared else INT32)
