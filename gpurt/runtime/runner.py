@@ -17,7 +17,7 @@ from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.bind import QUESTION, RANDOM_KEY, Binding, bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan import Plan
-from gpurt.errors import Error
+from gpurt.errors import Error, ModelError
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.program import ControlFlow, Program, blamed_on
@@ -63,6 +63,13 @@ class Runner:
         self._histories = defaultdict[Hashable, ShapeHistory](ShapeHistory)
 
     def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
+        outputs = self._run(program, feeds, execute)
+        for name, y in outputs.items():
+            if y.dtype.hasobject:
+                raise ModelError(f"the output {name!r} is declared as a tensor, and is a sequence")
+        return outputs
+
+    def _run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
         values, known = dict(feeds), dict[str, Operand]()
         start, answers, key = 0, list[np.ndarray](), self._keys.next()
         while True:
@@ -105,7 +112,7 @@ class Runner:
         ]
 
         def run_body(body: Program, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            return {name: _on_host(y) for name, y in self.run(body, feeds, execute).items()}
+            return {name: _on_host(y) for name, y in self._run(body, feeds, execute).items()}
 
         with blamed_on(statement.source):
             results = statement.drive(run_body, inputs)

@@ -155,7 +155,8 @@ def untyped(name: str) -> ValueInfo:
 
 def _body(graph: onnx.GraphProto, captures: Sequence[str], scope: Scope) -> Program:
     def declared(value: onnx.ValueInfoProto) -> ValueInfo:
-        return info_of(value) if value.type.WhichOneof("value") else untyped(value.name)
+        is_tensor = value.type.WhichOneof("value") not in (None, "sequence_type")
+        return info_of(value) if is_tensor else untyped(value.name)
 
     initializers = _initializers(graph, scope.folder)
     inputs = [declared(x) for x in graph.input if x.name not in initializers]
@@ -234,6 +235,8 @@ def _attribute_value(attribute: onnx.AttributeProto, folder: Path | None) -> Any
 def _lower(
     lowering: Lowering, template: OnnxNode, b: Builder, inputs: Sequence[Operand | None]
 ) -> Sequence[Operand]:
+    if template.op_type != "Identity" and any(x and x.dtype.hasobject for x in inputs):
+        raise ModelError("it takes tensors, and was given a sequence")
     node = OnnxNode(
         template.op_type, template.opset, inputs, template.output_names, template.attributes
     )

@@ -1,22 +1,24 @@
 """Sequences that begin and end within one graph, as PyTorch exports split, chunk and unbind.
 
-No sequence exists at run time. A node that takes a tensor out of one builds all its elements anew,
-which are views or values that exist anyway.
+They do not exist at run time. A node that takes a tensor out of one builds all its elements anew,
+which are views or values that exist anyway. Other sequences are left to host_sequences.py.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gpurt.errors import InputError, UnsupportedError
+import numpy as np
+
+from gpurt.frontends.onnx import host_sequences
+from gpurt.frontends.onnx.host_sequences import position_in, split_sizes
 from gpurt.frontends.onnx.operator import OnnxNode
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import INT64
 from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
-from gpurt.ops.checks import normalize_axis, require
-from gpurt.ops.indexing import BAD_INDEX
-from gpurt.ops.program import Computation, Statement
+from gpurt.ops.checks import normalize_axis
+from gpurt.ops.program import Computation, ControlFlow, Statement
 
 # Given the elements of the node's sequence, a step makes new elements, or else the node's output.
 Step = Callable[[Builder, OnnxNode, list[Operand]], list[Operand]]
@@ -25,10 +27,7 @@ Step = Callable[[Builder, OnnxNode, list[Operand]], list[Operand]]
 def _split(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]:
     x, given, keep_axis = node[0], node.optional(1), node.attribute("keepdims", 1)
     axis = normalize_axis(node.attribute("axis", 0), x.rank)
-    sizes, length = [1] if given is None else b.integers_of(given), x.shape[axis]
-    if given is None or given.rank == 0:
-        require(sizes[0] > 0, f"cannot split into parts of {sizes[0]}")
-        sizes = [min(sizes[0], length - start) for start in range(0, length, sizes[0])]
+    sizes = split_sizes(x.shape[axis], _value(b, given))
     parts = rearrange.split(b, x, axis, sizes) if sizes else []
     if given is not None or keep_axis:
         return parts
@@ -40,26 +39,22 @@ def _empty(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]
     return []
 
 
-def _position(b: Builder, given: Operand | None, length: int, last: int) -> int:
-    """`last` is the largest position, and the default."""
-    position = last if given is None else int(b.value_of(given).item())
-    if not -length <= position <= last:
-        raise InputError(BAD_INDEX)
-    return position + length if position < 0 else position
+def _value(b: Builder, x: Operand | None) -> np.ndarray | None:
+    return None if x is None else b.value_of(x)
 
 
 def _insert(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]:
-    at = _position(b, node.optional(2), len(elements), len(elements))
+    at = position_in(len(elements), _value(b, node.optional(2)), len(elements))
     return [*elements[:at], node[1], *elements[at:]]
 
 
 def _erase(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]:
-    at = _position(b, node.optional(1), len(elements), len(elements) - 1)
+    at = position_in(len(elements), _value(b, node.optional(1)), len(elements) - 1)
     return elements[:at] + elements[at + 1 :]
 
 
 def _element(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]:
-    return [elements[_position(b, node[1], len(elements), len(elements) - 1)]]
+    return [elements[position_in(len(elements), _value(b, node[1]), len(elements) - 1)]]
 
 
 def _concat(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]:
@@ -91,21 +86,24 @@ class SequenceStatement(Statement):
 
 def without_sequences(statements: Sequence[Statement], outputs: Sequence[str]) -> list[Statement]:
     """Each end of a sequence becomes one statement, with all the steps that lead to it."""
+    escaping = _escaping(statements, outputs)
     chains: dict[str, list[SequenceStatement]] = {}
     kept: list[Statement] = []
     for statement in statements:
-        op_type = statement.node.op_type if isinstance(statement, SequenceStatement) else None
-        continues = op_type is not None and op_type not in _BEGINNINGS
-        if continues and (not statement.inputs or statement.inputs[0] not in chains):
-            raise _escape(statement.source.name)
-        if not chains.keys().isdisjoint(statement.inputs[continues:]):
-            raise _escape(statement.source.name)
         if not isinstance(statement, SequenceStatement):
             kept.append(statement)
             continue
+        op_type, (sequence, *others) = statement.node.op_type, statement.inputs or ("",)
+        continues = op_type not in _BEGINNINGS
+        from_outside = continues and sequence not in chains
+        if from_outside or (op_type not in _ENDS and escaping.intersection(statement.outputs)):
+            drive = functools.partial(host_sequences.drive, statement.node)
+            kept.append(
+                ControlFlow(statement.source, statement.inputs, statement.outputs, drive, ())
+            )
+            continue
         chain = [statement]
         if continues:
-            sequence, *others = statement.inputs
             chain = [*chains[sequence], replace(statement, inputs=("", *others))]
         if op_type in _ENDS:
             inputs = tuple(name for link in chain for name in link.inputs)
@@ -113,16 +111,18 @@ def without_sequences(statements: Sequence[Statement], outputs: Sequence[str]) -
             kept.append(Computation(statement.source, inputs, statement.outputs, lower))
         else:
             chains |= dict.fromkeys(filter(None, statement.outputs), chain)
-    if escaping := chains.keys() & outputs:
-        raise _escape(min(escaping))
     return kept
 
 
-def _escape(name: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"at {name!r} a sequence enters or leaves a graph, which only tensors can; "
-        "export the model without it"
-    )
+def _escaping(statements: Sequence[Statement], outputs: Sequence[str]) -> set[str]:
+    """The names that must have a value at run time, if they are sequences."""
+    names = set(outputs)
+    for statement in reversed(statements):
+        op_type = statement.node.op_type if isinstance(statement, SequenceStatement) else None
+        continues = op_type is not None and op_type not in _BEGINNINGS
+        passes_on = op_type not in _ENDS and not names.isdisjoint(statement.outputs)
+        names.update(statement.inputs[continues and not passes_on :])
+    return names
 
 
 def _follow(
