@@ -11,6 +11,7 @@ from gpurt.ops.views import AxisPermutation, Reshape
 
 MAX_INPUTS = 8  # each is a buffer binding
 MAX_NODES = 48
+_CHEAP = ("cast", "neg", "add", "sub", "mul", "strict_mul", "min", "max")
 
 
 @dataclass(eq=False)
@@ -39,10 +40,9 @@ def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[Group]:
     def sole_group(node: Node, operand: Operand) -> Group | None:
         groups = {group_of.get(user) for user in matcher.users(operand)}
         group = groups.pop() if len(groups) == 1 and not matcher.is_output(operand) else None
-        fits = (
-            group and group.last.backend == node.backend and group.last.output.size == operand.size
-        )
-        return group if fits else None
+        if group is None or group.last.backend != node.backend:
+            return None
+        return group if group.last.output.size == operand.size or _is_cheap_scalar(node) else None
 
     for node in reversed(graph.nodes):
         if isinstance(node.op, Elementwise):
@@ -64,6 +64,11 @@ def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[Group]:
             if _sides_of(node) + len(group.inputs) <= MAX_INPUTS:
                 group.head, group.views = node, views
     return [group for group in dict.fromkeys(group_of.values()) if len(group.nodes) > 1]
+
+
+def _is_cheap_scalar(node: Node) -> bool:
+    """Whether it costs less in every thread than in a launch of its own."""
+    return isinstance(node.op, Elementwise) and node.op.function in _CHEAP and node.output.size == 1
 
 
 def _sides_of(node: Node) -> int:

@@ -72,6 +72,11 @@ def test_an_elementwise_diamond_is_one_step():
     assert ops(plan_of("e = Tanh(x) g = Sigmoid(e) y = Mul(e, g)")) == ["elementwise"]
 
 
+def test_cheap_arithmetic_on_a_scalar_joins_its_only_user():
+    body = "m = ReduceMax(x) n = ReduceMin(x) d = Sub(m, n) e = Neg(d) y = Mul(x, e)"
+    assert ops(plan_of(body)) == ["reduce", "reduce", "elementwise"]
+
+
 def test_a_result_with_another_user_is_not_fused_away():
     plan = plan_of("c = Conv(x, w) m = Softmax(c) y = Add(c, m)")
     assert plan.steps[0].source_names == ["c"]
