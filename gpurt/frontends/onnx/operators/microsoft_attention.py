@@ -20,11 +20,22 @@ from gpurt.frontends.onnx.operators.attention import (
 )
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.ir.graph import Operand
+from gpurt.ir.limits import check_folded
 from gpurt.ir.types import INT64
 from gpurt.ops.attention import Attention
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.indexing import Gather, gather
+from gpurt.ops.norm import Norm
+
+# Exporters write these out even where they change nothing.
+_PLAIN_GROUP_QUERY_ATTRIBUTES = {
+    "causal": 1,
+    "qk_output": 0,
+    "sliding_window_cache": 0,
+    "k_quant_type": "NONE",
+    "v_quant_type": "NONE",
+}
 
 
 def _thirds(b: Builder, x: Operand, sizes: Sequence[int]) -> list[Operand]:
@@ -139,13 +150,21 @@ def _cache(
 
 @operator("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
-    if any(node.inputs[11:]) or node.attribute("smooth_softmax", 0) > 0:
+    if any(node.inputs[11:14]) or node.attribute("smooth_softmax", 0) > 0:
         raise UnsupportedError("head sinks, smooth softmax and quantised caches are not supported")
+    if any(node.inputs[16:]):
+        raise UnsupportedError("padded chunks of queries are not supported")
+    for name, plain in _PLAIN_GROUP_QUERY_ATTRIBUTES.items():
+        if (given := node.attribute(name, plain)) != plain:
+            raise UnsupportedError(f"{name}={given} is not supported")
     heads = (node.attribute("num_heads"), *[node.attribute("kv_num_heads")] * 2)
     parts = [x for x in node.inputs[:3] if x is not None]
     if len(parts) < 3:
         parts = _thirds(b, node[0], [n * (node[0].shape[-1] // max(sum(heads), 1)) for n in heads])
     q, k, v = (split_heads(b, x, n) for x, n in zip(parts, heads, strict=True))
+    norm = Norm((3,), node.attribute("qk_norm_epsilon", 1e-6), centred=False)
+    if any(node.inputs[14:16]):
+        q, k = (b.call("mul", b.apply(norm, x), node[i]) for x, i in ((q, 14), (k, 15)))
     past_k, past_v, position_ids, bias = map(node.optional, (3, 4, 9, 10))
     (batch, _, tokens, _), (total,) = q.shape, b.integers_of(node[6])
 
@@ -182,3 +201,23 @@ def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
     if ids.rank < 2:  # the first position
         ids = b.call("add", b.reshape(positions(b, x.shape[2], 3), (1, x.shape[2])), ids)
     return rotary_output(b, node, x, gather(b, node[2], ids, 0), gather(b, node[3], ids, 0))
+
+
+@operator("RelativePositionBias", domain=MICROSOFT)
+def relative_position_bias(b: Builder, node: OnnxNode) -> Operand:
+    """T5's: near keys have a bucket each, and far ones share buckets that widen geometrically."""
+    require(node[0].rank == 2, f"expected a table of buckets x heads, got {node[0]!r}")
+    (queries,), (keys,) = (b.integers_of(node[i]) for i in (1, 2))
+    (buckets, heads), farthest = node[0].shape, node.attribute("max_distance")
+    both_ways = node.attribute("is_bidirectional", 0)
+    each_way = buckets // 2 if both_ways else buckets
+    near = each_way // 2
+    require(0 < near < farthest, f"{buckets} buckets cannot reach a distance of {farthest}")
+    check_folded(INT64, (heads, queries, keys))
+    ahead = np.arange(keys) - np.arange(queries)[:, None]
+    distance = np.abs(ahead) if both_ways else np.maximum(-ahead, 0)
+    share = np.log2(np.maximum(distance, near) / near) / np.log2(farthest / near)
+    far = np.minimum(near + (share * (each_way - near)).astype(int), each_way - 1)
+    bucket = np.where(distance < near, distance, far) + (ahead > 0) * (buckets - each_way)
+    table = b.reshape(node[0], (1, heads, buckets))  # its shape is declared the other way round
+    return gather(b, table, b.constant(bucket, INT64), 2)
