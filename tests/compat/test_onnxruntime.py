@@ -96,6 +96,13 @@ def test_gpu_providers_run_anywhere_and_say_where():
     assert (ort.get_device() == "GPU") == (session.get_providers() != CPU)
 
 
+def test_optimum_finds_the_models_path(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(model_bytes())
+    for model in (path, model_bytes()):
+        ours, theirs = (api.InferenceSession(model, providers=CPU) for api in (ort, onnxruntime))
+        assert ours._model_path == theirs._model_path
+
+
 def test_a_dimension_can_be_fixed():
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_name("batch", 2)
