@@ -54,10 +54,14 @@ class Fit(enum.Enum):
 
 
 class BorrowingReplay(ABC):
-    """A replay whose kernels can read inputs from the caller's device arrays, with no copy."""
+    """A replay whose kernels can use the caller's device arrays in place of roots, with no copy."""
 
     @abstractmethod
     def can_borrow(self, array: Any) -> bool: ...
+
+    @abstractmethod
+    def new_array(self, like: Tensor) -> Any:
+        """One that it can borrow."""
 
     @abstractmethod
     def __call__(self, borrowed: Mapping[RootTensor, Any] | None = None) -> None: ...

@@ -1,6 +1,7 @@
 """A plan with memory and compiled kernels."""
 
 import functools
+from collections import Counter
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 
 from gpurt.backends.base import BorrowingReplay, Replay
 from gpurt.compiler.plan import Plan, Transfer
+from gpurt.ir.types import byte_size
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
-from gpurt.tensor.tensor import RootTensor
+from gpurt.tensor.tensor import RootTensor, Tensor
+
+_SMALLEST_LENT_BYTES = 1 << 20  # a smaller array is copied sooner than a recording is updated
 
 
 class LoadedPlan:
@@ -35,8 +39,11 @@ class LoadedPlan:
             else:
                 backend.write(tensor, value.get())
 
-    def fetch(self, on_device: bool = False) -> dict[str, Any]:
-        """With `on_device`, outputs that lie on a CUDA device stay there."""
+    def fetch(self, on_device: bool = False, written: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """With `on_device`, outputs that lie on a CUDA device stay there.
+
+        `written` are those that the kernels wrote into arrays of their own.
+        """
         outputs = {}
         awaited = [
             backend
@@ -47,8 +54,8 @@ class LoadedPlan:
             backend.request_faults()
         for name, tensor in self.plan.outputs.items():
             backend = self.plan.backends[tensor.root.backend]
-            stays = on_device and backend.takes_device_arrays
-            outputs[name] = backend.read_device_array(tensor) if stays else backend.read(tensor)
+            read = backend.read if backend in awaited else backend.read_device_array
+            outputs[name] = written[name] if name in written else read(tensor)
         for backend in awaited:
             backend.raise_faults()
         return outputs
@@ -57,22 +64,38 @@ class LoadedPlan:
         self, values: Mapping[str, Any], on_device: bool = False, observer: Observer | None = None
     ) -> dict[str, Any]:
         replay = self.replay if observer is None else self._observed_by(observer)
-        if on_device and isinstance(replay, BorrowingReplay):
-            lent = {
-                x: values[name] for name, x in self._lendable if replay.can_borrow(values[name])
-            }
-            self.feed(values, but=lent)
-            replay(lent)
-        else:
+        if not (on_device and isinstance(replay, BorrowingReplay)):
             self.feed(values)
             replay()
-        return self.fetch(on_device)
+            return self.fetch(on_device)
+        read = {x: values[name] for name, x in self._lendable if replay.can_borrow(values[name])}
+        written = {name: replay.new_array(y) for name, y in self._large_outputs}
+        self.feed(values, but=read)
+        replay(read | {y.root: written[name] for name, y in self._large_outputs})
+        return self.fetch(on_device, written)
 
     @functools.cached_property
     def _lendable(self) -> list[tuple[str, RootTensor]]:
-        """The inputs that only kernels read."""
+        """The large inputs that only kernels read."""
         returned = {y.root for y in self.plan.outputs.values()}
-        return [(name, x.root) for name, x in self.plan.inputs.items() if x.root not in returned]
+        return [
+            (name, x.root)
+            for name, x in self.plan.inputs.items()
+            if x.root not in returned and x.root.nbytes >= _SMALLEST_LENT_BYTES
+        ]
+
+    @functools.cached_property
+    def _large_outputs(self) -> list[tuple[str, Tensor]]:
+        """Those that are all of a root which kernels write, and which no other output shares."""
+        computed = {y.root for step in self.plan.steps for y in step.outputs}
+        sharers = Counter(y.root for y in self.plan.outputs.values())
+        return [
+            (name, y)
+            for name, y in self.plan.outputs.items()
+            if y.root in computed
+            and sharers[y.root] == 1
+            and byte_size(y.dtype, y.shape) == y.root.nbytes >= _SMALLEST_LENT_BYTES
+        ]
 
     def _observed_by(self, observer: Observer) -> Replay:
         if self._observed is None or self._observed[0] is not observer:

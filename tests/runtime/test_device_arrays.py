@@ -57,6 +57,29 @@ def test_large_inputs_are_read_where_they_lie_on_every_call(cupy, dtype):
         np.testing.assert_array_equal(cupy.asnumpy(result), -cupy.asnumpy(x)[:, ::-1].reshape(-1))
 
 
+def test_large_outputs_are_the_callers_whether_written_in_place_or_copied(cupy):
+    b = GraphBuilder()
+    x = b.input("x", SHAPE)
+    read_again = b.elementwise("neg", x)
+    twice = b.elementwise("abs", x)
+    outputs = {
+        "read again": read_again,
+        "joined": b.concat([b.elementwise("floor", x), b.elementwise("ceil", x)], 1),
+        "transposed": b.transpose(b.elementwise("mul", read_again, x), (1, 0)),
+        "twice": twice,
+        "flat": b.reshape(twice, (-1,)),
+    }
+    graph = b.build(outputs)
+    session, reference = Session(graph, ["cuda"]), Session(graph, ["cpu"])
+    feeds = [cupy.asarray(normal(*SHAPE, seed=seed)) for seed in range(3)]
+    feeds.insert(2, normal(*SHAPE, seed=3))
+    results = [session.run({"x": x}) for x in feeds]
+    for x, result in zip(feeds, results, strict=True):
+        for name, expected in reference.run({"x": cupy.asnumpy(x)}).items():
+            np.testing.assert_array_equal(cupy.asnumpy(result[name]), expected, err_msg=name)
+    assert not cupy.may_share_memory(results[0]["twice"], results[0]["flat"])
+
+
 def test_nothing_passes_through_the_host(cupy, monkeypatch):
     session = doubling()
     for copy in ("read", "write"):

@@ -15,7 +15,6 @@ from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 _STAGING_BYTES = 8 << 20
-_SMALLEST_BORROWED_BYTES = 1 << 20  # a smaller input is copied sooner than a graph is updated
 _CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
 
 
@@ -78,9 +77,12 @@ class CudaQueue(Queue):
         dense = array if array.flags.c_contiguous else cupy.ascontiguousarray(array)
         self._copy(tensor.root.buffer.ptr + tensor.byte_offset, dense.data.ptr, dense.nbytes)
 
-    def read_device_array(self, tensor: Tensor) -> Any:
+    def new_array(self, like: Tensor) -> Any:
         with self._device:
-            array = cupy.empty(tensor.shape, tensor.dtype)
+            return cupy.empty(like.shape, like.dtype)
+
+    def read_device_array(self, tensor: Tensor) -> Any:
+        array = self.new_array(tensor)
         self._copy(array.data.ptr, tensor.root.buffer.ptr + tensor.byte_offset, array.nbytes)
         return array
 
@@ -123,11 +125,13 @@ class _Replay(BorrowingReplay):
     def can_borrow(self, array: Any) -> bool:
         return (
             isinstance(array, cupy.ndarray)
-            and array.nbytes >= _SMALLEST_BORROWED_BYTES
             and array.flags.c_contiguous
             and array.data.ptr % ROOT_ALIGNMENT == 0
             and array.data.device_id == self._queue.index
         )
+
+    def new_array(self, like: Tensor) -> Any:
+        return self._queue.new_array(like)
 
     def __call__(self, borrowed: Mapping[RootTensor, Any] | None = None) -> None:
         self._queue.launch(self._graph, {root: x.data.ptr for root, x in (borrowed or {}).items()})
