@@ -56,8 +56,11 @@ class Fit(enum.Enum):
 class BorrowingReplay(ABC):
     """A replay whose kernels can use the caller's device arrays in place of roots, with no copy."""
 
+    LARGE_BYTES = 1 << 20  # a smaller array is copied sooner than a recording is updated
+
     @abstractmethod
-    def can_borrow(self, array: Any) -> bool: ...
+    def borrowable(self, inputs: Mapping[RootTensor, Any]) -> dict[RootTensor, Any]:
+        """Those of a run's inputs that it had better read where they lie."""
 
     @abstractmethod
     def new_array(self, like: Tensor) -> Any:

@@ -15,8 +15,6 @@ from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
 from gpurt.tensor.tensor import RootTensor, Tensor
 
-_SMALLEST_LENT_BYTES = 1 << 20  # a smaller array is copied sooner than a recording is updated
-
 
 class LoadedPlan:
     def __init__(self, plan: Plan, arena: Arena) -> None:
@@ -68,7 +66,7 @@ class LoadedPlan:
             self.feed(values)
             replay()
             return self.fetch(on_device)
-        read = {x: values[name] for name, x in self._lendable if replay.can_borrow(values[name])}
+        read = replay.borrowable({x: values[name] for name, x in self._lendable})
         written = {name: replay.new_array(y) for name, y in self._large_outputs}
         self.feed(values, but=read)
         replay(read | {y.root: written[name] for name, y in self._large_outputs})
@@ -76,13 +74,9 @@ class LoadedPlan:
 
     @functools.cached_property
     def _lendable(self) -> list[tuple[str, RootTensor]]:
-        """The large inputs that only kernels read."""
+        """The inputs that only kernels read."""
         returned = {y.root for y in self.plan.outputs.values()}
-        return [
-            (name, x.root)
-            for name, x in self.plan.inputs.items()
-            if x.root not in returned and x.root.nbytes >= _SMALLEST_LENT_BYTES
-        ]
+        return [(name, x.root) for name, x in self.plan.inputs.items() if x.root not in returned]
 
     @functools.cached_property
     def _large_outputs(self) -> list[tuple[str, Tensor]]:
@@ -94,7 +88,7 @@ class LoadedPlan:
             for name, y in self.plan.outputs.items()
             if y.root in computed
             and sharers[y.root] == 1
-            and byte_size(y.dtype, y.shape) == y.root.nbytes >= _SMALLEST_LENT_BYTES
+            and byte_size(y.dtype, y.shape) == y.root.nbytes >= BorrowingReplay.LARGE_BYTES
         ]
 
     def _observed_by(self, observer: Observer) -> Replay:

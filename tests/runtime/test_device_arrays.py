@@ -57,6 +57,15 @@ def test_large_inputs_are_read_where_they_lie_on_every_call(cupy, dtype):
         np.testing.assert_array_equal(cupy.asnumpy(result), -cupy.asnumpy(x)[:, ::-1].reshape(-1))
 
 
+def test_a_small_input_is_read_anew_when_its_buffer_is_refilled_or_replaced(cupy):
+    b = GraphBuilder()
+    session = Session(b.build({"y": b.elementwise("neg", b.input("x", (3, 5)))}), ["cuda"])
+    buffers = [cupy.empty((3, 5), "f4") for _ in range(2)]
+    for value, choice in enumerate([0, 0, 0, 1, 0, 1, 1, 1, 0]):
+        buffers[choice].fill(value)
+        np.testing.assert_array_equal(session.run({"x": buffers[choice]})["y"].get(), -value)
+
+
 def test_large_outputs_are_the_callers_whether_written_in_place_or_copied(cupy):
     b = GraphBuilder()
     x = b.input("x", SHAPE)

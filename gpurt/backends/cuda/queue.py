@@ -121,8 +121,19 @@ class CudaQueue(Queue):
 class _Replay(BorrowingReplay):
     def __init__(self, queue: CudaQueue, graph: CudaGraph) -> None:
         self._queue, self._graph = queue, graph
+        self._last_offered: dict[RootTensor, int] = {}
 
-    def can_borrow(self, array: Any) -> bool:
+    def borrowable(self, inputs: Mapping[RootTensor, Any]) -> dict[RootTensor, Any]:
+        offered = {root: x.data.ptr for root, x in inputs.items() if self._is_like_a_root(x)}
+        # A caller who reuses a buffer costs one update of the graph, however small the buffer is.
+        last, self._last_offered = self._last_offered, offered
+        return {
+            root: inputs[root]
+            for root, address in offered.items()
+            if root.nbytes >= self.LARGE_BYTES or last.get(root) == address
+        }
+
+    def _is_like_a_root(self, array: Any) -> bool:
         return (
             isinstance(array, cupy.ndarray)
             and array.flags.c_contiguous
