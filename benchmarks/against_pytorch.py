@@ -27,7 +27,7 @@ import torch
 from torch.fx.experimental.optimization import fuse
 
 import gpurt
-from gpurt.runtime.loaded_plan import LoadedPlan
+from gpurt.tools.sessions import loaded_plans
 
 REPEATS, WARM_UPS = 60, 10
 DEFAULT_WORKLOADS = [
@@ -59,14 +59,8 @@ def milliseconds(contender: Contender) -> float:
 
 def ours(session: gpurt.Session, inputs: dict[str, torch.Tensor]) -> Contender:
     arrays = {name: cupy.from_dlpack(x) for name, x in inputs.items()}
-    plans: list[LoadedPlan] = []
-
-    def execute(plan: LoadedPlan, values: Any) -> dict[str, Any]:
-        plans.append(plan)
-        return plan.run(values, on_device=True)
-
-    (output,) = map(torch.from_dlpack, session._run(arrays, execute).values())
-    (plan,) = plans
+    (plan,) = loaded_plans(session, arrays)
+    (output,) = map(torch.from_dlpack, session.run(arrays).values())
     return Contender(lambda: plan.feed(arrays), plan.replay, output)
 
 

@@ -18,8 +18,9 @@ import numpy as np
 import gpurt
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.tools.inputs import generate_inputs
+from gpurt.tools.sessions import loaded_plans
 
-CALLS = 300
+CALLS, ROUNDS = 100, 15
 
 
 def device_seconds(work: Callable[[], object], repeats: int = 20) -> float:
@@ -39,14 +40,8 @@ def device_seconds(work: Callable[[], object], repeats: int = 20) -> float:
 
 def loaded(session: gpurt.Session) -> tuple[LoadedPlan, dict[str, Any]]:
     feeds = {name: cupy.asarray(x) for name, x in generate_inputs(session).items()}
-    plans = []
-
-    def execute(plan: LoadedPlan, values: Any) -> dict[str, Any]:
-        plans.append(plan)
-        return plan.run(values, on_device=True)
-
-    session._run(feeds, execute)
-    return plans[0], feeds
+    (plan,) = loaded_plans(session, feeds)
+    return plan, feeds
 
 
 def bandwidth() -> None:
@@ -68,15 +63,12 @@ def bandwidth() -> None:
 
 
 def host_seconds(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(3):
-        cupy.cuda.runtime.deviceSynchronize()
-        start = time.perf_counter()
-        for _ in range(CALLS):
-            work()
-        cupy.cuda.runtime.deviceSynchronize()
-        times.append((time.perf_counter() - start) / CALLS)
-    return statistics.median(times)
+    cupy.cuda.runtime.deviceSynchronize()
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        work()
+    cupy.cuda.runtime.deviceSynchronize()
+    return (time.perf_counter() - start) / CALLS
 
 
 def calls_and_memory(path: str) -> None:
@@ -84,11 +76,16 @@ def calls_and_memory(path: str) -> None:
         plan, feeds = loaded(session)
         # On its own leftovers, a replay would draw less power and so run at a higher clock.
         lent = {x.root: feeds[name] for name, x in plan.plan.inputs.items()}
-        replay = host_seconds(lambda: plan.replay(lent))
-        run = host_seconds(lambda: session.run(feeds))
+        # In turns, because the clock falls as the device heats up.
+        rounds = [
+            (host_seconds(lambda: plan.replay(lent)), host_seconds(lambda: session.run(feeds)))
+            for _ in range(ROUNDS)
+        ]
+        replay = statistics.median(bare for bare, _ in rounds)
+        extra = statistics.median(run - bare for bare, run in rounds)
         memory = plan.plan.memory
     print(
-        f"{path}: replay {replay * 1e6:.1f} us, session.run {(run - replay) * 1e6:+.1f} us; arena "
+        f"{path}: replay {replay * 1e6:.1f} us, session.run {extra * 1e6:+.1f} us; arena "
         f"{memory.arena_bytes / 1e6:.1f} MB, {memory.arena_bytes / memory.peak_live_bytes:.2f}x "
         f"the peak of live bytes in order ({plan.plan.executor} executor)"
     )

@@ -7,21 +7,13 @@ from gpurt.compiler.frontend_layout import feature_axes, frontend_layouts
 from gpurt.compiler.plan import Plan, Step
 from gpurt.ir.codecs import NCHW, NHWC, Codec
 from gpurt.ir.graph import Operand
-from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
 from gpurt.tensor.tensor import Tensor
+from gpurt.tools.sessions import loaded_plans
 
 
 def plans_of_run(session: Session, feeds: Mapping[str, Any]) -> list[Plan]:
-    """There are several only with control flow, or with shapes that depend on data."""
-    plans = []
-
-    def execute(loaded: LoadedPlan, values: Mapping[str, Any]) -> dict[str, Any]:
-        plans.append(loaded.plan)
-        return loaded.run(values)
-
-    session._run(feeds, execute)
-    return list(dict.fromkeys(plans))
+    return list(dict.fromkeys(loaded.plan for loaded in loaded_plans(session, feeds)))
 
 
 def describe(plans: Sequence[Plan]) -> dict[str, Any]:

@@ -7,12 +7,25 @@ import numpy as np
 
 from gpurt.backends.base import Precision
 from gpurt.runtime.feeds import checked_feeds
+from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
 
 
 def host_feeds(session: Session, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     feeds = checked_feeds(session._program, inputs)
     return {name: x if isinstance(x, np.ndarray) else x.get() for name, x in feeds.items()}
+
+
+def loaded_plans(session: Session, feeds: Mapping[str, Any]) -> list[LoadedPlan]:
+    """Those that a run goes through. Control flow and shapes that depend on data make several."""
+    plans = []
+
+    def execute(loaded: LoadedPlan, values: Mapping[str, Any]) -> dict[str, Any]:
+        plans.append(loaded)
+        return loaded.run(values)
+
+    session._run(feeds, execute)
+    return plans
 
 
 def precision_of(session: Session) -> Precision:
