@@ -47,6 +47,13 @@ FUNCTION void copy_box(uint to, const TensorMap& map, int row, int col, uint bar
         ::"r"(to), "l"(&map), "r"(barrier), "r"(col), "r"(row) : "memory");
 }
 
+// The same, of the matrix [i, j] among many.
+FUNCTION void copy_box(uint to, const TensorMap& map, int i, int j, int row, int col, uint barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];"
+        ::"r"(to), "l"(&map), "r"(barrier), "r"(col), "r"(row), "r"(j), "r"(i) : "memory");
+}
+
 // One tap (tap_h, tap_w) of the successive windows from the one whose corner is at (n, h, w).
 FUNCTION void copy_taps(uint to, const TensorMap& map, int n, int h, int w, int channel,
                         ushort tap_h, ushort tap_w, uint barrier) {
@@ -59,6 +66,17 @@ FUNCTION void copy_taps(uint to, const TensorMap& map, int n, int h, int w, int 
 
 FUNCTION void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;"); }
 FUNCTION void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+FUNCTION void barrier_arrive_at(int rank, uint barrier) {
+    asm volatile("{ .reg .b32 bell; mapa.shared::cluster.u32 bell, %1, %0; mbarrier.arrive.shared::cluster.b64 _, [bell]; }"
+                 ::"r"(rank), "r"(barrier) : "memory");
+}
+
+// One read of memory, which arrives at the same place and barrier in both groups of a cluster of two.
+FUNCTION void copy_bulk_to_both(uint to, const void* from, int bytes, uint barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
+                 ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"((ushort)3) : "memory");
+}
 
 // Stores four words in the shared memory of the cluster's group `rank`, and tells its barrier.
 FUNCTION void send_words(int rank, uint to, uint barrier, const uint* words) {

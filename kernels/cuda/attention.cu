@@ -5,13 +5,10 @@
 // Several columns shorten a warp's work when there are too few queries to fill the device; their
 // sums meet in shared memory at the end. STAGES stages of keys and values are in flight.
 // The other defines are those of portable/attention.c.
-//
-// Of a block of 16 x 8 sums, a thread has the columns 2 * (lane % 4) + {0, 1} of the rows
-// lane / 4 + {0, 8}. That is also how the left operand of the next product lies.
 
-#include "../portable/attention.h"
 #include "async.cuh"
 #include "mma.cuh"
+#include "online_softmax.cuh"
 
 #define BYTES ((int)sizeof(q_storage))
 #define QUERIES (WARPS_M * M_BLOCKS * 16)
@@ -24,20 +21,9 @@
 #define STAGE_BYTES (STAGE_KEYS * (KEY_PITCH + VALUE_PITCH))
 #define SUM_PITCH (VALUE_BLOCKS * 8 + 8)
 
-// Plain scores stay unscaled until the exponential, which then takes one multiply-add. Masked ones
-// cannot be scaled first, since the lowest float would overflow.
-#define PLAIN (!mask_present && !CAPPED)
-#define LOG2_E 1.4426950408889634f
-
 #define EACH_M UNROLL for (int m = 0; m < M_BLOCKS; ++m)
 #define EACH_KEY_BLOCK UNROLL for (int n = 0; n < KEY_BLOCKS; ++n)
 #define EACH_VALUE_BLOCK UNROLL for (int n = 0; n < VALUE_BLOCKS; ++n)
-#define EACH_OF(i, count) UNROLL for (int i = 0; i < count; ++i)
-
-FUNCTION float power_of_two(float exponent) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
-}
 
 // ROWS rows of SIZE elements from row `first` on. Those from `count` on become zeros.
 template <int ROWS, int SIZE, int PITCH, typename Storage>
@@ -63,7 +49,7 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
     const int group_keys = CAUSAL ? min(keys, first_query + QUERIES + causal_offset) : keys;
     const int warp_keys = warp_query >= queries ? 0
                           : CAUSAL ? min(keys, warp_query + M_BLOCKS * 16 + causal_offset) : keys;
-    const float gain = PLAIN ? scale * LOG2_E : LOG2_E;
+    const float gain = OnlineSoftmax<VALUE_BLOCKS>::gain(scale);
 
     auto stage_offset = [&](int stage) { return QUERIES * KEY_PITCH + MODULO(stage, STAGES) * STAGE_BYTES; };
     auto load_stage = [&](int stage) {
@@ -81,15 +67,14 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
     copy_rows<QUERIES, KEY_SIZE, KEY_PITCH>(shared_address(memory), q + q_at(item, head, 0, 0), q_stride2, first_query, queries);
     EACH_OF(stage, STAGES - 1) load_stage(stage);
 
-    float sums[M_BLOCKS][VALUE_BLOCKS][4] = {}, total[M_BLOCKS][2] = {}, largest[M_BLOCKS][2];
-    EACH_M largest[m][0] = largest[m][1] = -INFINITY;
+    OnlineSoftmax<VALUE_BLOCKS> softmax[M_BLOCKS];
 
     for (int stage = 0; stage * STAGE_KEYS < group_keys; ++stage) {
         const int first_key = stage * STAGE_KEYS + warp_n * WARP_KEYS;
         auto query_of = [&](int m, int i) { return warp_query + m * 16 + i / 2 * 8 + lane / 4; };
         auto key_of = [&](int n, int i) { return first_key + n * 8 + lane % 4 * 2 + i % 2; };
-#if mask_present
         float penalties[M_BLOCKS][KEY_BLOCKS][4];
+#if mask_present
         EACH_M EACH_KEY_BLOCK EACH_OF(i, 4) penalties[m][n][i] =
             mask_load(mask_at(item, head, min(query_of(m, i), queries - 1), min(key_of(n, i), keys - 1)));
 #endif
@@ -115,45 +100,22 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
                 }
             }
 
-            EACH_M EACH_OF(row, 2) {
-                float highest = largest[m][row];
-                EACH_KEY_BLOCK EACH_OF(col, 2) {
-                    const int i = 2 * row + col;
-                    float& score = scores[m][n][i];
-                    if (!PLAIN) score *= scale;
-                    if (CAPPED) score = softcap * tanhf(score / softcap);
-#if mask_present
-                    score += penalties[m][n][i];
-#endif
-                    if (at_edge
-                        && (key_of(n, i) >= keys || (CAUSAL && key_of(n, i) > query_of(m, i) + causal_offset)))
-                        score = -INFINITY;
-                    highest = fmaxf(highest, score);
-                }
-                EACH_OF(level, 2) highest = fmaxf(highest, shuffle_xor(highest, 1 << level));
-                const float origin = score_origin(highest), shrink = power_of_two((largest[m][row] - origin) * gain);
-                largest[m][row] = highest;
-                total[m][row] *= shrink;
-                EACH_VALUE_BLOCK EACH_OF(col, 2) sums[m][n][2 * row + col] *= shrink;
-                EACH_KEY_BLOCK if (is_seen(n)) EACH_OF(col, 2) {
-                    float& score = scores[m][n][2 * row + col];
-                    score = power_of_two(PLAIN ? fmaf(score, gain, -origin * gain) : (score - origin) * gain);
-                    total[m][row] += score;
-                }
+            EACH_M {
+                auto hidden = [&](int n, int i) {
+                    return at_edge && (key_of(n, i) >= keys || (CAUSAL && key_of(n, i) > query_of(m, i) + causal_offset));
+                };
+                softmax[m].weigh(scores[m], penalties[m], scale, softcap, hidden, is_seen);
             }
 
             EACH_OF(step, KEY_BLOCKS * BYTES / 4) {
                 uint weights[M_BLOCKS][4], right[4];
                 if constexpr (BYTES == 2) {
                     if (!is_seen(2 * step)) continue;
-                    EACH_M EACH_OF(i, 4) {
-                        const float* pair = &scores[m][2 * step + i / 2][i % 2 * 2];
-                        weights[m][i] = pack_halves(pair[0], pair[1]);
-                    }
+                    EACH_M pack_weights(weights[m], scores[m], 2 * step);
                     EACH_VALUE_BLOCK if (n % 2 == 0) {
                         load_transposed_fragments(
                             right, shared_address(memory) + values_at + (step * 16 + lane % 16) * VALUE_PITCH + (n + lane / 16) * 16);
-                        EACH_M EACH_OF(i, 2) multiply(sums[m][n + i], weights[m], right + 2 * i);
+                        EACH_M EACH_OF(i, 2) multiply(softmax[m].sums[n + i], weights[m], right + 2 * i);
                     }
                 } else {
                     // A tf32 operand has the keys lane % 4 + {0, 4}. Any order will do if the values follow it.
@@ -162,7 +124,7 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
                     const uchar* pair = memory + values_at + (step * 8 + lane % 4 * 2) * VALUE_PITCH;
                     EACH_VALUE_BLOCK {
                         EACH_OF(i, 2) right[i] = round_to_tf32(((const float*)(pair + i * VALUE_PITCH))[n * 8 + lane / 4]);
-                        EACH_M multiply(sums[m][n], weights[m], right);
+                        EACH_M multiply(softmax[m].sums[n], weights[m], right);
                     }
                 }
             }
@@ -178,14 +140,14 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
     }& shares = *(Shares*)memory;
     wait_for_chunks<0>();
     BARRIER();
+    EACH_M softmax[m].join_totals();
     EACH_M EACH_OF(row, 2) {
         const int at = warp_row + m * 16 + row * 8 + lane / 4;
-        EACH_OF(level, 2) total[m][row] += shuffle_xor(total[m][row], 1 << level);
         if (lane % 4 == 0) {
-            shares.largest[warp_n][at] = largest[m][row];
-            shares.total[warp_n][at] = total[m][row];
+            shares.largest[warp_n][at] = softmax[m].largest[row];
+            shares.total[warp_n][at] = softmax[m].total[row];
         }
-        EACH_VALUE_BLOCK store_vector<2>(&shares.sums[warp_n][at][n * 8 + lane % 4 * 2], &sums[m][n][2 * row]);
+        EACH_VALUE_BLOCK store_vector<2>(&shares.sums[warp_n][at][n * 8 + lane % 4 * 2], &softmax[m].sums[n][2 * row]);
     }
     BARRIER();
     UNROLL for (int first = 0; first < QUERIES * VALUE_SIZE; first += WG * VEC) {
@@ -194,7 +156,7 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
         float highest = -INFINITY, whole = 0.0f, values[VEC] = {};
         EACH_OF(n, WARPS_N) highest = fmaxf(highest, shares.largest[n][row]);
         EACH_OF(n, WARPS_N) {
-            const float weight = WARPS_N == 1 ? 1.0f : power_of_two((shares.largest[n][row] - score_origin(highest)) * gain);
+            const float weight = WARPS_N == 1 ? 1.0f : quick_exp2((shares.largest[n][row] - score_origin(highest)) * gain);
             const float* share = (const float*)__builtin_assume_aligned(&shares.sums[n][row][col], VEC < 4 ? 4 * VEC : 16);
             whole += weight * shares.total[n][row];
             EACH_OF(i, VEC) values[i] += weight * share[i];

@@ -9,8 +9,13 @@
 // With TEAMS = 2 there are two sets of multipliers, which take tiles in turn: one stores while the
 // other multiplies. For large tiles the loader is a whole warpgroup, so that it can hand the others
 // its registers.
+// With ACROSS > 1, a slice serves that many taps along W: each reads A from a later row on. Tiles then
+// count positions in lines that are HALO longer than y's, and the sums for those extra are dropped.
+// With PAIR = 2, a cluster makes two tiles of the same columns. Each group loads half of the weights
+// for both, so a stage is empty only when both have read it.
 
 #include "async.cuh"
+#include "ring.cuh"
 #include "wgmma.cuh"
 #define WARP_N TILE_N
 #define BLOCK_SPACING 64
@@ -20,27 +25,18 @@
 #define MULTIPLIERS (128 * WARPGROUPS)
 #define LOADER (TEAMS * MULTIPLIERS)
 #define MEMBER (TEAMS > 1 ? LID % MULTIPLIERS : LID)
-#define A_BYTES (TILE_M * SLICE_BYTES)
-#define STAGE_BYTES (A_BYTES + TILE_N * SLICE_BYTES)
+#define HALO ((ACROSS - 1) * DILATION_W)
+#define A_BYTES ((TILE_M + HALO + 7) / 8 * 8 * SLICE_BYTES)
+#define B_BYTES (TILE_N * SLICE_BYTES)
+#define STAGE_BYTES (A_BYTES + ACROSS * B_BYTES)
 #define ONES_BYTES (HAS_W_ZERO ? 1024 : 0)
 #define ROW_SHIFT 0
 #define COL_SHIFT 0
 
-struct Ring {
-    uint memory, barriers;
-    int stage = 0, parity = 0;
-    __device__ uint a() const { return memory + stage * STAGE_BYTES; }
-    __device__ uint b() const { return a() + A_BYTES; }
-    __device__ uint filled() const { return barriers + stage * 16; }
-    __device__ uint emptied() const { return filled() + 8; }
-    __device__ void advance() {
-        if (++stage == STAGES) stage = 0, parity ^= 1;
-    }
-    __device__ void skip(int count) {
-        parity ^= DIVIDE(stage + count, STAGES) & 1;
-        stage = MODULO(stage + count, STAGES);
-    }
-};
+FUNCTION void release(uint emptied) {
+    if (PAIR == 1 && LID % 32 == 0) barrier_arrive(emptied);
+    if (PAIR > 1 && LID % 32 < PAIR) barrier_arrive_at(LID % 32, emptied);
+}
 
 FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
 
@@ -51,19 +47,22 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
     const uint turns = inbox_filled + 16;  // a barrier for each team
-    Ring ring{shared_address(memory), turns + 16};
+    Ring<STAGES, STAGE_BYTES> ring{shared_address(memory), turns + 16};
 
-    const int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles = CEIL_DIVIDE(rows, TILE_M) * tiles_n;
-    const int rank = MODULO(GROUP_ID, SPLIT), first_tile = DIVIDE(GROUP_ID, SPLIT);
+    const int line = out_w + HALO, positions = HALO ? DIVIDE(rows, out_w) * line : rows;
+    auto row_at = [&](int position) {
+        const int across = MODULO(position, line);
+        return !HALO ? position : across < out_w ? DIVIDE(position, line) * out_w + across : rows;
+    };
+    const int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles = CEIL_DIVIDE(positions, PAIR * TILE_M) * tiles_n;
+    const int rank = MODULO(GROUP_ID, SPLIT), side = MODULO(GROUP_ID, PAIR), first_tile = DIVIDE(GROUP_ID, SPLIT * PAIR);
     const int first_slice = DIVIDE(rank * slices, SPLIT), end_slice = DIVIDE((rank + 1) * slices, SPLIT);
-    const int tile_step = PERSISTENT ? (int)gridDim.x : tiles;
+    const int tile_step = PERSISTENT ? DIVIDE(gridDim.x, PAIR) : tiles;
+    auto start_of = [&](int tile) { return (DIVIDE(tile, tiles_n) * PAIR + side) * TILE_M; };
 
     if (LID == LOADER) {
         prefetch_map(x);
-        for (Ring each = ring; each.parity == 0; each.advance()) {
-            barrier_init(each.filled(), 1);
-            barrier_init(each.emptied(), MULTIPLIERS / 32);
-        }
+        ring.init(PAIR * MULTIPLIERS / 32);
         if (SPLIT > 1) {
             barrier_init(inbox_filled, 1);
             barrier_expect(inbox_filled, TILE_M * TILE_N * 4);
@@ -76,7 +75,8 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
     BARRIER();
-    if (SPLIT > 1) cluster_arrive();
+    if (SPLIT * PAIR > 1) cluster_arrive();
+    if (PAIR > 1) cluster_wait();  // after this, the other group's barriers exist
 
     if (LID >= LOADER) {
 #if MULTIPLIER_REGISTERS
@@ -84,47 +84,55 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #endif
         if (LID > LOADER) return;
         const int packed_cols = CEIL_DIVIDE(cols, 32) * 32;
-        auto weights = [&](int slice, int col) { return (const uchar*)w + (uint64)(slice * packed_cols + col) * SLICE_BYTES; };
+        auto weights = [&](int slice, int tap, int col) {
+            return (const uchar*)w + (uint64)((slice * ACROSS + tap) * packed_cols + col) * SLICE_BYTES;
+        };
         auto weight_bytes = [&](int col) { return min(TILE_N, packed_cols - col) * SLICE_BYTES; };
-        auto load_weights = [&](const Ring& into, int slice, int col) {
-            barrier_expect(into.filled(), A_BYTES + weight_bytes(col));
-            copy_bulk(into.b(), weights(slice, col), weight_bytes(col), into.filled());
+        auto load_weights = [&](const auto& into, int slice, int col) {
+            barrier_expect(into.filled(), (TILE_M + HALO) * SLICE_BYTES + ACROSS * weight_bytes(col));
+            const int bytes = weight_bytes(col) / PAIR;
+            UNROLL for (int tap = 0; tap < ACROSS; ++tap)
+                (PAIR > 1 ? copy_bulk_to_both : copy_bulk)(into.buffer() + A_BYTES + tap * B_BYTES + side * bytes,
+                                                           weights(slice, tap, col) + side * bytes, bytes, into.filled());
         };
 
         // Weights depend on no earlier kernel, so they are on their way while that still runs.
         int early = min(STAGES, end_slice - first_slice);
         const int early_col = MODULO(first_tile, tiles_n) * TILE_N;
-        _Pragma("unroll 1") for (Ring each = ring; each.stage < early && each.parity == 0; each.advance())
+        NO_UNROLL for (auto each = ring; each.stage < early && each.parity == 0; each.advance())
             load_weights(each, first_slice + each.stage, early_col);
-        if (first_tile < tiles_n)
-            _Pragma("unroll 1") for (int slice = first_slice + early; slice < end_slice; ++slice)
-                prefetch_bulk(weights(slice, early_col), weight_bytes(early_col));
+        if (first_tile < tiles_n && side == 0)
+            NO_UNROLL for (int slice = first_slice + early; slice < end_slice; ++slice)
+                UNROLL for (int tap = 0; tap < ACROSS; ++tap) prefetch_bulk(weights(slice, tap, early_col), weight_bytes(early_col));
         wait_for_inputs();
 
         for (int tile = first_tile; tile < tiles; tile += tile_step) {
-            const int row = DIVIDE(tile, tiles_n) * TILE_M, col = MODULO(tile, tiles_n) * TILE_N;
+            // The second tile of a pair may lie past the end. It is multiplied, but never stored.
+            const int start = PAIR > 1 ? min(start_of(tile), positions - 1) : start_of(tile), col = MODULO(tile, tiles_n) * TILE_N;
 #if WINDOWED
-            const int w0 = MODULO(row, out_w) * STRIDE_W - pad_w;
-            const int h0 = MODULO(DIVIDE(row, out_w), out_h) * STRIDE_H - pad_h, n = DIVIDE(row, out_w * out_h);
+            const int w0 = MODULO(start, line) * STRIDE_W - pad_w;
+            const int h0 = MODULO(DIVIDE(start, line), out_h) * STRIDE_H - pad_h, n = DIVIDE(start, line * out_h);
 #endif
-            int tap = DIVIDE(first_slice, slices_per_tap), part = MODULO(first_slice, slices_per_tap);
-            _Pragma("unroll 1") for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
+            int tap = DIVIDE(first_slice, slices_per_tap) * ACROSS, part = MODULO(first_slice, slices_per_tap);
+            NO_UNROLL for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
                 if (early > 0) {
                     --early;
                 } else {
-                    barrier_wait(ring.emptied(), ring.parity ^ 1);
+                    ring.wait_until_emptied();
                     load_weights(ring, slice, col);
                 }
                 const int channel = part * (SLICE_BYTES / sizeof(w_storage));
 #if WINDOWED
-                copy_taps(ring.a(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
+                copy_taps(ring.buffer(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
                           MODULO(tap, KERNEL_W) * DILATION_W, ring.filled());
 #else
-                copy_box(ring.a(), x, row, channel, ring.filled());
+                copy_box(ring.buffer(), x, start, channel, ring.filled());
 #endif
-                if (++part == slices_per_tap) part = 0, ++tap;
+                if (++part == slices_per_tap) part = 0, tap += ACROSS;
             }
         }
+        // The other group still signals to this one's barriers.
+        if (PAIR > 1) for (int stage = 0; stage < STAGES; ++stage, ring.advance()) ring.wait_until_emptied();
         return;
     }
 
@@ -134,11 +142,11 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     if (SPLIT > 1) cluster_wait();  // after this, the other groups' inboxes exist
     wait_for_inputs();
     const int team = TEAMS > 1 ? LID / MULTIPLIERS : 0;
-    int turn_parity = team ^ 1;  // a new barrier counts as having just ended an odd phase
+    int turn_parity = team ^ 1;  // the first team does not wait: see Ring
     if (TEAMS > 1) ring.skip(team * slices);
     for (int tile = first_tile + team * tile_step; tile < tiles; tile += TEAMS * tile_step) {
-        const int first_row = DIVIDE(tile, tiles_n) * TILE_M, first_col = MODULO(tile, tiles_n) * TILE_N;
-#define PIECE_ROW(piece) (first_row + warp_row(MEMBER) + run_row((piece) / PIECES_PER_RUN, LID % 32))
+        const int start = start_of(tile), first_col = MODULO(tile, tiles_n) * TILE_N;
+#define PIECE_ROW(piece) row_at(start + warp_row(MEMBER) + run_row((piece) / PIECES_PER_RUN, LID % 32))
 #define PIECE_COL(piece) (first_col + run_col((piece) / PIECES_PER_RUN, LID % 32) + (piece) % PIECES_PER_RUN * VEC)
         SUM sums[M_BLOCKS][TILE_N / 2], x_sums[M_BLOCKS][4];
 #if starts_present
@@ -150,9 +158,9 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
         FETCH_FIRST_PIECES();
 #if residual_present && PIECES > AHEAD
         // Registers hold too little of this input of the epilogue to cover the latency of memory.
-        const int per_line = 128 / sizeof(residual_storage), across = (TILE_N + per_line - 1) / per_line;
-        UNROLL for (int line = MEMBER; line < TILE_M * across; line += MULTIPLIERS) {
-            const int row = first_row + line / across, col = first_col + line % across * per_line;
+        const int per_line = 128 / sizeof(residual_storage), per_row = (TILE_N + per_line - 1) / per_line;
+        UNROLL for (int i = MEMBER; i < TILE_M * per_row; i += MULTIPLIERS) {
+            const int row = row_at(start + i / per_row), col = first_col + i % per_row * per_line;
             if (row < rows && col < cols) prefetch_line(residual + residual_row(row) + col * residual_step);
         }
 #endif
@@ -163,7 +171,7 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #define SENDERS (MULTIPLIERS / SPLIT)
 #define TURNS ((RUNS + SPLIT - 1) / SPLIT)
 #define TURN_RUN(piece) ((piece) / PIECES_PER_RUN * SPLIT + LID / SENDERS)
-#define PIECE_ROW(piece) (first_row + warp_row(sender) + run_row(TURN_RUN(piece), sender % 32))
+#define PIECE_ROW(piece) row_at(start + warp_row(sender) + run_row(TURN_RUN(piece), sender % 32))
 #define PIECE_COL(piece) (first_col + run_col(TURN_RUN(piece), sender % 32) + (piece) % PIECES_PER_RUN * VEC)
 #define INBOX_SLOT(from, run, quad) ((((from) * RUNS + (run)) * (RUN / 4) + (quad)) * SENDERS + LID % SENDERS)
         const int sender = rank * SENDERS + LID % SENDERS;
@@ -173,23 +181,23 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 
         if (TEAMS > 1) barrier_wait(turns + 8 * team, turn_parity), turn_parity ^= 1;
         uint in_use = 0;  // the barrier of the stage that the products in flight still read
-        _Pragma("unroll 1") for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
-            barrier_wait(ring.filled(), ring.parity);
-            const uint64 a = describe_rows(ring.a() + MEMBER / 128 * (64 * M_BLOCKS * SLICE_BYTES));
-            const uint64 b = describe_rows(ring.b());
+        NO_UNROLL for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
+            ring.wait_until_filled();
+            const uint64 a = describe_rows(ring.buffer() + MEMBER / 128 * (64 * M_BLOCKS * SLICE_BYTES));
+            const uint64 b = describe_rows(ring.buffer() + A_BYTES);
             begin_products();
-            UNROLL for (int step = 0; step < SLICE_BYTES / 32; ++step)
+            UNROLL for (int tap = 0; tap < ACROSS; ++tap) UNROLL for (int step = 0; step < STEPS; ++step)
                 UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
-                    const uint64 left = a + (block * 64 * SLICE_BYTES + step * 32) / 16;
-                    const bool begun = step > 0 || slice > first_slice;
-                    multiply(sums[block], left, b + step * 2, starts_present || begun);
+                    const uint64 left = a + ((block * 64 + tap * DILATION_W) * SLICE_BYTES + step * 32) / 16;
+                    const bool begun = tap > 0 || step > 0 || slice > first_slice;
+                    multiply(sums[block], left, b + (tap * B_BYTES + step * 32) / 16, starts_present || begun);
 #if HAS_W_ZERO
                     multiply_by_ones(x_sums[block], left, describe_rows(ones), begun);
 #endif
                 }
             commit_products();
             wait_for_products<1>();
-            if (slice > first_slice && LID % 32 == 0) barrier_arrive(in_use);
+            if (slice > first_slice) release(in_use);
             in_use = ring.emptied();
         }
         if (TEAMS > 1) {
@@ -198,7 +206,7 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
         }
         wait_for_products<0>();
         UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin(sums[block]);
-        if (PERSISTENT && LID % 32 == 0) barrier_arrive(in_use);
+        if (PERSISTENT || PAIR > 1) release(in_use);
 #if HAS_W_ZERO
         UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin_four(x_sums[block]);
         SUBTRACT_W_ZERO();

@@ -5,7 +5,6 @@ import ctypes
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.gpu.launch import TensorMap
 from gpurt.ir.types import round_up
-from gpurt.ops.views import coalesce
 
 _BYTES = 128
 
@@ -18,12 +17,9 @@ def encode(x: TensorMap, address: int) -> bytes:
         2: types.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
         4: types.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,  # rounds on the way
     }[itemsize]
-    if window is None:
-        outer = coalesce(x.shape[:-1], x.strides[:-1]) or [(1, 0)]
-    else:
-        outer = [(x.shape[axis], x.strides[axis]) for axis in (3, 2, 0)]
+    outer = range(x.rank - 2, -1, -1) if window is None else (3, 2, 0)
     sizes, strides, reach = [x.shape[-1]], [], x.shape[-1] * itemsize
-    for size, stride in outer:  # innermost first
+    for size, stride in ((x.shape[axis], x.strides[axis]) for axis in outer):  # innermost first
         # A unit axis may have any stride, but the driver checks it all the same.
         strides.append(stride * itemsize if size > 1 else round_up(reach, 16))
         sizes.append(size)
@@ -43,7 +39,7 @@ def encode(x: TensorMap, address: int) -> bytes:
     )
     depth = row_bytes // itemsize
     if window is None:
-        box, steps = _words(depth, rows), _words(1, 1)
+        box, steps = _words(depth, rows, *[1] * (x.rank - 2)), _words(*[1] * x.rank)
         encoded = call(driver.cuTensorMapEncodeTiled, *tensor, box, steps, *modes)
         return ctypes.string_at(encoded.getPtr(), _BYTES)
     # The box within which windows' corners lie, as offsets from the image's own corners.

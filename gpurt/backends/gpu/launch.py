@@ -50,7 +50,8 @@ class Result:
 class TensorMap(TensorView):
     """For a TENSOR_MAP parameter: a tensor as Hopper's copy engine reads it, a box at a time.
 
-    A box is `rows` rows of `row_bytes`. With a window, a row is one tap of an output pixel.
+    A box is `rows` rows of `row_bytes`, along the last two axes. With a window, a row is one tap of
+    an output pixel.
     """
 
     def __init__(self, tensor: Tensor, rows: int, row_bytes: int, window: Window | None) -> None:

@@ -41,16 +41,23 @@ def attentions_on_tensor_cores() -> Iterator[Case]:
     for kind, dtype, precision in kinds:
         hidden = _padding([0, 150], 300, -np.inf)
         listed = {
-            "ragged": (Attention(0.125), _qkv((2, 3, 197, 64), 197, dtype)),
+            "ragged": (Attention(0.125), _qkv((2, 5, 197, 64), 197, dtype)),
             "one query": (
                 Attention(0.1, zero_rows="undefined"),
                 (*_qkv((2, 4, 1, 128), 300, dtype, key_heads=1), hidden),
             ),
+            "masked": (
+                Attention(0.1, zero_rows="undefined"),
+                (*_qkv((2, 9, 70, 128), 300, dtype, key_heads=3), hidden),
+            ),
             "causal capped": (
                 Attention(0.2, causal_offset=-3, softcap=3, zero_rows="masked"),
-                (*_qkv((1, 2, 150, 40), 140, dtype, value_size=24), Sample((150, 140), dtype)),
+                (*_qkv((1, 12, 150, 40), 140, dtype, value_size=24), Sample((150, 140), dtype)),
             ),
-            "causal": (Attention(0.2, causal_offset=64), _qkv((1, 2, 256, 32), 320, dtype)),
+            # More than a device runs at once, so that a group takes several.
+            "many heads": (Attention(0.3), _qkv((7, 40, 70, 16), 130, dtype, key_heads=8)),
+            "wide causal": (Attention(0.1, causal_offset=0), _qkv((2, 4, 300, 80), 300, dtype)),
+            "causal": (Attention(0.2, causal_offset=64), _qkv((1, 9, 256, 32), 320, dtype)),
         }
         for name, (op, inputs) in listed.items():
             yield Case(f"{name} {kind}", op, inputs, precision, apis=("cuda",))

@@ -32,6 +32,8 @@ def _products() -> Iterator[Case]:
     )
     yield with_epilogue(stem)
     yield conv_case("patches", (2, 32, 48, 3), (32, 16, 16, 3), half, strides=(16, 16))
+    yield conv_case("dilated stem", (1, 9, 40, 4), (90, 3, 2, 4), half, dilations=(2, 3))
+    yield conv_case("1-D stem", (2, 70, 2), (24, 9, 2), half, strides=(3,), padding="same")
     yield conv_case("grey stem", (1, 12, 9, 1), (8, 5, 5, 1), half, padding="same")
     yield conv_case("1-D", (3, 50, 32), (32, 3, 32), half, padding="same")
     yield conv_case("grouped 3-D", (1, 4, 5, 6, 32), (24, 2, 3, 3, 16), half, False, padding="same")
@@ -43,10 +45,17 @@ def _products() -> Iterator[Case]:
     yield with_epilogue(Case("tall", MatMul(), tall))
     wide = (Sample((9000, 136), half), Sample((136, 520), half, constant=True))
     yield with_epilogue(Case("tall and wide", MatMul(), wide))
+    yield conv_case("many pixels", (9, 45, 43, 48), (104, 3, 3, 48), half, padding="same")
+    yield conv_case(
+        "dilated lines", (2, 9, 21, 80), (40, 2, 3, 80), half, dilations=(1, 3), strides=(2, 1)
+    )
+    yield conv_case("many images", (300, 5, 35, 3), (8, 3, 3, 3), half, padding="same")
     tf32 = conv_case("tf32", (2, 9, 9, 36), (68, 3, 3, 36), padding="same")
     yield replace(with_epilogue(tf32), precision="tf32")
     stem = conv_case("tf32 stem", (1, 16, 16, 3), (32, 4, 4, 3), FLOAT32, strides=(4, 4))
     yield replace(stem, precision="tf32")
+    stem = conv_case("tf32 odd stem", (2, 19, 37, 3), (40, 3, 3, 3), strides=(2, 2), padding="same")
+    yield replace(with_epilogue(stem), precision="tf32")
 
 
 def _in_8_bits(case: Case, x: DType, w: DType, zero_points: tuple[int, int]) -> Case:

@@ -69,7 +69,7 @@ def _tiles(all_heads: int, queries: int, units: int) -> tuple[Tile, ...]:
     return (_TALL, _SQUARE, _SHORT, _LEAN, _SINGLE)
 
 
-def _element(op: Attention, node: Node, target: Target) -> Element | None:
+def attention_element(op: Attention, node: Node, target: Target) -> Element | None:
     head = max(x.shape[3] for x in node.inputs[:3])
     fits = op.scale > 0 and _SMALLEST_HEAD <= head <= _LARGEST_HEAD
     return element_of(op, node, target) if fits else None
@@ -79,7 +79,7 @@ def _element(op: Attention, node: Node, target: Target) -> Element | None:
 def attention_form(
     op: Attention, node: Node, position: int, given: Descriptor, target: Target
 ) -> Form | None:
-    element = _element(op, node, target)
+    element = attention_element(op, node, target)
     if element is None or position > 2 or in_chunks(given, element):
         return None
     return chunked_form(given.shape, element)
@@ -87,7 +87,7 @@ def attention_form(
 
 @lowering(Attention, priority=20)
 def flash_attention(op: Attention, site: Site) -> Iterator[Variant]:
-    element = _element(op, site.node, site.target)
+    element = attention_element(op, site.node, site.target)
     if element is None or not all(in_chunks(x.descriptor, element) for x in site.inputs[:3]):
         return
     (batch, queries, heads, value_size), k = site.outputs[0].shape, site.inputs[1]

@@ -16,7 +16,7 @@ from gpurt.backends.gpu.lowerings.tensor_cores import (
     run_layout,
 )
 from gpurt.backends.gpu.lowerings.zero_points import zero_point_arguments
-from gpurt.ir.types import FLOAT32, Shape
+from gpurt.ir.types import FLOAT32, DType, Shape
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
@@ -68,6 +68,22 @@ def run_and_vector(y: Result, cols: int) -> tuple[int, int]:
     """How many neighbouring columns a thread holds, and stores at once: see cuda/fragments.cuh."""
     run = 4 if y.tensor.dtype.itemsize >= 4 else 8
     return run, math.gcd(widest_vector(y.tensor), cols, run)
+
+
+def dealt_columns(count: int, run: int) -> np.ndarray:
+    """The true column behind each of the tensor cores' columns: see cuda/fragments.cuh."""
+    c = np.arange(count)
+    return c // (4 * run) * (4 * run) + c % 8 // 2 * run + c % (4 * run) // 8 * 2 + c % 2
+
+
+def as_factors(weights: np.ndarray, dtype: DType) -> np.ndarray:
+    """A row-major copy that tensor cores can read as it is."""
+    with np.errstate(over="ignore"):
+        factors = weights.astype(dtype, order="C")
+    if dtype == FLOAT32:  # they would cut the 13 extra bits off instead of rounding
+        bits = factors.view(np.uint32)
+        np.add(bits, 1 << 12, out=bits, where=np.isfinite(factors))
+    return factors
 
 
 def product_of(op: Conv | MatMul, site: Site) -> Product | None:

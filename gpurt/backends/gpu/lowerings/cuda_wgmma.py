@@ -1,17 +1,24 @@
 """Conv and MatMul with constant weights through Hopper's wgmma, fed by its copy engine."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
-from gpurt.backends.gpu.lowerings.cuda_product import Product, product_of, run_and_vector
+from gpurt.backends.gpu.lowerings.cuda_product import (
+    Product,
+    as_factors,
+    dealt_columns,
+    product_of,
+    run_and_vector,
+)
 from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES
 from gpurt.backends.gpu.lowerings.wgmma_costs import tiling_for_any_rows, tilings
 from gpurt.backends.gpu.lowerings.wgmma_tiles import Problem, Tiling
-from gpurt.ir.types import FLOAT32, DType, ceil_div, round_up
+from gpurt.ir.types import DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
@@ -20,8 +27,6 @@ from gpurt.tensor.tensor import ConstantTensor, Tensor
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
 _LARGEST_REACH = 127
-# By element size: the signs of A and B and, for halves, whether they are transposed.
-_OPTIONS = {1: '""', 2: '", 1, 1, 0, 0"', 4: '", 1, 1"'}
 
 
 @lowering(Conv, priority=30)
@@ -42,16 +47,19 @@ def _residuals(product: Product) -> list[Tensor]:
 
 
 def problem_of(product: Product) -> Problem:
-    y = product.y
+    y, window = product.y, product.window
+    slides = window.strides[2] == 1 and window.size[2] > 1
     return Problem(
         product.rows,
         product.cols,
-        product.window.taps,
+        window.taps,
         product.depth * product.element.dtype.itemsize,
         run_and_vector(y, product.cols)[1],
         y.tensor.dtype.itemsize,
         len(_residuals(product)),
         len(y.epilogue or ()),
+        _is_matrix(product),
+        *((window.size[2], window.spans[2] - 1, product.extent[2]) if slides else ()),
     )
 
 
@@ -72,23 +80,19 @@ def _mappable(product: Product) -> bool:
 
 
 def _shared_memory_image(
-    filters: np.ndarray, dtype: DType, slice_bytes: int, run: int
+    filters: np.ndarray, dtype: DType, slice_bytes: int, across: int, run: int
 ) -> np.ndarray:
-    """[slice, column, bytes]: columns dealt out as fragments.cuh says, and chunks swizzled."""
+    """[slice, tap, column, bytes]: columns dealt out as fragments.cuh says, and chunks swizzled."""
     cols, depth = filters.shape[0], filters.shape[-1]
     padded_depth = round_up(depth, slice_bytes // dtype.itemsize)
     padded = np.zeros((round_up(cols, 32), *filters.shape[1:-1], padded_depth), dtype)
-    with np.errstate(over="ignore"):
-        padded[:cols, ..., :depth] = filters
-    if dtype == FLOAT32:  # tensor cores would cut the 13 extra bits off instead of rounding
-        bits = padded.view(np.uint32)
-        np.add(bits, 1 << 12, out=bits, where=np.isfinite(padded))
+    padded[:cols, ..., :depth] = as_factors(filters, dtype)
     per_slice = slice_bytes // CHUNK_BYTES
-    chunks = (
-        padded.reshape(len(padded), -1).view(f"V{CHUNK_BYTES}").reshape(len(padded), -1, per_slice)
-    )
+    by_tap = padded.reshape(len(padded), -1, across, padded_depth).view(f"V{CHUNK_BYTES}")
+    by_slice = by_tap.reshape(*by_tap.shape[:3], -1, per_slice).swapaxes(2, 3)
+    chunks = by_slice.reshape(len(padded), -1, per_slice)
     c = np.arange(len(padded))[:, None]
-    true_column = c // (4 * run) * (4 * run) + c % 8 // 2 * run + c % (4 * run) // 8 * 2 + c % 2
+    true_column = dealt_columns(len(padded), run)[:, None]
     swizzled = np.arange(per_slice) ^ (c * slice_bytes // 128 % per_slice)
     image: np.ndarray = np.ascontiguousarray(chunks.transpose(1, 0, 2)[:, true_column, swizzled])
     return image.view(dtype)
@@ -96,23 +100,25 @@ def _shared_memory_image(
 
 def _launch(product: Product, tiling: Tiling) -> Launch:
     element, window = product.element, product.window
-    slice_bytes = tiling.slice_bytes
+    slice_bytes, across, halo, slices, *_ = tiling.slicing
     slices_per_tap = ceil_div(product.depth * element.dtype.itemsize, slice_bytes)
     run, vector = run_and_vector(product.y, product.cols)
     windowed = not _is_matrix(product)
+    x = product.x if windowed else product.x.reshaped((product.rows, product.depth))
+    loaded = replace(window, size=(*window.size[:2], window.size[2] // across))
     return Launch(
         "cuda/wgmma_product.cu",
         tiling.groups,
         tiling.group_size,
         {
-            "x": TensorMap(product.x, tiling.m, slice_bytes, window if windowed else None),
-            "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, run),
+            "x": TensorMap(x, tiling.m + halo, slice_bytes, loaded if windowed else None),
+            "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, across, run),
             "y": product.y,
             "residual": next(iter(_residuals(product)), None),
             **product.zero_points,
             "rows": product.rows,
             "cols": product.cols,
-            "slices": window.taps * slices_per_tap,
+            "slices": slices,
             "slices_per_tap": slices_per_tap,
             "out_h": product.extent[1],
             "out_w": product.extent[2],
@@ -122,9 +128,7 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
             **tiling.defines,
             **product.defines,
             **window_defines(window),
-            "MMA_SHAPE": f'"{element.ptx_depth}.{element.ptx_types}"',
-            "MMA_OPTIONS": _OPTIONS[element.dtype.itemsize],
-            "SLICE_BYTES": slice_bytes,
+            **element.wgmma_defines,
             "WINDOWED": windowed,
             "RUN": run,
         },

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpurt.backends.base import Form
 from gpurt.backends.gpu.lowering import Target, input_form
+from gpurt.backends.gpu.lowerings.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
 from gpurt.backends.gpu.scalars import compute_type
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.graph import Node, Op
@@ -14,9 +15,10 @@ from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor, Layout
 
 CHUNK_BYTES = 16  # what asynchronous copies move, and must be aligned to
-_SHALLOW_DEPTH = 4  # an image's channels
 _PTX_FACTORS = {FLOAT16: "f16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
 _PTX_SUMS = {FLOAT32: "f32", INT32: "s32"}
+# By element size: the signs of A and B and, for halves, whether they are transposed.
+_WGMMA_OPTIONS = {1: '""', 2: '", 1, 1, 0, 0"', 4: '", 1, 1"'}
 
 
 class Element(NamedTuple):
@@ -47,6 +49,12 @@ class Element(NamedTuple):
         """For kernels/cuda/mma.cuh."""
         shape = f"{self.ptx_depth}.row.col.{self.ptx_types}.{_PTX_SUMS[self.sum]}"
         return {**self.defines, "MMA_SHAPE": f'"{shape}"'}
+
+    @property
+    def wgmma_defines(self) -> dict[str, int | str]:
+        """For kernels/cuda/wgmma.cuh."""
+        shape, options = f"{self.ptx_depth}.{self.ptx_types}", _WGMMA_OPTIONS[self.dtype.itemsize]
+        return {**self.defines, "MMA_SHAPE": f'"{shape}"', "MMA_OPTIONS": options}
 
 
 def element_of(op: Op, node: Node, target: Target) -> Element | None:
@@ -95,7 +103,7 @@ def run_layout(op: Conv, node: Node, element: Element) -> Layout | None:
     That run then stands in for the channels, which are too few to fill a slice.
     """
     (x, w), window = node.inputs[:2], op.window
-    shallow = x.shape[-1] <= _SHALLOW_DEPTH and op.groups == 1 and w.is_constant
+    shallow = x.shape[-1] <= SHALLOW_DEPTH and op.groups == 1 and w.is_constant
     if not shallow or window.taps == 1 or window.dilations[-1] > 1:
         return None
     chunk = CHUNK_BYTES // element.dtype.itemsize
@@ -112,6 +120,8 @@ def conv_form(
 ) -> Form | None:
     element = element_of(op, node, target)
     if element is None or position > 1 or target.options.feature_layout == NCHW:
+        return None
+    if shallow_tiles(op, node, element.dtype):  # that kernel takes any form
         return None
     if position == 0 and (layout := run_layout(op, node, element)):
         fits = given == layout.describe(element.dtype, given.shape)

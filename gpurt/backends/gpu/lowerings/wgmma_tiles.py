@@ -1,5 +1,6 @@
 """The tilings of kernels/cuda/wgmma_product.cu."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ class Shape(NamedTuple):
     n: int
     resident: int  # how many groups fit on a unit, by their registers
     teams: int = 1
+    pair: int = 1  # groups that share each load of weights
 
 
 _SHAPES = (
@@ -21,6 +23,7 @@ _SHAPES = (
     *(Shape(2, 1, n, 2 if n < 128 else 1) for n in (64, 96, 128, 160, 192, 256)),
     *(Shape(2, 2, n, 1) for n in (64, 96, 128)),
     *(Shape(1, 2, n, 1, teams=2) for n in (64, 96, 128)),
+    *(Shape(1, 2, n, 1, teams=2, pair=2) for n in (96, 128)),
     *(Shape(1, 1, n, 1, teams=2) for n in (128, 192, 256)),
 )
 _SPLITS = (1, 2, 4, 8)
@@ -38,15 +41,10 @@ class Problem(NamedTuple):
     element_bytes: int  # of the output
     residuals: int  # inputs of the epilogue that are as large as the output
     terms: int  # of the epilogue
-
-    @property
-    def slice_bytes(self) -> int:
-        """Wide slices take fewer copies and waits; narrow ones waste less past the last channel."""
-        return min((128, 64, 32), key=lambda size: ceil_div(self.tap_bytes, size) * (size + 64))
-
-    @property
-    def slices(self) -> int:
-        return self.taps * ceil_div(self.tap_bytes, self.slice_bytes)
+    is_matrix: bool  # whether the windows are just the rows of one
+    across: int = 1  # taps along a line whose windows are one pixel apart, and so can share a load
+    halo: int = 0  # how far the last of them is from the first
+    width: int = 1  # of a line of the output
 
     @property
     def stored_bytes(self) -> int:
@@ -58,6 +56,31 @@ class Problem(NamedTuple):
         return self.rows * (self.tap_bytes + self.cols * self.stored_bytes)
 
 
+class Slicing(NamedTuple):
+    """What one stage of the ring holds."""
+
+    row_bytes: int
+    across: int  # taps
+    halo: int  # rows beyond the tile's
+    slices: int  # in the whole sum
+    steps: int  # of 32 bytes, that a row of a slice may have
+    positions: int  # the rows that the tiles must cover
+
+
+def slicings(problem: Problem) -> list[Slicing]:
+    def slicing(size: int, across: int, halo: int) -> Slicing:
+        count = problem.taps // across * ceil_div(problem.tap_bytes, size)
+        positions = ceil_div(problem.rows, problem.width) * halo + problem.rows
+        steps = ceil_div(min(size, problem.tap_bytes), 32)
+        return Slicing(size, across, halo, count, steps, positions)
+
+    # Wide slices take fewer copies and waits; narrow ones waste less past the last channel.
+    best = min((128, 64, 32), key=lambda size: ceil_div(problem.tap_bytes, size) * (size + 64))
+    # The weights of several taps make a stage large, so narrower ones may be better there.
+    sizes = [size for size in (best, best // 2) if size >= 32 and problem.across > 1]
+    return [slicing(best, 1, 0), *(slicing(size, problem.across, problem.halo) for size in sizes)]
+
+
 @dataclass(frozen=True)
 class Tiling:
     warpgroups: int
@@ -65,9 +88,10 @@ class Tiling:
     n: int
     resident: int
     teams: int
+    pair: int
     split: int
+    slicing: Slicing
     stages: int
-    slice_bytes: int
     tiles: int
     groups: int
     persistent: bool  # whether a group may have to make several tiles
@@ -80,7 +104,10 @@ class Tiling:
     def name(self) -> str:
         split = f" split {self.split}" if self.split > 1 else ""
         turns = " in turns" if self.teams > 1 else ""
-        return f"wgmma {self.warpgroups}x{64 * self.blocks}x{self.n}{split}{turns}"
+        pairs = " in pairs" if self.pair > 1 else ""
+        sliding = f" sliding {self.slicing.row_bytes}" if self.slicing.across > 1 else ""
+        shape = f"{self.warpgroups}x{64 * self.blocks}x{self.n}"
+        return f"wgmma {shape}{split}{turns}{pairs}{sliding}"
 
     @property
     def group_size(self) -> int:
@@ -104,7 +131,8 @@ class Tiling:
 
     @property
     def stage_bytes(self) -> int:
-        return (self.m + self.n) * self.slice_bytes
+        row_bytes, across, halo, *_ = self.slicing
+        return (round_up(self.m + halo, 8) + across * self.n) * row_bytes
 
     @property
     def shared_bytes(self) -> int:
@@ -113,7 +141,8 @@ class Tiling:
 
     @property
     def defines(self) -> dict[str, int | str]:
-        cluster: dict[str, int | str] = {"CLUSTER": self.split} if self.split > 1 else {}
+        members = self.split * self.pair
+        cluster: dict[str, int | str] = {"CLUSTER": members} if members > 1 else {}
         return {
             "WARPGROUPS": self.warpgroups,
             "TEAMS": self.teams,
@@ -121,6 +150,10 @@ class Tiling:
             "TILE_N": self.n,
             "RESIDENT_GROUPS": self.resident,
             "SPLIT": self.split,
+            "PAIR": self.pair,
+            "SLICE_BYTES": self.slicing.row_bytes,
+            "ACROSS": self.slicing.across,
+            "STEPS": self.slicing.steps,
             "STAGES": self.stages,
             "PERSISTENT": self.persistent,
             "MULTIPLIER_REGISTERS": self.multiplier_registers,
@@ -130,37 +163,49 @@ class Tiling:
 
 
 def all_tilings(problem: Problem, device: Capabilities) -> list[Tiling]:
-    found = (_tiling(problem, device, shape, split) for shape in _SHAPES for split in _SPLITS)
-    return list(filter(None, found))
+    choices = itertools.product(slicings(problem), _SHAPES, _SPLITS)
+    return list(filter(None, (_tiling(problem, device, *choice) for choice in choices)))
+
+
+def fits_resident(tiling: Tiling, device: Capabilities) -> bool:
+    """Whether shared memory holds as many groups as the registers do."""
+    return _most_stages(tiling, device, sharing=tiling.resident) >= 2
 
 
 def for_any_rows(tiling: Tiling, problem: Problem, device: Capabilities) -> Tiling:
     """The same shape of tile, in a kernel that does not depend on the count of rows."""
-    tiles = ceil_div(problem.rows, tiling.m) * ceil_div(problem.cols, tiling.n)
+    slicing = next(s for s in slicings(problem) if s[:2] == tiling.slicing[:2])
+    tiles = ceil_div(slicing.positions, tiling.m) * ceil_div(problem.cols, tiling.n)
     stages = _most_stages(tiling, device, sharing=tiling.resident)
     groups = min(tiles, device.compute_units * tiling.resident)
-    return replace(tiling, stages=stages, tiles=tiles, groups=groups, persistent=True)
+    return replace(
+        tiling, slicing=slicing, stages=stages, tiles=tiles, groups=groups, persistent=True
+    )
 
 
-def _tiling(problem: Problem, device: Capabilities, shape: Shape, split: int) -> Tiling | None:
-    warpgroups, blocks, n, resident, teams = shape
+def _tiling(
+    problem: Problem, device: Capabilities, slicing: Slicing, shape: Shape, split: int
+) -> Tiling | None:
+    warpgroups, blocks, n, resident, teams, pair = shape
     m, units = 64 * warpgroups * blocks, device.compute_units
-    tiles = ceil_div(problem.rows, m) * ceil_div(problem.cols, n)
+    tiles = round_up(ceil_div(slicing.positions, m), pair) * ceil_div(problem.cols, n)
     oversized = n > round_up(problem.cols, 32) or m > round_up(problem.rows, 64)
     if teams > 1 and (split > 1 or tiles <= units):
+        return None
+    if pair > 1 and not problem.is_matrix:  # gathering windows in step measured slower
         return None
     # Scalar stores of a large tile would take too long to compile.
     if oversized or blocks * n > 32 * problem.vector:
         return None
     if split > 1 and (
-        blocks > 1 or m * n > 8192 or split > problem.slices or tiles * split > 2 * units
+        blocks > 1 or m * n > 8192 or split > slicing.slices or tiles * split > 2 * units
     ):
         return None
-    groups = min(tiles * split, units * resident)
-    tiling = Tiling(*shape, split, 0, problem.slice_bytes, tiles, groups, groups < tiles)
+    groups = min(tiles * split, units // pair * pair * resident)
+    tiling = Tiling(*shape, split, slicing, 0, tiles, groups, groups < tiles)
     # A short kernel leaves half of a unit's memory free, for the next one to start early in.
     most = _most_stages(tiling, device, sharing=max(ceil_div(groups, units), min(resident, 2)))
-    needed = ceil_div(problem.slices, split) * ceil_div(tiles * split, groups)
+    needed = ceil_div(slicing.slices, split) * ceil_div(tiles * split, groups)
     if most < 2 or (split > 1 and groups < tiles * split):
         return None
     return replace(tiling, stages=min(most, max(needed, 2)))

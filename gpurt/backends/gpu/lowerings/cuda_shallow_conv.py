@@ -1,0 +1,69 @@
+"""A network's first convolution on CUDA's tensor cores, straight from the image."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpurt.backends.gpu.geometry import window_defines, window_pads
+from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowerings.cuda_product import as_factors, dealt_columns, run_and_vector
+from gpurt.backends.gpu.lowerings.shallow_tiles import SHALLOW_DEPTH, ShallowTile, shallow_tiles
+from gpurt.backends.gpu.lowerings.tensor_cores import element_of
+from gpurt.ir.types import DType, ceil_div, round_up
+from gpurt.ops.conv import Conv
+
+
+def _fragments(filters: np.ndarray, dtype: DType, tile_n: int, run: int) -> np.ndarray:
+    """In the order in which the threads of kernels/cuda/shallow_conv.cu load them."""
+    cols, depth = filters.shape[0], filters.shape[-1]
+    pixels = np.pad(filters, [(0, -cols % tile_n), (0, 0), (0, 0), (0, SHALLOW_DEPTH - depth)])
+    rows = pixels.reshape(len(pixels), -1)[dealt_columns(len(pixels), run)]
+    rows = as_factors(np.pad(rows, [(0, 0), (0, -rows.shape[1] % (32 // dtype.itemsize))]), dtype)
+    # Column tile, pair, block, column; step, thread of a column, its 8 bytes.
+    pieces = rows.reshape(-1, tile_n // 16, 2, 8, rows[0].nbytes // 32, 4, 8 // dtype.itemsize)
+    return np.ascontiguousarray(pieces.transpose(0, 4, 1, 3, 5, 2, 6))
+
+
+@lowering(Conv, priority=40)
+def shallow_conv(op: Conv, site: Site) -> Iterator[Variant]:
+    element = element_of(op, site.node, site.target)
+    tiles = [] if element is None else shallow_tiles(op, site.node, element.dtype)
+    if element is None or not tiles:
+        return
+    (x, w), y, units = site.inputs, site.result, site.device.compute_units
+    count, height, width, cols = y.shape
+    run, vector = run_and_vector(y, cols)
+
+    def count_of(tile: ShallowTile) -> int:
+        return count * ceil_div(height, tile.height) * ceil_div(width, tile.WIDTH)
+
+    # Taller tiles load the weights less often, if there are enough to go round.
+    for tile in sorted(tiles, key=lambda t: t.blocks > 1 and count_of(t) < 2 * units * t.resident):
+        launch = Launch(
+            "cuda/shallow_conv.cu",
+            min(count_of(tile), units * tile.resident),
+            tile.GROUP_SIZE,
+            {
+                "x": x,
+                "w": packed(w, _fragments, element.weights, tile.n, run),
+                "y": y,
+                "rows": count * height * width,
+                "cols": cols,
+                **window_pads(op.window),
+            },
+            {
+                **element.mma_defines,
+                **window_defines(op.window),
+                "DEPTH": x.shape[-1],
+                "M_BLOCKS": tile.blocks,
+                "WARP_N": tile.n,
+                "COL_TILES": round_up(cols, tile.n) // tile.n,
+                "RESIDENT_GROUPS": tile.resident,
+                "RUN": run,
+                "AHEAD": 2,
+            },
+            vector,
+            tile.shared_bytes,
+        )
+        yield Variant(f"shallow {tile.height}x{tile.WIDTH}x{tile.n}", launch)

@@ -1,0 +1,97 @@
+"""Attention in fp16 through Hopper's wgmma."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpurt.backends.gpu.geometry import widest_vector
+from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
+from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
+from gpurt.backends.gpu.lowerings.cuda_attention import attention_element
+from gpurt.backends.gpu.lowerings.tensor_cores import Element, in_chunks
+from gpurt.ir.types import FLOAT16, ceil_div
+from gpurt.ops.attention import Attention
+
+_BOX = 64  # rows and columns
+_BOX_ROW_BYTES = 128
+_BARRIER_BYTES = 16
+_RESERVED_BYTES = 1024  # that the driver takes for each group
+_MOST_STAGES = 16
+
+
+class Team(NamedTuple):
+    """See kernels/cuda/wgmma_attention.cu."""
+
+    warpgroups: int
+    resident: int  # how many groups fit on a unit, by their registers
+
+
+# By the boxes that a head is wide. Two warpgroups share their keys; one has room for a mask.
+_SHARING = {1: Team(2, 2), 2: Team(2, 1)}
+_SINGLE = {1: Team(1, 3), 2: Team(1, 2)}
+
+
+@lowering(Attention, priority=30)
+def wgmma_attention(op: Attention, site: Site) -> Iterator[Variant]:
+    element, factors = attention_element(op, site.node, site.target), site.inputs[:3]
+    if site.device.sm != 90 or element is None or element.dtype != FLOAT16:
+        return
+    steps = (s for x in factors for size, s in zip(x.shape, x.strides, strict=True) if size > 1)
+    if not all(in_chunks(x.descriptor, element) for x in factors) or min(steps, default=1) <= 0:
+        return
+    batch, queries, heads, _ = site.outputs[0].shape
+    parts = ceil_div(max(x.shape[3] for x in factors), _BOX)
+    boxes_per_unit = batch * heads * ceil_div(queries, _BOX) / site.device.compute_units
+    # With few queries, cuda/attention.cu fills the device by dividing the keys too.
+    if parts not in _SINGLE or queries <= _BOX // 2 or boxes_per_unit < 1 / 4:
+        return
+    teams = (_SINGLE[parts], _SHARING[parts])
+    for team in sorted(teams, key=lambda team: _relative_time(site, team)):
+        launch = _launch(op, site, element, team, parts)
+        yield Variant(f"wgmma {team.warpgroups * _BOX}x{_BOX}", launch)
+
+
+def _jobs_and_groups(site: Site, team: Team) -> tuple[int, int]:
+    batch, queries, heads, _ = site.outputs[0].shape
+    jobs = batch * heads * ceil_div(queries, team.warpgroups * _BOX)
+    return jobs, min(jobs, site.device.compute_units * team.resident)
+
+
+def _relative_time(site: Site, team: Team) -> float:
+    """The boxes of queries on the busiest unit, times what each costs."""
+    jobs, groups = _jobs_and_groups(site, team)
+    boxes = ceil_div(jobs, groups) * ceil_div(groups, site.device.compute_units) * team.warpgroups
+    q, _, _, *masks = site.inputs
+    if team.warpgroups > 1:
+        return boxes * (1.3 if masks else 1)
+    # It loads twice as many keys, and the copy engine is slow on rows that straddle its sectors.
+    return boxes * (2 if q.shape[3] % 16 else 1.1)
+
+
+def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int) -> Launch:
+    batch, (_, groups) = site.outputs[0].shape[0], _jobs_and_groups(site, team)
+    room = (site.device.shared_bytes + _RESERVED_BYTES) // team.resident - _RESERVED_BYTES
+    stage_bytes = parts * _BOX * _BOX_ROW_BYTES + _BARRIER_BYTES
+    query_stages = 2 * team.warpgroups
+    stages = min(room // stage_bytes - query_stages, _MOST_STAGES)
+    rows = {"q": team.warpgroups * _BOX, "k": _BOX, "v": _BOX}
+    maps = {
+        name: TensorMap(x, rows[name], _BOX_ROW_BYTES, None)
+        for name, x in zip(rows, site.inputs, strict=False)
+    }
+    return Launch(
+        "cuda/wgmma_attention.cu",
+        groups,
+        128 * team.warpgroups + 32,
+        {**attention_arguments(op, site), **maps, "batch": batch},
+        {
+            **attention_defines(op, site),
+            **element.wgmma_defines,
+            "WARPGROUPS": team.warpgroups,
+            "RESIDENT_GROUPS": team.resident,
+            "PARTS": parts,
+            "STAGES": stages,
+        },
+        min(widest_vector(site.outputs[0]), 4),
+        (query_stages + stages) * stage_bytes,
+    )

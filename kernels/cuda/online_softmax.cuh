@@ -1,0 +1,62 @@
+// The online softmax of a warp's 16 queries, on scores that lie as tensor cores leave them: of each
+// block n of 8 keys, a thread's element i has the key 2 * (lane % 4) + i % 2 and the query
+// lane / 4 + 8 * (i / 2). That is also how the left operand of the next product lies.
+
+#include "../portable/attention.h"
+
+#define EACH_OF(i, count) UNROLL for (int i = 0; i < count; ++i)
+
+// Plain scores stay unscaled until the exponential, which then takes one multiply-add. Masked ones
+// cannot be scaled first, since the lowest float would overflow.
+#define PLAIN (!mask_present && !CAPPED)
+#define LOG2_E 1.4426950408889634f
+
+template <int VALUE_BLOCKS> struct OnlineSoftmax {
+    float sums[VALUE_BLOCKS][4] = {};  // of weighted values
+    float total[2] = {};               // of this thread's weights only, until `join_totals`
+    float largest[2] = {-INFINITY, -INFINITY};
+
+    static __device__ float gain(float scale) { return PLAIN ? scale * LOG2_E : LOG2_E; }
+
+    // Turns scores into weights, and rescales the sums to match. Blocks that are not `seen` have
+    // only `hidden` keys, and get zeros without an exponential.
+    template <int KEY_BLOCKS, typename Hidden, typename Seen>
+    __device__ __forceinline__ void weigh(float (&scores)[KEY_BLOCKS][4], const float (&penalties)[KEY_BLOCKS][4],
+                                          float scale, float softcap, Hidden hidden, Seen seen) {
+        EACH_OF(row, 2) {
+            float highest = largest[row];
+            EACH_OF(n, KEY_BLOCKS) EACH_OF(col, 2) {
+                const int i = 2 * row + col;
+                float& score = scores[n][i];
+                if (!PLAIN) score *= scale;
+                if (CAPPED) score = softcap * tanhf(score / softcap);
+                if (mask_present) score += penalties[n][i];
+                if (hidden(n, i)) score = -INFINITY;
+                highest = fmaxf(highest, score);
+            }
+            EACH_OF(level, 2) highest = fmaxf(highest, shuffle_xor(highest, 1 << level));
+            const float origin = score_origin(highest), g = gain(scale);
+            const float shrink = quick_exp2((largest[row] - origin) * g);
+            largest[row] = highest;
+            total[row] *= shrink;
+            EACH_OF(n, VALUE_BLOCKS) EACH_OF(col, 2) sums[n][2 * row + col] *= shrink;
+            EACH_OF(n, KEY_BLOCKS) {
+                float* pair = &scores[n][2 * row];
+                if (seen(n)) EACH_OF(col, 2) {
+                    pair[col] = quick_exp2(PLAIN ? fmaf(pair[col], g, -origin * g) : (pair[col] - origin) * g);
+                    total[row] += pair[col];
+                } else pair[0] = pair[1] = 0.0f;
+            }
+        }
+    }
+
+    __device__ __forceinline__ void join_totals() {
+        EACH_OF(row, 2) EACH_OF(level, 2) total[row] += shuffle_xor(total[row], 1 << level);
+    }
+};
+
+// The weights of the 16 keys in the blocks `first` and `first + 1`, as a left operand in fp16.
+template <int KEY_BLOCKS>
+FUNCTION void pack_weights(uint (&left)[4], const float (&weights)[KEY_BLOCKS][4], int first) {
+    EACH_OF(i, 4) left[i] = pack_halves(weights[first + i / 2][i % 2 * 2], weights[first + i / 2][i % 2 * 2 + 1]);
+}
