@@ -16,7 +16,7 @@ from gpurt.backends.gpu.device import Command, Device, Source
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.source import make_source
+from gpurt.backends.gpu.source_cache import SourceCache
 from gpurt.errors import UnsupportedError
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, UINT64
@@ -40,6 +40,7 @@ class GpuBackend(Backend):
         self.target = lowering.Target(name, device.capabilities, options, self._faults)
         self.takes_device_arrays = self.queue.takes_device_arrays
         self._sources = weakref.WeakKeyDictionary[Task, list[Source]]()
+        self._source_cache = SourceCache(self.files, device.dialect)
         self._kernels: dict[str, Any] = {}
         self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
 
@@ -76,7 +77,7 @@ class GpuBackend(Backend):
         return next(filter(self._is_compiled, itertools.chain([best], variants)), best)
 
     def _is_compiled(self, variant: Variant) -> bool:
-        return all(_outline(launch) in self._outlines for launch in variant.launches) and all(
+        return all(launch.outline in self._outlines for launch in variant.launches) and all(
             source.text in self._kernels for source in self._sources_of(variant)
         )
 
@@ -126,14 +127,13 @@ class GpuBackend(Backend):
                 pool.map(self.device.build, missing.values()), len(missing)
             )
             self._kernels.update(zip(missing, built, strict=True))
-        self._outlines.update(_outline(launch) for task in tasks for launch in _launches(task))
+        self._outlines.update(launch.outline for task in tasks for launch in _launches(task))
 
     def _sources_of(self, task: Task) -> list[Source]:
         assert isinstance(task, Variant)
         if task not in self._sources:
             self._sources[task] = [
-                make_source(launch, self.files, self.device.dialect, task.bakes_sizes)
-                for launch in task.launches
+                self._source_cache.source(launch, task.bakes_sizes) for launch in task.launches
             ]
         return self._sources[task]
 
@@ -183,8 +183,3 @@ def _doubles_as_bits(tensors: Sequence[Tensor]) -> list[Tensor]:
 def _launches(task: Task) -> list[Launch]:
     assert isinstance(task, Variant)
     return task.launches
-
-
-def _outline(launch: Launch) -> Hashable:
-    """Launches that differ in this have different sources. It is much quicker to make."""
-    return (launch.file, launch.group_size, launch.vector, *launch.defines.items())

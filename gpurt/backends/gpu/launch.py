@@ -1,6 +1,6 @@
 """A kernel launch, as a lowering describes it. docs/kernels.md has the kernel's side."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -39,6 +39,9 @@ class Result:
     def tensors(self) -> tuple[Tensor, ...]:
         return (self.tensor, *self.sides)
 
+    def named_sides(self, name: str) -> dict[str, Tensor]:
+        return {f"{name}_side{position}": side for position, side in enumerate(self.sides)}
+
     def with_tensors(self, tensors: Sequence[Tensor]) -> "Result":
         return replace(self, tensor=tensors[0], sides=tuple(tensors[1:]))
 
@@ -72,12 +75,23 @@ class Launch:
     vector: int = 1  # VEC: how many elements the _read, _write and _finish accessors move
     shared_bytes: int = 0  # dynamic shared memory (CUDA)
 
-    def tensors(self) -> Iterator[Tensor]:
-        for argument in self.arguments.values():
+    @property
+    def outline(self) -> Hashable:
+        """Launches that differ in this have different sources. It is much quicker to make."""
+        return (self.file, self.group_size, self.vector, *self.defines.items())
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        """By the names of their buffers in the kernel."""
+        named: dict[str, Tensor] = {}
+        for name, argument in self.arguments.items():
             if isinstance(argument, Result):
-                yield from argument.tensors
+                named |= {name: argument.tensor, **argument.named_sides(name)}
             elif isinstance(argument, Tensor):
-                yield argument
+                named[name] = argument
+        return named
+
+    def tensors(self) -> Iterator[Tensor]:
+        return iter(self.named_tensors().values())
 
 
 class Variant(Task):

@@ -181,14 +181,14 @@ class _Writer:
             self.index_map(f"{name}_flat", IndexMap(shape, strides))
 
     def result(self, name: str, result: Result) -> None:
-        sides = [f"{name}_side{position}" for position in range(len(result.sides))]
+        sides = result.named_sides(name)
         self.mentioned.update(
             f"{x}_{use}" for x in (name, *sides) for use in ("row", "step", "read")
         )
         self.tensor(name, result.tensor, writable=True)
         declare, fetch = "", ""
         inputs = ["(values_)[lane_]"] * result.accumulated
-        for side, tensor in zip(sides, result.sides, strict=True):
+        for side, tensor in sides.items():
             self.tensor(side, tensor, writable=False)
             held, at = f"{side}_values[slot_]", f"{side}_row(row_) + (col_) * {side}_step"
             if self.dialect.holds_packed_vectors and self.is_wide(tensor):
