@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpurt.ir.types import FLOAT16, DType
+from gpurt.tools.blocks import Block, over_blocks
 from gpurt.tools.rounding.estimate import TINY, Estimate, distance, overflowed
 
 FaultKind = Literal[
@@ -50,10 +51,14 @@ def tolerance(expected: Estimate, stored: DType) -> np.ndarray:
     return expected.widened(last_place).spread
 
 
-def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -> Comparison:
-    """With `spare_masks`, a value below fp16's range may become minus infinity."""
-    if actual.size == 0:
-        return Comparison(0.0, 0.0)
+class _Differences(NamedTuple):
+    apart: np.ndarray
+    allowed: np.ndarray
+    used: np.ndarray  # the one over the other
+    overflows: np.ndarray  # where fp16 has an infinity for a finite value
+
+
+def _differences(actual: np.ndarray, expected: Estimate, spare_masks: bool) -> _Differences:
     with np.errstate(all="ignore"):
         wanted, allowed = expected.value, tolerance(expected, actual.dtype)
         apart, overflows = distance(actual, wanted), np.zeros((), bool)
@@ -64,9 +69,30 @@ def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -
             agrees = overflows | (np.isnan(actual) & np.isnan(wanted))
             apart = np.where(agrees, 0.0, np.where(np.isnan(apart), np.inf, apart))
             overflows &= (actual.dtype == FLOAT16) & ~(spare_masks & (actual < 0))
-        used = np.nan_to_num(apart / allowed, nan=0.0, posinf=np.inf)
-        used = np.where(np.isinf(apart), np.inf, used)
-    error, worst = _over_largest(apart, wanted), float(used.max())
+        used = np.where(np.isinf(apart), np.inf, np.fmax(apart / allowed, 0))
+    return _Differences(apart, allowed, used, overflows)
+
+
+def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -> Comparison:
+    """With `spare_masks`, a value below fp16's range may become minus infinity."""
+    if actual.size == 0:
+        return Comparison(0.0, 0.0)
+
+    def extremes(block: Block) -> tuple[float, ...]:
+        part = expected.part(block)
+        apart, _, used, overflows = _differences(actual[block], part, spare_masks)
+        return apart.max(), largest_finite(part.value), used.max(), overflows.max()
+
+    farthest, largest, worst, overflow = map(
+        float, np.max(over_blocks(extremes, expected.value), 0)
+    )
+    error = farthest / (largest or 1)
+    if worst <= 1 and not overflow:
+        return Comparison(error, worst)
+    wanted, (apart, allowed, used, overflows) = (
+        expected.value,
+        _differences(actual, expected, spare_masks),
+    )
     if worst > 1:
         at = index_of_largest(used if np.isfinite(worst) else np.where(used > 1, apart, -1))
         kind: FaultKind = (
@@ -78,29 +104,40 @@ def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -
             f"{f' within {margin:.2g}' if margin > TINY else ''}; {count_of(used > 1)} are wrong"
         )
         return Comparison(error, worst, Fault(kind, message, at))
-    if overflows.any():
-        at = index_of_largest(np.where(overflows, np.abs(wanted), 0))
-        message = (
-            f"element {list(at)} should be {_number(wanted[at])}; "
-            f"{count_of(overflows)} overflow. {BEYOND_FP16}"
-        )
-        return Comparison(np.inf, np.inf, Fault("fp16 overflow", message, at))
-    return Comparison(error, worst)
+    at = index_of_largest(np.where(overflows, np.abs(wanted), 0))
+    message = (
+        f"element {list(at)} should be {_number(wanted[at])}; "
+        f"{count_of(overflows)} overflow. {BEYOND_FP16}"
+    )
+    return Comparison(np.inf, np.inf, Fault("fp16 overflow", message, at))
+
+
+def largest_difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Infinite if only one of two elements is a NaN."""
+
+    def within(block: Block) -> float:
+        apart = distance(actual[block], expected[block])
+        if np.isnan(apart.sum()) and (np.isnan(actual[block]) != np.isnan(expected[block])).any():
+            return np.inf
+        return float(np.fmax.reduce(apart, None, initial=0))
+
+    return max(over_blocks(within, actual))
+
+
+def largest_finite(values: np.ndarray) -> float:
+    """In size."""
+
+    def within(block: Block) -> float:
+        sizes = np.abs(values[block], dtype=np.float64)
+        largest = sizes.max(initial=0)
+        return float(largest if largest < np.inf else sizes.max(initial=0, where=sizes < np.inf))
+
+    return max(over_blocks(within, values))
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The largest difference, over the largest expected element. An unexpected NaN is infinite."""
-    with np.errstate(all="ignore"):
-        apart = distance(actual, expected)
-    if np.isnan(apart.sum()):
-        agrees = np.isnan(actual) & np.isnan(expected)
-        apart = np.where(agrees, 0.0, np.where(np.isnan(apart), np.inf, apart))
-    return _over_largest(apart, expected)
-
-
-def _over_largest(apart: np.ndarray, expected: np.ndarray) -> float:
-    sizes = np.abs(expected, dtype=np.float64)
-    return float(apart.max(initial=0)) / (float(sizes.max(initial=0, where=sizes < np.inf)) or 1)
+    return largest_difference(actual, expected) / (largest_finite(expected) or 1)
 
 
 def index_of_largest(scores: np.ndarray) -> tuple[int, ...]:

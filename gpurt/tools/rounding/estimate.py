@@ -8,8 +8,9 @@ import numpy as np
 
 from gpurt.backends.base import Backend
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape
 from gpurt.tensor.tensor import Tensor
+from gpurt.tools.blocks import Block
 
 EPSILON = float(np.finfo(FLOAT32).eps)  # one unit in the last place of fp32, at most
 TINY = float(np.finfo(FLOAT32).tiny)  # devices may flush what is smaller to zero
@@ -39,6 +40,17 @@ class Estimate(NamedTuple):
             unbounded = np.where(np.isnan(radius), np.inf, radius)
             radius = np.where(np.isfinite(self.value), unbounded, 0.0)
         return Estimate(self.value, np.broadcast_to(radius, self.value.shape))
+
+    def part(self, block: Block) -> "Estimate":
+        value, radius = self
+        return Estimate(value[block], None if radius is None else radius[block])
+
+    def broadcast(self, shape: Shape) -> "Estimate":
+        value, radius = self
+        return Estimate(
+            np.broadcast_to(value, shape),
+            None if radius is None else np.broadcast_to(radius, shape),
+        )
 
     def ends(self) -> tuple[np.ndarray, ...]:
         """The lowest and highest values, or the only one."""

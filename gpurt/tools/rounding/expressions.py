@@ -9,6 +9,7 @@ import numpy as np
 from gpurt.backends.cpu.elementwise import FUNCTIONS
 from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64
 from gpurt.ops.elementwise import Call, Expression, Input, Literal
+from gpurt.tools.blocks import Block, over_blocks
 from gpurt.tools.rounding.estimate import (
     EPSILON,
     HALF_ROUNDING,
@@ -29,6 +30,24 @@ _ABSOLUTE_WHEN_APPROXIMATE = {"tanh", "erf", "sigmoid", "expm1", "softplus"}
 def estimate_expression(
     expression: Expression, inputs: Sequence[Estimate], arithmetic: Arithmetic
 ) -> Estimate:
+    shape = np.broadcast_shapes(*(x.value.shape for x in inputs))
+    largest = max((x.value for x in inputs), key=np.size, default=np.zeros(()))
+    like, dtype = np.broadcast_to(largest, shape), expression[-1].dtype
+    value = np.empty_like(like, FLOAT64 if dtype.kind == "f" else dtype)
+    radius = np.empty_like(like, FLOAT64)
+    inputs = [x.broadcast(shape) for x in inputs]
+
+    def is_exact(block: Block) -> bool:
+        result = _estimate_terms(expression, [x.part(block) for x in inputs], arithmetic)
+        value[block], radius[block] = result.value, result.spread
+        return result.radius is None
+
+    return Estimate(value, None if all(over_blocks(is_exact, like)) else radius)
+
+
+def _estimate_terms(
+    expression: Expression, inputs: Sequence[Estimate], arithmetic: Arithmetic
+) -> Estimate:
     terms: list[Estimate] = []
     for term in expression:
         if isinstance(term, Input):
@@ -37,11 +56,7 @@ def estimate_expression(
             terms.append(Estimate.exact(np.asarray(term.value)))
         else:
             terms.append(_call(term, [terms[i] for i in term.arguments], arithmetic))
-    shape = np.broadcast_shapes(*(x.value.shape for x in inputs))
-    value, radius = terms[-1]
-    return Estimate(
-        np.broadcast_to(value, shape), None if radius is None else np.broadcast_to(radius, shape)
-    )
+    return terms[-1]
 
 
 def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Estimate:

@@ -16,6 +16,7 @@ from gpurt.ops.pool import Pool
 from gpurt.ops.recurrent import Recurrent
 from gpurt.ops.reduce import Reduce, Softmax
 from gpurt.ops.views import View
+from gpurt.tools.blocks import Block, over_blocks
 from gpurt.tools.rounding.estimate import (
     EPSILON,
     HALF_TINY,
@@ -129,7 +130,14 @@ def _product(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> Es
     (y,) = compute(op, a.value, b.value)
     (squares,) = compute(op, np.square(a.value) + floor, np.square(b.value) + floor)
     unit = arithmetic.operand_rounding + summing_error(op.reduction_length(*types))
-    radius = unit * (_BIAS * np.abs(y) + DEVIATIONS * np.sqrt(squares)) + TINY
+    radius = np.empty_like(y)
+
+    def bound(block: Block) -> None:
+        radius[block] = (
+            unit * (_BIAS * np.abs(y[block]) + DEVIATIONS * np.sqrt(squares[block])) + TINY
+        )
+
+    over_blocks(bound, y)
     if a.radius is not None:
         radius += compute(op, a.radius, np.abs(b.value) + b.spread)[0]
     if b.radius is not None:

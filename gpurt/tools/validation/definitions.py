@@ -13,6 +13,7 @@ from gpurt.ir.types import FLOAT16
 from gpurt.ops.views import Broadcast, Reshape, Slice, View
 from gpurt.tools.rounding.estimate import HALF_ROUNDING, HALF_TINY, Arithmetic, Estimate
 from gpurt.tools.rounding.rules import DEVIATIONS, estimate
+from gpurt.tools.tolerance import largest_finite
 
 Value = TypeVar("Value")
 
@@ -131,7 +132,6 @@ def _underflow(step: Step, values: Sequence[np.ndarray]) -> float:
     factors = list(zip(step.node.inputs, step.inputs, values, strict=True))[:count]
     if not any(x.is_constant and x.dtype != tensor.dtype == FLOAT16 for x, tensor, _ in factors):
         return 0.0
-    sizes = [np.abs(value) for x, _, value in factors if not x.is_constant]
-    largest = max((float(x.max(initial=0, where=x < np.inf)) for x in sizes), default=0.0)
+    largest = max((largest_finite(v) for x, _, v in factors if not x.is_constant), default=0.0)
     terms = step.node.op.reduction_length(*step.node.input_types)
     return float(HALF_ROUNDING * HALF_TINY * largest * min(terms, DEVIATIONS * np.sqrt(terms)))

@@ -4,6 +4,7 @@ Drift is no fault: it is what rounding adds up to. But it cannot grow between tw
 values are only viewed and joined. If it does, a pass has led the wrong values to a step.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -12,8 +13,8 @@ from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.plan import Plan, Step
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT16, FLOAT32
-from gpurt.tools.rounding.estimate import Estimate, distance
-from gpurt.tools.tolerance import Fault, compare, relative_error
+from gpurt.tools.rounding.estimate import Estimate
+from gpurt.tools.tolerance import Fault, compare, largest_difference, largest_finite, relative_error
 from gpurt.tools.validation.definitions import Evaluation
 
 _REWRITE_SLACK = 1e-3  # of the largest element; a rewrite's two sides round differently
@@ -68,8 +69,7 @@ class Drift:
             return None
         expected = Estimate.exact(ideal)
         if ideal.dtype.kind == "f":
-            sizes = np.abs(expected.value)
-            explained += _REWRITE_SLACK * sizes.max(initial=0, where=sizes < np.inf)
+            explained += _REWRITE_SLACK * largest_finite(ideal)
         fault = compare(value, expected.widened(explained)).fault
         if fault is None:
             return None
@@ -78,15 +78,7 @@ class Drift:
 
 
 def _farthest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
-    """Infinite if only one of two elements is a NaN."""
-    farthest = 0.0
-    for value, ideal in pairs:
-        with np.errstate(all="ignore"):
-            apart = distance(value, ideal)
-        if np.isnan(apart.sum()) and (np.isnan(value) != np.isnan(ideal)).any():
-            return np.inf
-        farthest = max(farthest, float(np.fmax.reduce(apart, None, initial=0)))
-    return farthest
+    return max(itertools.starmap(largest_difference, pairs), default=0.0)
 
 
 def _in_fp32(node: Node, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -15,7 +15,14 @@ from gpurt.runtime.session import Session
 from gpurt.tools.inputs import generate_inputs
 from gpurt.tools.rounding.estimate import Estimate
 from gpurt.tools.sessions import host_feeds, precision_of
-from gpurt.tools.tolerance import Fault, compare, count_of, index_of_largest, relative_error
+from gpurt.tools.tolerance import (
+    Fault,
+    compare,
+    count_of,
+    index_of_largest,
+    largest_finite,
+    relative_error,
+)
 from gpurt.tools.trial import KernelCrashError
 from gpurt.tools.validation.results import OutputResult, Validation
 from gpurt.tools.validation.stepper import Stepper
@@ -106,7 +113,6 @@ def _output(
     wanted = Estimate.exact(expected)
     if actual.dtype.kind == "f":
         wanted = Estimate(expected.astype(np.float64))
-        sizes = np.abs(wanted.value)
-        wanted = wanted.widened(limit * sizes.max(initial=0, where=sizes < np.inf))
+        wanted = wanted.widened(limit * largest_finite(wanted.value))
     comparison = compare(actual, wanted)
     return OutputResult(name, drift, comparison.error, fault or comparison.fault)
