@@ -1,39 +1,31 @@
 // Reduces over any axes: output o combines x[kept(o) + reduced(i)] for i < length.
 // A team makes VEC neighbouring outputs. With several `parts`, each takes its share of the terms into
 // y[part, ...], for a second launch to finish. A mean divides by `count`.
+// With a `centre`, the terms are measured from centre[centre_of(o)], and then perhaps SQUARED.
 
+#include "combine.h"
 #include "team.h"
 
-#define SUM 0
-#define MEAN 1
-#define PROD 2
-#define MAX 3
-#define MIN 4
-
-#if KIND == MAX
-#define COMBINE x_function(max)
-#define NEUTRAL x_lowest
-#elif KIND == MIN
-#define COMBINE x_function(min)
-#define NEUTRAL x_highest
-#elif KIND == PROD
-#define COMBINE x_function(mul)
-#define NEUTRAL x_convert(1)
-#else
-#define COMBINE x_function(add)
-#define NEUTRAL x_convert(0)
-#endif
-
-KERNEL reduce(INPUT x, RESULT y, MAP kept, MAP reduced, int outputs, int cols, int length,
-              int parts, int count) {
+KERNEL reduce(INPUT x, OPTIONAL centre, RESULT y, MAP kept, MAP reduced, MAP centre_of,
+              int outputs, int cols, int length, int parts, int count) {
     SHARED x_type scratch[WG][VEC];
     int team = min(TEAM_ID, parts * outputs - 1);  // spare teams repeat the last, to reach the barriers
     int first = MODULO(team, outputs) * VEC;
     x_type totals[VEC];
     EACH_LANE totals[lane] = NEUTRAL;
+#if centre_present
+    x_type centres[VEC];
+    centre_read(centres, centre_of(first));
+#endif
     for (int i = DIVIDE(team, outputs) * TEAM + MEMBER; i < length; i += parts * TEAM) {
         x_type values[VEC];
         x_read(values, kept(first) + reduced(i));
+#if centre_present
+        EACH_LANE values[lane] -= centres[lane];
+#endif
+#if SQUARED
+        EACH_LANE values[lane] *= values[lane];
+#endif
         EACH_LANE totals[lane] = COMBINE(totals[lane], values[lane]);
     }
 #if TEAM > 1

@@ -1,26 +1,8 @@
 // Running totals along rows. Each member of a team totals one stretch of its row, then goes over it
 // again, starting from the totals of the stretches before.
 
+#include "combine.h"
 #include "team.h"
-
-#define SUM 0
-#define PROD 1
-#define LOG_SUM_EXP 2
-
-#if KIND == LOG_SUM_EXP
-FUNCTION float log_add_exp(float a, float b) {
-    float largest = float_max(a, b);
-    return fabs(largest) == INFINITY ? largest : largest + log1p(exp(-fabs(a - b)));
-}
-#define COMBINE log_add_exp
-#define NEUTRAL (-INFINITY)
-#elif KIND == PROD
-#define COMBINE x_function(mul)
-#define NEUTRAL x_convert(1)
-#else
-#define COMBINE x_function(add)
-#define NEUTRAL x_convert(0)
-#endif
 
 KERNEL scan(INPUT x, OUTPUT y, int rows, int cols) {
     SHARED x_type totals[WG];

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.norm import Norm
 from gpurt.tools.cases.case import Case, Sample, cases
@@ -14,3 +16,8 @@ def norms() -> Iterator[Case]:
     yield with_epilogue(Case("layer fp16", Norm((2,), 1e-5), (large_halves,)))
     yield Case("large mean", Norm((1, 3), 1e-5), (Sample((2, 3, 5, 7), low=400, high=402),))
     yield Case("long rms", Norm((1,), 0.5, centred=False), (Sample((2, 9001)),))
+    # Channels last: an instance norm, and a group norm.
+    pixels = Sample((2, 47, 45, 8), low=400, high=402)
+    yield with_epilogue(Case("interleaved", Norm((1, 2), 1e-5), (pixels,)))
+    yield Case("groups fp16", Norm((1, 3), 1e-5), (Sample((2, 601, 3, 4), FLOAT16),))
+    yield Case("long and level", Norm((1,), 1e-12), (Sample.of(np.full((1, 40_000), 0.7, "f4")),))

@@ -15,6 +15,8 @@ def reductions() -> Iterator[Case]:
     )
     yield Case("sum of all", Reduce("sum", (0, 1)), (Sample((37, 301), low=0),))
     yield Case("long mean fp16", Reduce("mean", (1,)), (Sample((4, 9001, 16), FLOAT16, low=0),))
+    yield Case("long max fp16", Reduce("max", (1,)), (Sample((3, 40_008), FLOAT16),))
+    yield with_epilogue(Case("long sum of groups", Reduce("sum", (0, 2)), (Sample((9001, 2, 6)),)))
     yield Case("max apart", Reduce("max", (0, 2)), (Sample((5, 5, 5, 5), high=-0.1),))
     yield Case("min int64", Reduce("min", (1,)), (Sample((4, 50), INT64, low=2**40, high=2**62),))
     yield Case("prod", Reduce("prod", (0,)), (Sample((6, 5), low=0.5),))

@@ -5,12 +5,18 @@ from collections.abc import Iterator
 
 from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, power_of_two_at_least
-from gpurt.backends.gpu.launch import IndexMap, Launch, Variant
+from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import Site, lowering
-from gpurt.ir.types import ceil_div
+from gpurt.backends.gpu.lowerings.elementwise import map_launch
+from gpurt.backends.gpu.lowerings.reduce import Terms, in_parts, reduced_first
+from gpurt.ir.types import FLOAT32, DType, ceil_div
+from gpurt.ops.elementwise import Call, Expression, Input, Literal, Term, append_expression
 from gpurt.ops.norm import Norm
+from gpurt.ops.views import coalesce
+from gpurt.tensor.tensor import SubTensor
 
 _MOST_HELD = 32  # elements in a thread's registers
+_LONG_LINE = 2048
 _WARP = 32
 _USUAL_GROUP = 128
 
@@ -57,4 +63,55 @@ def norm(op: Norm, site: Site) -> Iterator[Variant]:
         },
         vector,
     )
+    # One team for each line cannot keep memory busy if the lines are few or interleaved.
+    interleaved = coalesce(*IndexMap.over(x, reduced))[-1:] != [(length, 1)]
+    scarce = held == 0 and lines < 2 * site.device.compute_units
+    if length >= _LONG_LINE and (interleaved or scarce):
+        yield _in_passes(op, site)
     yield Variant("norm", launch)
+
+
+def _in_passes(op: Norm, site: Site) -> Variant:
+    """Reductions find the means and the variances, and an elementwise launch applies them."""
+    order = reduced_first(site.inputs[0], op.axes)
+    x, axes = site.inputs[0].transposed(order), len(op.axes)
+    y = site.result.viewed(lambda tensor: tensor.transposed(order))
+    line = (1,) * axes + x.shape[axes:]
+    mean, gain = (site.scratch(FLOAT32, line) for _ in range(2))
+    launches: list[Launch] = []
+    scratch = [gain]
+    if op.centred:
+        # Measured from the line's first element, a mean far above the spread costs no digits.
+        origin = SubTensor(x, (0,) * x.rank, line)
+        restored = (Input(FLOAT32, 0), Input(x.dtype, 1), Call(FLOAT32, "add", (0, 1)))
+        terms = Terms(x, axes, origin.broadcast(x.shape))
+        launches, shares = in_parts("mean", terms, Result(mean, restored, (origin,)), site)
+        scratch += [mean, shares]
+    terms = Terms(x, axes, mean.broadcast(x.shape) if op.centred else None, squared=True)
+    second, shares = in_parts("mean", terms, Result(gain, _gain(op.epsilon)), site)
+    statistics = [gain, mean] if op.centred else [gain]
+    apply = map_launch(y.tensor, _normalised(op, x.dtype, y), x, *statistics, *y.sides)
+    return Variant("norm in passes", *launches, *second, apply, scratch=[*scratch, shares])
+
+
+def _gain(epsilon: float) -> Expression:
+    """From the variance."""
+    return (
+        Input(FLOAT32, 0),
+        Literal.of(epsilon, FLOAT32),
+        Call(FLOAT32, "add", (0, 1)),
+        Call(FLOAT32, "sqrt", (2,)),
+        Call(FLOAT32, "reciprocal", (3,)),
+    )
+
+
+def _normalised(op: Norm, dtype: DType, y: Result) -> Expression:
+    """From x, the gain, the mean if there is one, and the epilogue's sides."""
+    dtypes = [dtype, *[FLOAT32] * (1 + op.centred), *(side.dtype for side in y.sides)]
+    terms: list[Term] = [Input(dtype, position) for position, dtype in enumerate(dtypes)]
+    if op.centred:
+        terms.append(Call(FLOAT32, "sub", (0, 2)))
+    terms.append(Call(FLOAT32, "mul", (len(terms) - 1 if op.centred else 0, 1)))
+    if y.epilogue:
+        append_expression(terms, y.epilogue, [len(terms) - 1, *range(2 + op.centred, len(dtypes))])
+    return tuple(terms)

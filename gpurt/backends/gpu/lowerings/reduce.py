@@ -1,7 +1,8 @@
 """Reductions and softmax."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 
 from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, power_of_two_at_least
@@ -10,12 +11,14 @@ from gpurt.backends.gpu.lowering import Site, lowering
 from gpurt.backends.gpu.scalars import compute_type
 from gpurt.ir.types import FLOAT32, INT32
 from gpurt.ops.reduce import Reduce, Softmax
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.tensor import RootTensor, Tensor
 
 _TERMS_PER_THREAD = 4
 _LONGEST_WAIT = 32  # loads in a row; about the cost of a second launch
 _WIDE = {"float": FLOAT32, "int": INT32}  # what narrow types are computed in
 _LONGEST_SERIAL_SUM = 1024  # longer ones are split, which also bounds their rounding error
+_WIDEST_SPARE_TEAM = 32  # leaves a group enough neighbouring outputs to read whole cache lines
+_SHORT_AXIS = 128
 
 
 def team_size(length: int) -> int:
@@ -23,53 +26,113 @@ def team_size(length: int) -> int:
     return next((size for size in (1, 8, 32) if length <= 2 * _TERMS_PER_THREAD * size), GROUP_SIZE)
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What is reduced: the first `axes` axes of x, which are in their order in memory."""
+
+    x: Tensor
+    axes: int
+    centre: Tensor | None = None  # in the shape of x; it is taken off each term
+    squared: bool = False
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.x.shape[: self.axes])
+
+    @property
+    def vector(self) -> int:
+        """How many outputs a thread makes."""
+        reduces_inner = self.x.descriptor.inner_axis in range(self.axes)
+        return 1 if reduces_inner or self.axes == self.x.rank else geometry.widest_vector(self.x)
+
+    @property
+    def outputs(self) -> int:
+        """In vectors."""
+        return math.prod(self.x.shape[self.axes :]) // self.vector
+
+    @property
+    def are_adjacent(self) -> bool:
+        """Whether the next vector in memory is the next term, rather than the next output."""
+        x, last = self.x, self.axes - 1
+        follows = x.shape[last] > 1 and x.shape[-1] == self.vector == x.strides[last]
+        return follows or x.descriptor.inner_axis in range(self.axes)
+
+    def with_lanes(self) -> "Terms":
+        """With a last, kept axis that is cut from the innermost one, if that is reduced.
+
+        A thread then loads whole vectors. A short axis, such as a group's channels, is kept whole.
+        """
+        x, last = self.x, self.axes - 1
+        size, lanes = x.shape[last], 1
+        if x.descriptor.inner_axis == last:
+            inner_last = x.transposed([*range(last), *range(self.axes, x.rank), last])
+            is_short = size <= _SHORT_AXIS and size < self.length
+            lanes = size if is_short else geometry.widest_vector(inner_last)
+
+        def cut(tensor: Tensor) -> Tensor:
+            split = tensor.reshaped((*x.shape[:last], size // lanes, lanes, *x.shape[self.axes :]))
+            return split.transposed(
+                [*range(self.axes), *range(self.axes + 1, split.rank), self.axes]
+            )
+
+        return (
+            replace(self, x=cut(x), centre=self.centre and cut(self.centre)) if lanes > 1 else self
+        )
+
+
+def reduced_first(x: Tensor, axes: Container[int]) -> list[int]:
+    return sorted(x.descriptor.order, key=lambda axis: axis not in axes)
+
+
 @lowering(Reduce)
 def reduce(op: Reduce, site: Site) -> Iterator[Variant]:
-    (x,) = site.inputs
-    reduced = [axis for axis in x.descriptor.order if axis in op.axes]
-    order = reduced + [axis for axis in x.descriptor.order if axis not in op.axes]
-    x, y = x.transposed(order), site.result.viewed(lambda tensor: tensor.transposed(order))
+    order = reduced_first(site.inputs[0], op.axes)
+    terms = Terms(site.inputs[0].transposed(order), len(op.axes))
+    y = site.result.viewed(lambda tensor: tensor.transposed(order))
     enough = geometry.threads_to_fill(site.device)
-    launch = _launch(op.kind, x, len(reduced), y, enough)
-    length = x.size // y.tensor.size
+    launch = _launch(op.kind, terms, y, enough)
     threads = launch.groups * GROUP_SIZE
-    terms_per_thread = x.size // (threads * launch.vector)
-    spare = enough // threads
-    if spare > 1 and terms_per_thread > _LONGEST_WAIT:
-        # Few outputs of many terms would leave most of the device idle.
-        parts = min(spare, terms_per_thread // _TERMS_PER_THREAD)
-        shares = site.scratch(_WIDE.get(compute_type(x.dtype), x.dtype), (parts, *y.shape))
-        kind = "sum" if op.kind == "mean" else op.kind
-        first = _launch(kind, x, len(reduced), Result(shares), enough, parts)
-        second = _launch(op.kind, shares, 1, y, enough, count=length)
-        yield Variant("reduce in parts", first, second, scratch=[shares])
+    # Few outputs of many terms would leave most of the device idle.
+    if enough // threads > 1 and terms.x.size // (threads * launch.vector) > _LONGEST_WAIT:
+        launches, shares = in_parts(op.kind, terms, y, site)
+        yield Variant("reduce in parts", *launches, scratch=[shares])
     yield Variant("reduce", launch)
+
+
+def in_parts(kind: str, terms: Terms, y: Result, site: Site) -> tuple[list[Launch], RootTensor]:
+    """A reduction in two launches, and the scratch between them."""
+    enough, split = geometry.threads_to_fill(site.device), terms.with_lanes()
+    team = team_size(split.length) if split.are_adjacent else _WIDEST_SPARE_TEAM
+    parts = min(enough // (split.outputs * team), split.length // (team * _TERMS_PER_THREAD)) or 1
+    dtype, kept = terms.x.dtype, split.x.shape[split.axes :]
+    shares = site.scratch(_WIDE.get(compute_type(dtype), dtype), (parts, *(kept or (1,))))
+    first = _launch("sum" if kind == "mean" else kind, split, Result(shares), enough, parts)
+    rest = Terms(shares, 1)
+    if split is not terms:
+        rest = Terms(shares.transposed([0, shares.rank - 1, *range(1, shares.rank - 1)]), 2)
+    return [first, _launch(kind, rest, y, enough, count=terms.length)], shares
 
 
 def sum_shares(shares: Tensor, y: Result) -> Launch:
     """Adds up a split product along its first axis, with a thread for each output."""
-    return _launch("sum", shares, 1, y, enough_threads=0)
+    return _launch("sum", Terms(shares, 1), y, enough_threads=0)
 
 
 def _launch(
     kind: str,
-    x: Tensor,
-    axes: int,
+    terms: Terms,
     y: Result,
     enough_threads: int,
     parts: int = 1,
     count: int | None = None,
 ) -> Launch:
-    """Reduces the first `axes` axes of `x`. A mean divides by `count`, if that is given."""
-    length, inner_axis = math.prod(x.shape[:axes]), x.descriptor.inner_axis
-    along_lines = inner_axis is not None and inner_axis < axes
-    vector = 1 if along_lines or axes == x.rank else geometry.widest_vector(x)
-    outputs = math.prod(x.shape[axes:]) // vector
-    team = team_size(length)
-    if not along_lines:
+    """A mean divides by `count`, if that is given."""
+    x, length, outputs = terms.x, terms.length, terms.outputs
+    team, kept = team_size(length), range(terms.axes, x.rank)
+    if not terms.are_adjacent:
         # Neighbouring threads read neighbouring outputs; split a sum only to fill the device.
-        spare = enough_threads // outputs
-        wanted = max(min(spare, length // 2, 32), length // (parts * _LONGEST_SERIAL_SUM))
+        spare = min(enough_threads // outputs, length // 2, _WIDEST_SPARE_TEAM)
+        wanted = max(spare, length // (parts * _LONGEST_SERIAL_SUM))
         team = min(power_of_two_at_least(wanted), GROUP_SIZE)
     return Launch(
         "portable/reduce.c",
@@ -77,17 +140,24 @@ def _launch(
         GROUP_SIZE,
         {
             "x": x,
+            "centre": terms.centre,
             "y": y,
-            "kept": IndexMap.over(x, range(axes, x.rank)),
-            "reduced": IndexMap.over(x, range(axes)),
+            "kept": IndexMap.over(x, kept),
+            "reduced": IndexMap.over(x, range(terms.axes)),
+            "centre_of": IndexMap.over(terms.centre, kept) if terms.centre else IndexMap((), ()),
             "outputs": outputs,
             "cols": y.shape[-1],
             "length": length,
             "parts": parts,
             "count": length if count is None else count,
         },
-        {"KIND": kind.upper(), "TEAM": team, "TEAM_IS_ADJACENT": along_lines},
-        vector,
+        {
+            "KIND": kind.upper(),
+            "TEAM": team,
+            "TEAM_IS_ADJACENT": terms.are_adjacent,
+            "SQUARED": terms.squared,
+        },
+        terms.vector,
     )
 
 
