@@ -86,8 +86,12 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
             auto key_of = [&](int n, int i) { return first_key + n * 8 + lane % 4 * 2 + i % 2; };
             float scores[8][4], penalties[8][4];
 #if mask_present
-            EACH_OF(n, 8) EACH_OF(i, 4) penalties[n][i] = mask_load(mask_at(
-                job.item, job.head, min(query_of(i), queries - 1), at_edge ? min(key_of(n, i), keys - 1) : key_of(n, i)));
+            EACH_OF(n, 8) EACH_OF(i, 4) {
+                const int key = at_edge ? min(key_of(n, i), keys - 1) : key_of(n, i);
+                const int at = mask_at(job.item, job.head, min(query_of(i), queries - 1), key);
+                if (at_edge || !MASK_HAS_PAIRS) penalties[n][i] = mask_load(at);
+                else if (i % 2 == 0) load_vector<2>(mask + at, &penalties[n][i]);
+            }
 #endif
             ring.wait_until_filled();
             pin(as_tile(scores));

@@ -11,6 +11,7 @@ from gpurt.backends.gpu.lowerings.cuda_attention import attention_element
 from gpurt.backends.gpu.lowerings.tensor_cores import Element, in_chunks
 from gpurt.ir.types import FLOAT16, ceil_div
 from gpurt.ops.attention import Attention
+from gpurt.tensor.tensor import Tensor
 
 _BOX = 64  # rows and columns
 _BOX_ROW_BYTES = 128
@@ -63,7 +64,7 @@ def _relative_time(site: Site, team: Team) -> float:
     boxes = ceil_div(jobs, groups) * ceil_div(groups, site.device.compute_units) * team.warpgroups
     q, _, _, *masks = site.inputs
     if team.warpgroups > 1:
-        return boxes * (1.3 if masks else 1)
+        return boxes * (2 if masks and team.resident > 1 else 1)  # a mask overflows its registers
     # It loads twice as many keys, and the copy engine is slow on rows that straddle its sectors.
     return boxes * (2 if q.shape[3] % 16 else 1.1)
 
@@ -79,16 +80,19 @@ def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int)
         name: TensorMap(x, rows[name], _BOX_ROW_BYTES, None)
         for name, x in zip(rows, site.inputs, strict=False)
     }
+    arguments = attention_arguments(op, site)
+    mask = arguments["mask"]
     return Launch(
         "cuda/wgmma_attention.cu",
         groups,
         128 * team.warpgroups + 32,
-        {**attention_arguments(op, site), **maps, "batch": batch},
+        {**arguments, **maps, "batch": batch},
         {
             **attention_defines(op, site),
             **element.wgmma_defines,
             "WARPGROUPS": team.warpgroups,
             "RESIDENT_GROUPS": team.resident,
+            "MASK_HAS_PAIRS": isinstance(mask, Tensor) and mask.descriptor.holds_vectors(2),
             "PARTS": parts,
             "STAGES": stages,
         },
