@@ -11,6 +11,7 @@
 // its registers.
 // With ACROSS > 1, a slice serves that many taps along W: each reads A from a later row on. Tiles then
 // count positions in lines that are HALO longer than y's, and the sums for those extra are dropped.
+// In a grouped convolution, each BAND_COLS columns read their own BAND_DEPTH channels.
 // With PAIR = 2, a cluster makes two tiles of the same columns. Each group loads half of the weights
 // for both, so a stage is empty only when both have read it.
 
@@ -121,7 +122,7 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
                     ring.wait_until_emptied();
                     load_weights(ring, slice, col);
                 }
-                const int channel = part * (SLICE_BYTES / sizeof(w_storage));
+                const int channel = DIVIDE(col, BAND_COLS) * BAND_DEPTH + part * (SLICE_BYTES / sizeof(w_storage));
 #if WINDOWED
                 copy_taps(ring.buffer(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
                           MODULO(tap, KERNEL_W) * DILATION_W, ring.filled());

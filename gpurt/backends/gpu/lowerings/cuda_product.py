@@ -10,7 +10,9 @@ from gpurt.backends.gpu.launch import Argument, IndexMap, Result
 from gpurt.backends.gpu.lowering import Site, packed
 from gpurt.backends.gpu.lowerings.tensor_cores import (
     CHUNK_BYTES,
+    Band,
     Element,
+    band_of,
     element_of,
     in_chunks,
     run_layout,
@@ -41,6 +43,7 @@ class Product:
     x_groups: IndexMap = _ONE_GROUP
     w_groups: IndexMap = _ONE_GROUP
     groups_are_rows: bool = False  # in y; otherwise they are columns
+    band: Band | None = None  # then x has all channels, and w those of each column's band
     zero_points: dict[str, Argument] = field(default_factory=lambda: {"w_zero": 0})
 
     @property
@@ -61,7 +64,7 @@ class Product:
 
     @property
     def depth(self) -> int:
-        return self.x.shape[-1]
+        return self.band.depth if self.band else self.x.shape[-1]
 
 
 def run_and_vector(y: Result, cols: int) -> tuple[int, int]:
@@ -104,6 +107,30 @@ def product_of(op: Conv | MatMul, site: Site) -> Product | None:
     if element.sum == FLOAT32:
         return product
     return None if w.value is None else replace(product, zero_points=zero_point_arguments(op, site))
+
+
+def banded_product_of(op: Conv | MatMul, site: Site) -> Product | None:
+    """A grouped convolution as a product of a single group."""
+    element = element_of(op, site.node, site.target)
+    band = isinstance(op, Conv) and element and band_of(op, site.node, element, site.target)
+    if not (isinstance(op, Conv) and element and band):
+        return None
+    x, w = as_volume(site.inputs[0]), site.inputs[1]
+    if w.dtype != element.weights or not in_chunks(x.descriptor, element):
+        return None
+    w = packed(packed(w, _volume), _block_diagonal, op.groups, band.depth)
+    return Product(element, x, w, site.result, volume_window(op.window), band=band)
+
+
+def _block_diagonal(filters: np.ndarray, groups: int, band_depth: int) -> np.ndarray:
+    depth = filters.shape[-1]
+    widened = np.zeros((*filters.shape[:-1], band_depth), filters.dtype)
+    for group, (part, own) in enumerate(
+        zip(*(np.split(a, groups) for a in (widened, filters)), strict=True)
+    ):
+        start = group * depth % band_depth
+        part[..., start : start + depth] = own
+    return widened
 
 
 def _view(x: Tensor, shape: Shape, strides: tuple[int, ...]) -> Tensor:

@@ -11,11 +11,12 @@ from gpurt.backends.gpu.lowering import Site, lowering, packed
 from gpurt.backends.gpu.lowerings.cuda_product import (
     Product,
     as_factors,
+    banded_product_of,
     dealt_columns,
     product_of,
     run_and_vector,
 )
-from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES
+from gpurt.backends.gpu.lowerings.tensor_cores import CHUNK_BYTES, Band
 from gpurt.backends.gpu.lowerings.wgmma_costs import tiling_for_any_rows, tilings
 from gpurt.backends.gpu.lowerings.wgmma_tiles import Problem, Tiling
 from gpurt.ir.types import DType, ceil_div, round_up
@@ -32,7 +33,9 @@ _LARGEST_REACH = 127
 @lowering(Conv, priority=30)
 @lowering(MatMul, priority=30)
 def wgmma(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
-    product = product_of(op, site) if site.device.sm == 90 else None
+    if site.device.sm != 90:
+        return
+    product = banded_product_of(op, site) or product_of(op, site)
     if product is None or product.groups > 1 or product.w.value is None or not _mappable(product):
         return
     problem, static = problem_of(product), site.sizes_are_fixed
@@ -59,6 +62,7 @@ def problem_of(product: Product) -> Problem:
         len(_residuals(product)),
         len(y.epilogue or ()),
         _is_matrix(product),
+        product.band.cols if product.band else 0,
         *((window.size[2], window.spans[2] - 1, product.extent[2]) if slides else ()),
     )
 
@@ -104,8 +108,9 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
     slices_per_tap = ceil_div(product.depth * element.dtype.itemsize, slice_bytes)
     run, vector = run_and_vector(product.y, product.cols)
     windowed = not _is_matrix(product)
-    x = product.x if windowed else product.x.reshaped((product.rows, product.depth))
+    x = product.x if windowed else product.x.reshaped((product.rows, product.x.shape[-1]))
     loaded = replace(window, size=(*window.size[:2], window.size[2] // across))
+    band = product.band or Band(cols=1, depth=0)
     return Launch(
         "cuda/wgmma_product.cu",
         tiling.groups,
@@ -130,6 +135,8 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
             **window_defines(window),
             **element.wgmma_defines,
             "WINDOWED": windowed,
+            "BAND_COLS": band.cols,
+            "BAND_DEPTH": band.depth,
             "RUN": run,
         },
         vector,

@@ -15,6 +15,8 @@ from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor, Layout
 
 CHUNK_BYTES = 16  # what asynchronous copies move, and must be aligned to
+_NARROWEST_TILE = 32
+_DEEPEST_BAND = 256  # beyond it, the zeros cost more than wgmma gains
 _PTX_FACTORS = {FLOAT16: "f16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
 _PTX_SUMS = {FLOAT32: "f32", INT32: "s32"}
 # By element size: the signs of A and B and, for halves, whether they are transposed.
@@ -71,13 +73,29 @@ def element_of(op: Op, node: Node, target: Target) -> Element | None:
         element = Element(x.dtype, w.dtype)
     else:
         return None
-    if (
-        isinstance(op, Conv)
-        and op.groups > 1
-        and w.shape[-1] * element.dtype.itemsize % CHUNK_BYTES
-    ):
-        return None
+    if isinstance(op, Conv) and op.groups > 1:
+        whole_chunks = w.shape[-1] * element.dtype.itemsize % CHUNK_BYTES == 0
+        return element if whole_chunks or band_of(op, node, element, target) else None
     return element
+
+
+class Band(NamedTuple):
+    """Neighbouring groups of a convolution that are computed as one, with zeros between them."""
+
+    cols: int
+    depth: int
+
+
+def band_of(op: Conv, node: Node, element: Element, target: Target) -> Band | None:
+    """For wgmma, whose tiles are wider than most groups."""
+    w = node.inputs[1]
+    cols, depth = w.shape[0] // op.groups, w.shape[-1]
+    if target.device.sm != 90 or op.groups == 1 or depth == 1 or not w.is_constant:
+        return None
+    joined = _NARROWEST_TILE // math.gcd(cols, _NARROWEST_TILE)
+    band = Band(joined * cols, joined * depth)
+    aligned = band.depth * element.dtype.itemsize % CHUNK_BYTES == 0
+    return band if aligned and (joined == 1 or band.depth <= _DEEPEST_BAND) else None
 
 
 def _has_one_filter_set(op: Op, shape: Shape) -> bool:

@@ -42,6 +42,7 @@ class Problem(NamedTuple):
     residuals: int  # inputs of the epilogue that are as large as the output
     terms: int  # of the epilogue
     is_matrix: bool  # whether the windows are just the rows of one
+    band_cols: int = 0  # that share their channels, in a grouped convolution
     across: int = 1  # taps along a line whose windows are one pixel apart, and so can share a load
     halo: int = 0  # how far the last of them is from the first
     width: int = 1  # of a line of the output
@@ -53,7 +54,8 @@ class Problem(NamedTuple):
 
     @property
     def memory_bytes(self) -> int:
-        return self.rows * (self.tap_bytes + self.cols * self.stored_bytes)
+        bands = ceil_div(self.cols, self.band_cols or self.cols)
+        return self.rows * (bands * self.tap_bytes + self.cols * self.stored_bytes)
 
 
 class Slicing(NamedTuple):
@@ -190,6 +192,8 @@ def _tiling(
     m, units = 64 * warpgroups * blocks, device.compute_units
     tiles = round_up(ceil_div(slicing.positions, m), pair) * ceil_div(problem.cols, n)
     oversized = n > round_up(problem.cols, 32) or m > round_up(problem.rows, 64)
+    if problem.band_cols % n:
+        return None
     if teams > 1 and (split > 1 or tiles <= units):
         return None
     if pair > 1 and not problem.is_matrix:  # gathering windows in step measured slower
