@@ -7,15 +7,16 @@ Each workload prepares in a process of its own. When all are ready they take tur
 """
 
 import argparse
+import contextlib
 import copy
-import itertools
 import json
 import multiprocessing
 import os
 import statistics
 import tempfile
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,9 +28,11 @@ import torch
 from torch.fx.experimental.optimization import fuse
 
 import gpurt
+from gpurt.compiler.timing import time_tasks
 from gpurt.tools.sessions import loaded_plans
 
-REPEATS, WARM_UPS = 60, 10
+REPEATS = 60
+WARM_UP_SECONDS = 0.05  # an idle device's clock takes that long to rise
 DEFAULT_WORKLOADS = [
     *(f"{name}:{batch}" for batch in (1, 32) for name in models.CNNS + models.TRANSFORMERS),
     *(f"{name}:8" for name in models.OTHERS),
@@ -45,16 +48,18 @@ class Contender(NamedTuple):
 
 
 def milliseconds(contender: Contender) -> float:
-    times = []
-    for _ in range(WARM_UPS + REPEATS):
+    warm = time.perf_counter() + WARM_UP_SECONDS
+    times: list[float] = []
+    while len(times) < REPEATS:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         contender.refill()
         start.record()
         contender.replay()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end))
-    return statistics.median(times[WARM_UPS:])
+        if time.perf_counter() > warm:
+            times.append(start.elapsed_time(end))
+    return statistics.median(times)
 
 
 def ours(session: gpurt.Session, inputs: dict[str, torch.Tensor]) -> Contender:
@@ -98,56 +103,79 @@ def settings(precision: str) -> dict[str, Any]:
     return {"backends": ["cuda"], "precision": None if precision == "fp32" else precision}
 
 
-def prepare(
-    workload: str, options: argparse.Namespace
-) -> tuple[dict[str, Contender], dict[str, Any]]:
-    """The contenders by "precision who", and each one's error against PyTorch in true fp32."""
-    name, batch = workload.split(":")
-    model = models.network(name)
-    path = models.export(name, int(batch), options.folder, model)
-    inputs = {key: x.cuda() for key, x in models.sample_inputs(name, int(batch)).items()}
-    contenders = {}
-    with torch.no_grad():
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-        expected = copy.deepcopy(model).cuda()(*inputs.values())
-        for precision in options.precision:
-            contenders[f"{precision} gpurt"] = ours(
-                gpurt.Session(path, **settings(precision)), inputs
-            )
-            contenders[f"{precision} graph"] = peer(model, [*inputs.values()], precision, False)
-        if options.compiled:
-            contenders["fp16 compiled"] = peer(model, [*inputs.values()], "fp16", True)
-    if options.tune:  # in a cache of its own, or every later session would be tuned too
-        with (
-            tempfile.TemporaryDirectory() as cache,
-            mock.patch.dict(os.environ, GPURT_CACHE_DIR=cache),
-        ):
-            contenders["fp16 tuned"] = ours(
-                gpurt.Session(path, tune=True, **settings("fp16")), inputs
-            )
-    errors = {
-        key: (c.output.float() - expected).norm() / expected.norm() for key, c in contenders.items()
-    }
-    return contenders, {f"{key} error": float(error) for key, error in errors.items()}
+@contextlib.contextmanager
+def own_tunings(workload: str, options: argparse.Namespace) -> Iterator[None]:
+    """In the usual cache, they would apply to every later session."""
+    with mock.patch.dict(os.environ, GPURT_CACHE_DIR=f"{options.tunings}/{workload}"):
+        yield
 
 
-def measure(workload: str, options: argparse.Namespace, ready: Any, turn: Any) -> dict[str, Any]:
+class Workload:
+    """Its contenders, by "precision who"."""
+
+    def __init__(self, workload: str, options: argparse.Namespace) -> None:
+        name, batch = workload.split(":")
+        model = models.network(name)
+        self.path = models.export(name, int(batch), options.folder, model)
+        self.inputs = {key: x.cuda() for key, x in models.sample_inputs(name, int(batch)).items()}
+        self.contenders = {}
+        arguments = [*self.inputs.values()]
+        with torch.no_grad():
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+            self.in_true_fp32 = copy.deepcopy(model).cuda()(*arguments)
+            for precision in options.precision:
+                session = gpurt.Session(self.path, **settings(precision))
+                self.contenders[f"{precision} gpurt"] = ours(session, self.inputs)
+                self.contenders[f"{precision} graph"] = peer(model, arguments, precision, False)
+            if options.compiled:
+                self.contenders["fp16 compiled"] = peer(model, arguments, "fp16", True)
+
+    def tune(self, turn: Any) -> None:
+        """Workloads compile their variants side by side, but time them one at a time."""
+
+        def time_alone(*arguments: Any) -> list[float]:
+            with turn:
+                return time_tasks(*arguments)
+
+        with mock.patch("gpurt.compiler.tuner.time_tasks", time_alone):
+            session = gpurt.Session(self.path, tune=True, **settings("fp16"))
+        self.contenders["fp16 tuned"] = ours(session, self.inputs)
+
+    def figures(self) -> dict[str, Any]:
+        figures = {}
+        for key, contender in self.contenders.items():
+            difference = contender.output.float() - self.in_true_fp32
+            figures[f"{key} error"] = float(difference.norm() / self.in_true_fp32.norm())
+            figures[key] = milliseconds(contender)
+        return figures
+
+
+def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any) -> dict[str, Any]:
     torch.set_num_threads(2)
+    barriers_ahead = 2
     try:
-        contenders, facts = prepare(workload, options)
+        workload = Workload(name, options)
+        ready.wait()
+        barriers_ahead -= 1
+        if options.tune:
+            with own_tunings(name, options):
+                workload.tune(turn)
     except Exception:  # the other workloads are still worth their results
         traceback.print_exc()
-        contenders, facts = {}, {"failed": True}
+        for _ in range(barriers_ahead):
+            ready.wait()
+        return {"failed": True}
     ready.wait()
     with turn:
-        return facts | {key: milliseconds(contender) for key, contender in contenders.items()}
+        return workload.figures()
 
 
-def validate(workload: str, precision: str, folder: Path) -> str:
-    name, batch = workload.split(":")
+def validate(workload: str, contender: str, options: argparse.Namespace) -> str:
+    (name, batch), (precision, who) = workload.split(":"), contender.split()
     feeds = {key: x.numpy() for key, x in models.sample_inputs(name, int(batch)).items()}
-    ok = gpurt.validate(models.export(name, int(batch), folder), feeds, **settings(precision)).ok
-    return f"{precision} {workload} {'passes' if ok else 'FAILS'} validate"
+    path = models.export(name, int(batch), options.folder)
+    with own_tunings(workload, options) if who == "tuned" else contextlib.nullcontext():
+        return f"{contender} {workload}: {gpurt.validate(path, feeds, **settings(precision))}"
 
 
 def report(results: dict[str, dict[str, Any]], precisions: list[str]) -> None:
@@ -185,18 +213,24 @@ def main() -> None:
     options = parser.parse_args()
     options.precision = options.precision or ["fp16"]
     count, context = len(options.workloads), multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
+    with (
+        tempfile.TemporaryDirectory() as options.tunings,
+        context.Manager() as manager,
+        ProcessPoolExecutor(count, context) as pool,
+    ):
         shared = (options, manager.Barrier(count), manager.Lock())
         futures = {w: pool.submit(measure, w, *shared) for w in options.workloads}
         results = {workload: future.result() for workload, future in futures.items()}
         report(results, options.precision)
         if options.output:
             options.output.write_text(json.dumps(results, indent=1))
-        plans = itertools.product(options.precision if options.validate else (), options.workloads)
-        checks = [
-            pool.submit(validate, workload, precision, options.folder)
-            for precision, workload in plans
+        plans = [
+            (workload, contender)
+            for workload in sorted(results, key=lambda w: -results[w].get("fp16 gpurt", 0))
+            for contender in results[workload]
+            if options.validate and contender.endswith(("gpurt", "tuned"))
         ]
+        checks = [pool.submit(validate, *plan, options) for plan in plans]
         for check in as_completed(checks):
             print(check.result(), flush=True)
 
