@@ -6,7 +6,9 @@ from gpurt.compiler.find_norms import find_norm
 from gpurt.compiler.find_softmax import find_softmax
 from gpurt.compiler.fold_batch_norm import fold_batch_norm
 from gpurt.compiler.fold_pad import fold_pad
+from gpurt.compiler.group_norm import find_group_norm
 from gpurt.compiler.matcher import rewrite
+from gpurt.compiler.pointwise_convs import convolve_before_averaging, join_summed_convs
 from gpurt.compiler.projections import merge_projections, project_before_viewing
 from gpurt.compiler.redundancy import drop_redundancy
 from gpurt.ir.graph import Graph
@@ -17,7 +19,8 @@ def simplify(graph: Graph, constants: Constants) -> Graph:
     """Each sweep sees what the ones before it made."""
     graph = drop_redundancy(graph, constants)
     graph = rewrite(graph, [fold_batch_norm, find_norm, find_softmax], constants)
-    graph = rewrite(graph, [find_attention, fold_pad], constants)
+    graph = rewrite(graph, [find_attention, find_group_norm, fold_pad], constants)
+    graph = rewrite(graph, [convolve_before_averaging, join_summed_convs], constants)
     graph = merge_projections(graph, constants)
     graph = rewrite(graph, [project_before_viewing], constants)
     graph = rewrite(graph, [compose_views], constants)
