@@ -1,6 +1,7 @@
 """Recognises attention that is spelled as two matrix products round a softmax."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -61,7 +62,7 @@ def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
         return None
     scores = _scores(softmax.inputs[0], matcher, _MOST_SCORE_STEPS)
     after, zero_rows = _weighting(softmax.output, matcher)
-    if scores is None or not after or not 2 <= len(scores.shape) <= 4:
+    if scores is None or not after or not 2 <= len(scores.shape) <= 5:
         return None
     first, second = scores.nodes[0], after[-1]
     q, k = (_factor(x, first, matcher) for x in first.inputs)
@@ -75,19 +76,28 @@ def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
         or not math.isfinite(scale)
     ):
         return None
-    heads = ((1, 1, *scores.shape[:-2]))[-2:]
+    # Windows that have masks of their own, as in Swin, count as further heads.
+    leading = (1,) * (4 - len(scores.shape)) + scores.shape[:-2]
+    heads = (leading[0], math.prod(leading[1:]))
 
     def build(b: Builder) -> Operand:
         def by_head(x: Operand, product: Node) -> Operand:
             spread = b.broadcast(x, (*product.output.shape[:-2], *x.shape[-2:]))
             return b.reshape(spread, (*heads, *x.shape[-2:]))
 
+        def by_window(mask: Operand) -> Operand:
+            if len(scores.shape) < 5:
+                return mask
+            count, _, _, *plane = (1,) * (5 - mask.rank) + mask.shape
+            spread = b.broadcast(mask, (count, *scores.shape[1:3], *plane))
+            return b.reshape(spread, (count, heads[1], *plane))
+
         y = b.apply(
             Attention(scale, zero_rows=zero_rows),
             by_head(q.unscaled(b), first),
             b.transpose(by_head(k.unscaled(b), first), (0, 1, 3, 2)),
             by_head(v, second),
-            *_summed(b, [mask.built(b) for mask in scores.masks]),
+            *map(by_window, _summed(b, [mask.built(b) for mask in scores.masks])),
         )
         return b.reshape(b.transpose(y, (0, 2, 1, 3)), second.output.shape)
 
@@ -124,7 +134,9 @@ def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
 
     def masked(earlier: Operand, mask: _Mask) -> _Scores | None:
         found = before(earlier)
-        if found is None or earlier is mask.values or (found.masks and found.shape != x.shape):
+        if found is None or earlier is mask.values:
+            return None
+        if not all(_survives(old.values.shape, found.shape, x.shape) for old in found.masks):
             return None
         return replace(found, shape=x.shape, masks=(*found.masks, mask))
 
@@ -141,6 +153,13 @@ def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
         case ("where", Operand() as flags, float(fill), Operand() as kept) if fill <= _ABSORBING:
             return masked(kept, _Mask(flags, (fill, 0)))
     return None
+
+
+def _survives(mask: Shape, before: Shape, after: Shape) -> bool:
+    """Whether a mask varies along none of the axes that a reshape of the scores changed."""
+    varying = tuple(itertools.dropwhile(lambda size: size == 1, mask))
+    kept = slice(-len(varying), None)
+    return len(mask) <= len(after) and (not varying or before[kept] == after[kept])
 
 
 def _weighting(weights: Operand, matcher: Matcher) -> tuple[list[Node], ZeroRows]:

@@ -267,3 +267,29 @@ def test_any_chain_of_views_round_a_product_keeps_its_value(seed):
             shape = [int(np.prod(part)) for part in factors]
             y, expected = builder.reshape(y, shape), expected.reshape(shape)
     assert_close(gpurt.Session(builder.build({"y": y}), ["cpu"]).run({"x": x}), {"y": expected})
+
+
+SHIFTED_WINDOWS = """(float[8,3,5,8] q, float[8,3,8,5] k, float[8,3,5,8] v) => (float[8,3,5,8] y) {
+    product = MatMul (q, k)
+    biased = Add (product, bias)
+    windows = Reshape (biased, by_window)
+    masked = Add (windows, mask)
+    scores = Reshape (masked, by_head)
+    weights = Softmax (scores)
+    y = MatMul (weights, v)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("bias", "mask", "by_window", "fused"),
+    [
+        ((1, 3, 5, 5), (1, 4, 1, 5, 5), [2, 4, 3, 5, 5], True),
+        ((5, 5), (2, 1, 3, 1, 5), [2, 4, 3, 5, 5], True),
+        ((8, 1, 5, 5), (1, 4, 1, 5, 5), [2, 4, 3, 5, 5], False),
+        ((1, 3, 5, 5), (1, 3, 1, 5, 5), [2, 3, 4, 5, 5], False),
+    ],
+    ids=["swin", "mask for each item", "bias for each window", "heads regrouped"],
+)
+def test_windows_with_masks_of_their_own_count_as_heads(bias, mask, by_window, fused):
+    shapes = {"by_window": by_window, "by_head": [8, 3, 5, 5]}
+    assert ("attention" in launches(SHIFTED_WINDOWS, bias=bias, mask=mask, **shapes)) == fused
