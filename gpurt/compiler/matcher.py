@@ -85,6 +85,8 @@ def rewrite(graph: Graph, rules: Sequence[Rule], constants: Constants) -> Graph:
             if replacements.keys().isdisjoint(nodes) and matcher.is_removable(nodes, nodes[-1]):
                 replacements |= dict.fromkeys(nodes, ())
                 replacements[nodes[-1]] = _replacement(nodes, match[1], constants)
+    if not replacements:
+        return graph
     return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
 
 

@@ -5,6 +5,7 @@ attention mask that holds the lowest float, keeps its range. So do sums and thei
 into which such a mask has been mixed.
 """
 
+import weakref
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,6 +19,8 @@ from gpurt.ops.views import View
 
 # These pass a huge number on to their result, which a bound of max or min does not.
 _MIXING = ("add", "sub", "mul", "where")
+# Every new shape asks again, and an embedding table has millions of elements.
+_SCANNED = weakref.WeakKeyDictionary[Operand, bool]()
 
 
 def narrows(backend: Backend) -> bool:
@@ -63,14 +66,23 @@ def _beyond_fp16(graph: Graph) -> set[Operand]:
             expression, passed_on = op.expression, node.inputs
         elif isinstance(op, Fused):
             expression, passed_on = op.epilogue, node.inputs[op.arity :]
-        numbers = [x.value for x in passed_on if x.value is not None and x.dtype == FLOAT32]
+        numbers = []
         for call in expression:
             if isinstance(call, Call) and call.function in _MIXING:
                 terms = (expression[position] for position in call.arguments)
                 numbers += [x.value for x in terms if isinstance(x, Literal) and x.dtype == FLOAT32]
-        if not found.isdisjoint(passed_on) or any(map(_overflows, numbers)):
+        inherits = any(x in found or _is_huge_constant(x) for x in passed_on)
+        if inherits or any(map(_overflows, numbers)):
             found.update(node.outputs)
     return found
+
+
+def _is_huge_constant(x: Operand) -> bool:
+    if x.value is None or x.dtype != FLOAT32:
+        return False
+    if x not in _SCANNED:
+        _SCANNED[x] = _overflows(x.value)
+    return _SCANNED[x]
 
 
 def _overflows(values: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""The host's memory while a model loads."""
+"""The host's memory while a model loads or is planned."""
 
 import contextlib
 import gc

@@ -23,6 +23,7 @@ from gpurt.ir.types import DType, Shape
 from gpurt.ops.program import ControlFlow, Program, blamed_on
 from gpurt.ops.random import Keys
 from gpurt.runtime.arena import Arena
+from gpurt.runtime.host_memory import loading
 from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
 from gpurt.runtime.shape_history import ShapeHistory
 
@@ -134,12 +135,13 @@ class Runner:
                 bind, program, self.compiler.constants, known=known, start=start, answers=answers
             )
             history = self._histories[program, start, len(answers)]
-            segment = self._compiled(bind_to(types), Fit.VARIANT if segment else history.fit)
-            self._keep(key, segment)
-            for rare in history.add(types) if segment.plan else ():
-                with contextlib.suppress(Error):  # the model need not take such shapes
-                    if plan := self._compiled(bind_to(rare), Fit.AVAILABLE).plan:
-                        prepare(plan)
+            with loading():
+                segment = self._compiled(bind_to(types), Fit.VARIANT if segment else history.fit)
+                self._keep(key, segment)
+                for rare in history.add(types) if segment.plan else ():
+                    with contextlib.suppress(Error):  # the model need not take such shapes
+                        if plan := self._compiled(bind_to(rare), Fit.AVAILABLE).plan:
+                            prepare(plan)
         self._segments.move_to_end(key)
         segment.runs += 1
         return segment
