@@ -3,6 +3,11 @@
 
 #include "window.h"
 
+// Taps outside x load the nearest element and mask it, so that all loads can be in flight together.
+// Comparisons would need more flags than a GPU has, and each load would wait for the one before.
+#define CLAMPED(index, size) max(min(index, (size) - 1), 0)
+#define BITS_IF_INSIDE(index, size) (~(((index) | ((size) - 1 - (index))) >> 31))
+
 #define EACH_PIXEL UNROLL for (int l = 0; l < LINES; ++l) UNROLL for (int p = 0; p < PIXELS; ++p)
 
 KERNEL depthwise_conv(INPUT x, INPUT w, RESULT y, int threads, int pad_d, int pad_h, int pad_w,
@@ -25,10 +30,10 @@ KERNEL depthwise_conv(INPUT x, INPUT w, RESULT y, int threads, int pad_d, int pa
             // The compiler merges the loads that neighbours have in common.
             int id = d0 + kd * DILATION_D, ih = h0 + (l * STRIDE_H + kh * DILATION_H);
             int iw = w0 + (p * STRIDE_W + kw * DILATION_W);
-            bool inside = INSIDE_X(id, ih, iw);
+            int inside = BITS_IF_INSIDE(id, x_size1) & BITS_IF_INSIDE(ih, x_size2) & BITS_IF_INSIDE(iw, x_size3);
             x_type values[VEC];
-            x_read(values, x_at(n, 0, 0, 0, DIVIDE(channel, MULTIPLIER)) + (inside ? x_at(0, id, ih, iw, 0) : 0));
-            EACH_LANE sums[l][p][lane] += (inside ? x_centered(values[lane]) : x_convert(0)) * w_centered(weights[lane]);
+            x_read(values, x_at(n, CLAMPED(id, x_size1), CLAMPED(ih, x_size2), CLAMPED(iw, x_size3), DIVIDE(channel, MULTIPLIER)));
+            EACH_LANE sums[l][p][lane] += x_function(masked)(x_centered(values[lane]), inside) * w_centered(weights[lane]);
         }
     }
     EACH_PIXEL if (first_h + l < y_size2 && first_w + p < y_size3)

@@ -69,6 +69,9 @@ FUNCTION float float_mod(float a, float b) {
     return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
 
+// `mask` is all ones or all zeros.
+FUNCTION float float_masked(float a, int mask) { return float_from_bits(bits_from_float(a) & to_uint(mask)); }
+
 #ifndef HAS_QUICK_FUNCTIONS
 #define quick_div float_div
 #define quick_sigmoid float_sigmoid

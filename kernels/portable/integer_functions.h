@@ -10,6 +10,7 @@ FUNCTION INTEGER NAMED(mul)(INTEGER a, INTEGER b) { return a * b; }
 FUNCTION INTEGER NAMED(neg)(INTEGER a) { return ZERO - a; }
 FUNCTION INTEGER NAMED(min)(INTEGER a, INTEGER b) { return a < b ? a : b; }
 FUNCTION INTEGER NAMED(max)(INTEGER a, INTEGER b) { return a > b ? a : b; }
+FUNCTION INTEGER NAMED(masked)(INTEGER a, int mask) { return a & to_integer(to_int64(mask)); }
 FUNCTION INTEGER NAMED(bit_and)(INTEGER a, INTEGER b) { return a & b; }
 FUNCTION INTEGER NAMED(bit_or)(INTEGER a, INTEGER b) { return a | b; }
 FUNCTION INTEGER NAMED(bit_xor)(INTEGER a, INTEGER b) { return a ^ b; }

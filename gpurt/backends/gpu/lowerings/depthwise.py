@@ -46,8 +46,16 @@ def _blocks(op: Conv, site: Site, shape: Shape, widest: int) -> list[Block]:
     else:
         shapes = (Block(2, 2, 4), Block(1, 2, 2))
     large, small = (block._replace(vector=min(block.vector, widest)) for block in shapes)
-    ranked = (large, small) if large.threads(shape) >= full // 4 else (small, large)
+    ranked = (large, small) if large.threads(shape) >= full // 8 else (small, large)
     return list(dict.fromkeys([*ranked, *runs]))
+
+
+def _register_budget(op: Conv, site: Site, threads: int) -> dict[str, int]:
+    """CUDA spends it on loading early. That pays unless many threads hide each other's waits."""
+    if op.window.taps > _SMALL_WINDOW:
+        return {"RESIDENT_GROUPS": 3}
+    few = site.sizes_are_fixed and threads <= geometry.threads_to_fill(site.device) // 2
+    return {"RESIDENT_GROUPS": 4} if few else {}
 
 
 def _depth_last(filters: np.ndarray) -> np.ndarray:
@@ -75,6 +83,7 @@ def depthwise(op: Conv, site: Site) -> Iterator[Variant]:
                 "LINES": lines,
                 "PIXELS": pixels,
                 "MULTIPLIER": multiplier,
+                **_register_budget(op, site, threads),
                 **window_defines(op.window),
             },
             vector,
