@@ -1,7 +1,10 @@
 """Cases for convolution."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from gpurt.ir.types import FLOAT16, FLOAT32, Domain, DType, Shape
 from gpurt.ops.conv import Conv
@@ -36,3 +39,9 @@ def depthwise() -> Iterator[Case]:
     )
     uneven: dict[str, Any] = {"strides": (1, 2), "dilations": (2, 2), "padding": [(1, 2), (3, 0)]}
     yield conv_case("depthwise multiplier", (2, 8, 11, 3), (6, 2, 3, 1), constant=False, **uneven)
+    # Taps outside the image must count as zeros, whatever lies at its edge.
+    wide = conv_case("depthwise 5x5", (1, 9, 10, 4), (4, 5, 5, 1), padding="same")
+    image = np.linspace(-1, 1, 360, dtype=FLOAT32).reshape(1, 9, 10, 4)
+    image[0, 0, 0], image[0, -1, -1] = np.inf, -np.inf
+    feature = replace(Sample.of(image), domain=Domain.FEATURE)
+    yield replace(wide, inputs=(feature, wide.inputs[1]))
