@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpurt.backends import registry
 from gpurt.backends.base import BackendOptions
+from gpurt.tools.sessions import loaded_plans
 
 BACKENDS = ["cpu", *registry.GPU_APIS]
 
@@ -90,11 +91,5 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 def plans_of(session, feeds=None):
     """The plans that one run goes through."""
-    plans = []
-
-    def execute(loaded, values):
-        plans.append(loaded.plan)
-        return loaded.run(values)
-
-    session._run(random_feeds(session) if feeds is None else feeds, execute)
-    return plans
+    feeds = random_feeds(session) if feeds is None else feeds
+    return [loaded.plan for loaded in loaded_plans(session, feeds)]

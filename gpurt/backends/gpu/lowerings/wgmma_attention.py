@@ -9,6 +9,7 @@ from gpurt.backends.gpu.lowering import Site, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.lowerings.cuda_attention import attention_element
 from gpurt.backends.gpu.lowerings.tensor_cores import Element, in_chunks
+from gpurt.backends.gpu.lowerings.wgmma_tiles import shared_bytes_each
 from gpurt.ir.types import FLOAT16, ceil_div
 from gpurt.ops.attention import Attention
 from gpurt.tensor.tensor import Tensor
@@ -16,7 +17,6 @@ from gpurt.tensor.tensor import Tensor
 _BOX = 64  # rows and columns
 _BOX_ROW_BYTES = 128
 _BARRIER_BYTES = 16
-_RESERVED_BYTES = 1024  # that the driver takes for each group
 _MOST_STAGES = 16
 
 
@@ -71,7 +71,7 @@ def _relative_time(site: Site, team: Team) -> float:
 
 def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int) -> Launch:
     batch, (_, groups) = site.outputs[0].shape[0], _jobs_and_groups(site, team)
-    room = (site.device.shared_bytes + _RESERVED_BYTES) // team.resident - _RESERVED_BYTES
+    room = shared_bytes_each(site.device, team.resident)
     stage_bytes = parts * _BOX * _BOX_ROW_BYTES + _BARRIER_BYTES
     query_stages = 2 * team.warpgroups
     stages = min(room // stage_bytes - query_stages, _MOST_STAGES)

@@ -215,7 +215,11 @@ def _tiling(
     return replace(tiling, stages=min(most, max(needed, 2)))
 
 
+def shared_bytes_each(device: Capabilities, groups: int) -> int:
+    """The most that a group may have if so many are to fit on a unit."""
+    return (device.shared_bytes + _RESERVED_BYTES) // groups - _RESERVED_BYTES
+
+
 def _most_stages(tiling: Tiling, device: Capabilities, sharing: int) -> int:
-    room = (device.shared_bytes + _RESERVED_BYTES) // sharing - _RESERVED_BYTES
-    room -= replace(tiling, stages=0).shared_bytes
+    room = shared_bytes_each(device, sharing) - replace(tiling, stages=0).shared_bytes
     return min(room // tiling.stage_bytes, _MOST_STAGES)
