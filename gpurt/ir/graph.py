@@ -105,6 +105,7 @@ class Node:
     sources: tuple[Source, ...]
     backend: str | None = None  # set by placement and scheduling; views have none
     reason: str = ""  # why that backend
+    keeps_fp32: bool = False  # `precision` does not apply to its arithmetic
 
     @property
     def output(self) -> Operand:

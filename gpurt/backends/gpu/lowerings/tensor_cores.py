@@ -64,7 +64,7 @@ def element_of(op: Op, node: Node, target: Target) -> Element | None:
     x, w = node.inputs[:2]
     if target.device.api != "cuda" or target.device.sm < 80 or 0 in (x.size, w.size):
         return None
-    precision = target.options.precision
+    precision = None if node.keeps_fp32 else target.options.precision
     if x.dtype == FLOAT16 or (x.dtype == FLOAT32 and precision == "fp16"):
         element = Element(FLOAT16, FLOAT16)
     elif x.dtype == FLOAT32 and precision == "tf32":
