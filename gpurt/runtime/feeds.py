@@ -1,6 +1,7 @@
 """Checks the caller's inputs against the model's."""
 
 import difflib
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,30 +9,37 @@ import numpy as np
 
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import format_shape
+from gpurt.ir.types import DType, format_shape
 from gpurt.ops.program import Program
+from gpurt.runtime.device_arrays import as_cupy, is_on_device
 
-_DLPACK_CUDA = 2
 
-
-def checked_feeds(program: Program, feeds: Mapping[str, Any]) -> dict[str, Any]:
+class Feeds(dict[str, Any]):
     """Every input, defaults included, in the model's order, as numpy or CuPy arrays."""
+
+    def __init__(self) -> None:
+        self.on_device: dict[str, Any] = {}  # what the caller gave for each CuPy array
+
+
+def checked_feeds(program: Program, feeds: Mapping[str, Any]) -> Feeds:
     if not isinstance(feeds, Mapping):
         raise InputError(
             f"inputs must be a dict of name to array, got a {type(feeds).__name__}; "
             f"the model takes {_listed(program.inputs)}"
         )
-    names = [info.name for info in program.inputs]
+    names = dict.fromkeys(info.name for info in program.inputs)
     for name in feeds:
         if name not in names:
             raise InputError(
                 f"the model has no input {name!r}{suggestion(str(name), names)}; "
                 f"it takes {_listed(program.inputs)}"
             )
-    checked = {}
+    checked = Feeds()
     for info in program.inputs:
         if info.name in feeds:
             checked[info.name] = _checked(info, _as_array(info, feeds[info.name]))
+            if not isinstance(checked[info.name], np.ndarray):
+                checked.on_device[info.name] = feeds[info.name]
         elif info.name in program.defaults:
             checked[info.name] = program.defaults[info.name]
         else:
@@ -47,17 +55,32 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
 def _as_array(info: ValueInfo, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
-        import cupy
-
-        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+    if getattr(value, "requires_grad", False):  # no output takes part in autograd
+        value = value.detach()
     try:
         if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
-            # Python's numbers have no width of their own.
-            return np.asarray(value).astype(info.dtype, casting="same_kind")
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
+            return _from_numbers(value, info.dtype)
+        return as_cupy(value) if is_on_device(value) else np.asarray(value)
+    except (
+        ArithmeticError,
+        BufferError,
+        ImportError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InputError(f"the input {info.name!r} is no {info.dtype} array: {error}") from None
+
+
+def _from_numbers(value: Any, dtype: DType) -> np.ndarray:
+    """Python's numbers have no width of their own, so they take the model's if they fit it."""
+    numbers = np.asarray(value)
+    if dtype.kind in "iu" and not np.can_cast(numbers.dtype, dtype):
+        # One by one as Python's integers, for which numpy checks the range.
+        exact = np.asarray(value, object)
+        return np.array(list(map(operator.index, exact.flat)), dtype).reshape(exact.shape)
+    with np.errstate(over="raise"):
+        return numbers.astype(dtype, casting="same_kind" if numbers.size else "unsafe")
 
 
 def _checked(info: ValueInfo, array: Any) -> Any:

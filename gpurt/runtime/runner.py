@@ -17,14 +17,17 @@ from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.bind import QUESTION, RANDOM_KEY, Binding, bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan import Plan
-from gpurt.errors import Error, ModelError
+from gpurt.errors import Error
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.program import ControlFlow, Program, blamed_on
 from gpurt.ops.random import Keys
 from gpurt.runtime.arena import Arena
+from gpurt.runtime.device_arrays import Loans
+from gpurt.runtime.feeds import Feeds
 from gpurt.runtime.host_memory import loading
 from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
+from gpurt.runtime.outputs import owned_outputs
 from gpurt.runtime.shape_history import ShapeHistory
 
 MAX_SEGMENTS = 64  # kept compiled; the least recently used goes first
@@ -59,16 +62,15 @@ class Runner:
         self._segments = OrderedDict[Hashable, Segment]()
         self._evicted = deque[int](maxlen=_MOST_GROWTH * MAX_SEGMENTS)  # the hashes of keys
         self._returns = 0  # of evicted segments
-        self._keys = Keys()
+        self._keys, self._loans = Keys(), Loans()
         # By the place in a program at which segments start.
         self._histories = defaultdict[Hashable, ShapeHistory](ShapeHistory)
 
-    def run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
-        outputs = self._run(program, feeds, execute)
-        for name, y in outputs.items():
-            if y.dtype.hasobject:
-                raise ModelError(f"the output {name!r} is declared as a tensor, and is a sequence")
-        return outputs
+    def run(self, program: Program, feeds: Feeds, execute: Execute) -> dict[str, Any]:
+        try:
+            return owned_outputs(self._run(program, feeds, execute), feeds)
+        finally:
+            self._loans.hold(feeds, feeds.on_device)
 
     def _run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
         values, known = dict(feeds), dict[str, Operand]()

@@ -1,7 +1,7 @@
 """One session's work on a CUDA device, in order with the caller's current stream."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import cupy
@@ -16,6 +16,7 @@ from gpurt.tensor.tensor import RootTensor, Tensor
 
 _STAGING_BYTES = 8 << 20
 _CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
+_PER_THREAD_STREAM = 2  # one handle, which means another stream on each thread
 
 
 class _PinnedMirror(Mirror):
@@ -35,17 +36,40 @@ class CudaQueue(Queue):
     def __init__(self, device: AbstractContextManager[None], index: int, sm: int) -> None:
         self._device, self.index, self._sm = device, index, sm
         with device:
-            self._stream = cupy.cuda.get_current_stream(index)
+            # Stands in for a per-thread stream, which no other thread could wait for or use.
+            self._own_stream = self._stream = cupy.cuda.Stream(non_blocking=True)
             self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
         self._staging = np.frombuffer(self._pinned, np.uint8, _STAGING_BYTES)
         self._staged = 0  # bytes of the staging buffer that copies in flight may still read
+        self.begin_run()
 
     def begin_run(self) -> None:
         stream = cupy.cuda.get_current_stream(self.index)
+        stream = self._own_stream if stream.ptr == _PER_THREAD_STREAM else stream
         if stream.ptr != self._stream.ptr:
             with self._device:  # the last run may still be using the arena
                 stream.wait_event(self._stream.record())
             self._stream = stream
+
+    def _using_arrays_of(self, index: int) -> AbstractContextManager[None]:
+        """Orders the work queued within it with the caller's stream on that device, both ways."""
+        on_it = index == self.index and self._stream is not self._own_stream
+        return nullcontext() if on_it else self._joined(index)
+
+    @contextmanager
+    def _joined(self, index: int) -> Iterator[None]:
+        stream = cupy.cuda.get_current_stream(index)
+        with cupy.cuda.Device(index):
+            ready = stream.record()
+        with self._device:
+            self._stream.wait_event(ready)
+        try:
+            yield
+        finally:
+            with self._device:
+                done = self._stream.record()
+            with cupy.cuda.Device(index):
+                stream.wait_event(done)
 
     def write(self, buffer: Any, start: int, data: np.ndarray) -> None:
         with self._device:
@@ -74,8 +98,11 @@ class CudaQueue(Queue):
         return _PinnedMirror(self, pinned, np.frombuffer(pinned, np.uint8, nbytes))
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
-        dense = array if array.flags.c_contiguous else cupy.ascontiguousarray(array)
-        self._copy(tensor.root.buffer.ptr + tensor.byte_offset, dense.data.ptr, dense.nbytes)
+        if not array.flags.c_contiguous:
+            with array.device:
+                array = cupy.ascontiguousarray(array)
+        with self._using_arrays_of(array.device.id):
+            self._copy(tensor.root.buffer.ptr + tensor.byte_offset, array.data.ptr, array.nbytes)
 
     def new_array(self, like: Tensor) -> Any:
         with self._device:
@@ -83,7 +110,8 @@ class CudaQueue(Queue):
 
     def read_device_array(self, tensor: Tensor) -> Any:
         array = self.new_array(tensor)
-        self._copy(array.data.ptr, tensor.root.buffer.ptr + tensor.byte_offset, array.nbytes)
+        with self._using_arrays_of(self.index):
+            self._copy(array.data.ptr, tensor.root.buffer.ptr + tensor.byte_offset, array.nbytes)
         return array
 
     def _copy(self, to: int, source: int, nbytes: int) -> None:
@@ -99,7 +127,7 @@ class CudaQueue(Queue):
         return _Replay(self, graph)
 
     def launch(self, graph: CudaGraph, addresses: Mapping[RootTensor, int]) -> None:
-        with self._device:
+        with self._using_arrays_of(self.index) if addresses else nullcontext(), self._device:
             graph.relocate(addresses)
             call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
 
