@@ -136,3 +136,16 @@ def test_mistakes_are_named():
     binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(normal(4, 3)))
     with pytest.raises(gpurt.InputError, match="4x3 cannot take one of float32, 2x3"):
         session.run_with_iobinding(binding)
+
+
+def test_a_provider_option_that_has_no_effect_is_reported(caplog):
+    options = {"trt_int8_enable": True, "trt_dla_enable": False, "gpu_mem_limit": 1 << 30}
+    ort.InferenceSession(model_bytes(), providers=[("TensorrtExecutionProvider", options)])
+    reported = [line for line in caplog.messages if "provider option" in line]
+    assert reported == ["the provider option 'trt_int8_enable' has no effect in gpurt"]
+
+
+def test_providers_must_agree_on_the_device():
+    names = ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
+    with pytest.raises(gpurt.InputError, match="agree on device_id"):
+        ort.InferenceSession(model_bytes(), None, names, [{"device_id": 0}, {"device_id": 1}])

@@ -81,17 +81,16 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
     ) -> None:
-        choice = choose(providers, provider_options)
+        self._choice = choice = choose(providers, provider_options)
         self._session = Session(self._program, choice.backends, choice.precision)
         self._backends = self._session._open_runner().compiler.backends
-        self._provider_options = {key: str(value) for key, value in choice.options.items()}
 
     def get_providers(self) -> list[str]:
         """Those that it really runs on."""
         return providers_of([name for name, b in self._backends.items() if b.info.is_gpu])
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        options = {"device_id": "0", **self._provider_options}
+        options = {"device_id": "0"} | {k: str(value) for k, value in self._choice.options.items()}
         return {name: {} if name == CPU else options for name in self.get_providers()}
 
     def get_session_options(self) -> SessionOptions:
@@ -117,7 +116,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[np.ndarray]:
         _check_not_terminated(run_options)
-        outputs = [on_device(y) for y in self._compute(output_names, input_feed)]
+        with self._choice.in_order():
+            outputs = [on_device(y) for y in self._compute(output_names, input_feed)]
         self._raise_faults()
         return outputs
 
@@ -136,7 +136,8 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         _check_not_terminated(run_options)
-        iobinding._run()
+        with self._choice.in_order():
+            iobinding._run()
 
     def disable_fallback(self) -> None:
         """gpurt never changes its backends after a failure."""
