@@ -1,9 +1,13 @@
 """Transposed convolution, spelled as a plain one so that it shares the fast kernels.
 
 Output o = q * stride + phase sums x[q - t] * w[t * stride + phase] over t. So each phase is a
-convolution of stride 1. One Conv makes all the phases as channels, and views interleave them.
+convolution of stride 1. Convs make the phases as channels, and views interleave them.
+
+Where the stride does not divide the filter, phases have different taps. A weight of zero in place
+of a missing tap would not hide an infinity, so floats get a Conv for each run of like phases.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -52,8 +56,12 @@ def conv_transpose(
         first = min(wanted.start // stride, reach)
         pads.append((reach - first, max(ceil_div(wanted.stop, stride) - length, 0)))
         crops[1 + axis] = range(wanted.start - first * stride, wanted.stop - first * stride)
-    window = Window.over(extent, filters.shape[1:-1], None, gaps, pads)
-    y = b.conv(Conv(window, groups, (zero_point, 0)), x, filters, NHWC, OHWI)
+    op = Conv(Window.over(extent, filters.shape[1:-1], None, gaps, pads), groups, (zero_point, 0))
+    taps = list(itertools.product(*map(_true_taps, w.shape[2:], strides, dilations)))
+    if x.dtype.kind == "f" and len(set(taps)) > 1:
+        y = _by_phases(b, op, x, filters, taps)
+    else:
+        y = b.conv(op, x, filters, NHWC, OHWI)
     if bias is not None:
         require(bias.shape == (groups * depth,), f"expected one bias per channel, got {bias!r}")
         each = b.broadcast(b.reshape(bias, (groups, 1, depth)), (groups, math.prod(strides), depth))
@@ -65,6 +73,51 @@ def conv_transpose(
     sizes = [size * stride for size, stride in zip(pixels, strides, strict=True)]
     y = b.slice(b.reshape(woven, (count, *sizes, groups * depth)), crops)
     return b.transpose(y, features.decoding(y.rank))
+
+
+def _true_taps(size: int, stride: int, dilation: int) -> list[range]:
+    """For each phase along one axis, the places in its filter that hold a weight."""
+    if stride == 1:
+        return [range(size)]
+    last, step = (size - 1) * dilation // stride, dilation // math.gcd(dilation, stride)
+    places: list[list[int]] = [[] for _ in range(stride)]
+    for tap in range(size):
+        places[tap * dilation % stride].append(last - tap * dilation // stride)
+    return [range(min(own), max(own) + 1, step) if own else range(0) for own in places]
+
+
+def _by_phases(
+    b: Builder, op: Conv, x: Operand, filters: Operand, taps: Sequence[Sequence[range]]
+) -> Operand:
+    """What `op` makes, from only the given taps of each phase."""
+    grouped = b.reshape(filters, (op.groups, -1, *filters.shape[1:]))
+    shape = (x.shape[0], *op.window.output_extent(x.shape[1:-1]), op.groups)
+    parts, start = [], 0
+    for own, run in itertools.groupby(taps):
+        width = len(list(run)) * grouped.shape[1] // len(taps)
+        part = b.slice(grouped, {1: range(start, start + width), **dict(enumerate(own, start=2))})
+        y = _with_taps(b, op, x, b.reshape(part, (op.groups * width, *part.shape[2:])), own)
+        parts.append(b.reshape(y, (*shape, width) if op.groups > 1 else y.shape))
+        start += width
+    return b.reshape(b.concat(parts, -1), (*shape[:-1], filters.shape[0]))
+
+
+def _with_taps(b: Builder, op: Conv, x: Operand, w: Operand, taps: Sequence[range]) -> Operand:
+    """`w` holds only these taps of the filter of `op`."""
+    window, extent = op.window, x.shape[1:-1]
+    counts = window.output_extent(extent)
+    seen, pads = {}, []
+    for axis, own in enumerate(taps):
+        gap, before = window.dilations[axis], window.pads[axis][0]
+        start, stop = own.start * gap - before, (own.stop - 1) * gap + counts[axis] - before
+        seen[1 + axis] = range(max(start, 0), min(stop, extent[axis]))
+        pads.append((max(-start, 0), max(stop - extent[axis], 0)))
+    if not all([*taps, *seen.values()]):
+        return b.full((x.shape[0], *counts, w.shape[0]), 0, x.dtype)
+    x = b.slice(x, seen)
+    gaps = [gap * own.step for gap, own in zip(window.dilations, taps, strict=True)]
+    narrowed = Window.over(x.shape[1:-1], w.shape[1:-1], None, gaps, pads)
+    return b.conv(Conv(narrowed, op.groups), x, w, NHWC, OHWI)
 
 
 def _phase_filters(
