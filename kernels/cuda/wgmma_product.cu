@@ -11,7 +11,9 @@
 // its registers.
 // With ACROSS > 1, a slice serves that many taps along W: each reads A from a later row on. Tiles then
 // count positions in lines that are HALO longer than y's, and the sums for those extra are dropped.
-// In a grouped convolution, each BAND_COLS columns read their own BAND_DEPTH channels.
+// In a grouped convolution, each BAND_COLS columns read their own BAND_DEPTH channels, and w has zeros
+// for those of other conv groups. A zero does not hide an infinity, so a thread that finds a NaN among
+// its sums makes them again, from `image` and `filters`, over their own conv groups alone.
 // With PAIR = 2, a cluster makes two tiles of the same columns. Each group loads half of the weights
 // for both, so a stage is empty only when both have read it.
 
@@ -42,8 +44,8 @@ FUNCTION void release(uint emptied) {
 FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
 
 KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL starts,
-                     OPTIONAL edges, int w_zero, int rows, int cols, int slices, int slices_per_tap,
-                     int out_h, int out_w, int pad_h, int pad_w) {
+                     OPTIONAL edges, OPTIONAL image, OPTIONAL filters, int w_zero, int rows, int cols,
+                     int slices, int slices_per_tap, int out_h, int out_w, int pad_h, int pad_w) {
     extern __shared__ __align__(1024) uchar memory[];
     const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
@@ -60,6 +62,25 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     const int first_slice = DIVIDE(rank * slices, SPLIT), end_slice = DIVIDE((rank + 1) * slices, SPLIT);
     const int tile_step = PERSISTENT ? DIVIDE(gridDim.x, PAIR) : tiles;
     auto start_of = [&](int tile) { return (DIVIDE(tile, tiles_n) * PAIR + side) * TILE_M; };
+#if filters_present
+    auto finish_within_groups = [&](int row, int col) {
+        if (row >= rows || col >= cols) return;
+        const int top = MODULO(DIVIDE(row, out_w), out_h) * STRIDE_H - pad_h, left = MODULO(row, out_w) * STRIDE_W - pad_w;
+        const int n = DIVIDE(row, out_w * out_h), group_cols = DIVIDE(cols, DIVIDE(image_size4, filters_size4));
+        float values[VEC] = {};
+        NO_UNROLL for (int term = 0; term < KERNEL_H * KERNEL_W * filters_size4; ++term) {
+            const int tap = DIVIDE(term, filters_size4), channel = MODULO(term, filters_size4);
+            const int h = top + tap / KERNEL_W * DILATION_H, v = left + tap % KERNEL_W * DILATION_W;
+            const bool inside = INSIDE(h, image_size2) && INSIDE(v, image_size3);
+            EACH_LANE {
+                const int own = DIVIDE(col + lane, group_cols) * filters_size4 + channel;
+                values[lane] += (inside ? image_load(image_at(n, 0, h, v, own)) : 0.f) *
+                                filters_load(filters_at(col + lane, 0, tap / KERNEL_W, tap % KERNEL_W, channel));
+            }
+        }
+        y_finish(values, row, col);
+    };
+#endif
 
     if (LID == LOADER) {
         prefetch_map(x);
@@ -215,6 +236,11 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 
 #if SPLIT == 1
         EMIT_ALL_PIECES();
+#if filters_present
+        float all = 0;
+        UNROLL for (int i = 0; i < M_BLOCKS * SUMS_PER_BLOCK; ++i) all += sums[i / SUMS_PER_BLOCK][i % SUMS_PER_BLOCK];
+        if (isnan(all)) NO_UNROLL for (int piece = 0; piece < PIECES; ++piece) finish_within_groups(PIECE_ROW(piece), PIECE_COL(piece));
+#endif
 #else
         UNROLL for (int run = 0; run < RUNS; ++run)
             UNROLL for (int quad = 0; quad < RUN / 4; ++quad) {
@@ -234,6 +260,12 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
                     UNROLL for (int i = 0; i < 4; ++i) totals[quad * 4 + i] += four[i];
                 }
             UNROLL for (int part = 0; part < PIECES_PER_RUN; ++part) EMIT_PIECE(first + part, totals + part * VEC)
+#if filters_present
+            float all = 0;
+            UNROLL for (int i = 0; i < RUN; ++i) all += totals[i];
+            if (isnan(all))
+                NO_UNROLL for (int piece = first; piece < first + PIECES_PER_RUN; ++piece) finish_within_groups(PIECE_ROW(piece), PIECE_COL(piece));
+#endif
         }
 #endif
     }

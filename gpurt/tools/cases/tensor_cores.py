@@ -1,5 +1,6 @@
 """Cases that aim at CUDA's tensor-core kernels: ragged tiles, every slice width, and splits."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -56,10 +57,21 @@ def _products() -> Iterator[Case]:
     yield conv_case("many images", (300, 5, 35, 3), (8, 3, 3, 3), half, padding="same")
     tf32 = conv_case("tf32", (2, 9, 9, 36), (68, 3, 3, 36), padding="same")
     yield replace(with_epilogue(tf32), precision="tf32")
+    narrow = conv_case("tf32 groups", (1, 5, 6, 64), (64, 3, 3, 8), padding="same")
+    yield replace(narrow, precision="tf32")
     stem = conv_case("tf32 stem", (1, 16, 16, 3), (32, 4, 4, 3), FLOAT32, strides=(4, 4))
     yield replace(stem, precision="tf32")
     stem = conv_case("tf32 odd stem", (2, 19, 37, 3), (40, 3, 3, 3), strides=(2, 2), padding="same")
     yield replace(with_epilogue(stem), precision="tf32")
+
+
+def _with_holes(case: Case) -> Case:
+    """A NaN and an infinity, which must reach only the outputs that depend on them."""
+    x = case.inputs[0]
+    values = x.draw(np.random.default_rng(0))
+    values.flat[[values.size // 3 + 5, values.size - 9]] = np.nan, np.inf
+    inputs = (replace(x, values=values), *case.inputs[1:])
+    return replace(case, name=f"{case.name} with holes", inputs=inputs)
 
 
 def _in_8_bits(case: Case, x: DType, w: DType, zero_points: tuple[int, int]) -> Case:
@@ -82,7 +94,9 @@ def _quantized() -> Iterator[Case]:
 
 @cases
 def tensor_cores() -> Iterator[Case]:
-    for case in (*_products(), *_quantized()):
+    plain = list(_products())
+    holed = [_with_holes(case) for case in plain if re.search("groups|stem|odd|lines", case.name)]
+    for case in (*plain, *holed, *_quantized()):
         yield replace(case, name=f"tensor cores, {case.name}", apis=("cuda",))
 
 

@@ -44,6 +44,7 @@ class Product:
     w_groups: IndexMap = _ONE_GROUP
     groups_are_rows: bool = False  # in y; otherwise they are columns
     band: Band | None = None  # then x has all channels, and w those of each column's band
+    filters: Tensor | None = None  # with a band, the op's own
     zero_points: dict[str, Argument] = field(default_factory=lambda: {"w_zero": 0})
 
     @property
@@ -118,8 +119,10 @@ def banded_product_of(op: Conv | MatMul, site: Site) -> Product | None:
     x, w = as_volume(site.inputs[0]), site.inputs[1]
     if w.dtype != element.weights or not in_chunks(x.descriptor, element):
         return None
-    w = packed(packed(w, _volume), _block_diagonal, op.groups, band.depth)
-    return Product(element, x, w, site.result, volume_window(op.window), band=band)
+    filters = packed(w, _volume)
+    w = packed(filters, _block_diagonal, op.groups, band.depth)
+    window = volume_window(op.window)
+    return Product(element, x, w, site.result, window, band=band, filters=filters)
 
 
 def _block_diagonal(filters: np.ndarray, groups: int, band_depth: int) -> np.ndarray:

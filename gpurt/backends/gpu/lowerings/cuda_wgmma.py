@@ -120,6 +120,8 @@ def _launch(product: Product, tiling: Tiling) -> Launch:
             "w": packed(product.w, _shared_memory_image, element.weights, slice_bytes, across, run),
             "y": product.y,
             "residual": next(iter(_residuals(product)), None),
+            "image": product.x if product.band else None,
+            "filters": product.filters,
             **product.zero_points,
             "rows": product.rows,
             "cols": product.cols,
