@@ -46,9 +46,13 @@ class ModelOptions:
     ]
     backends: BackendOption = None
     precision: PrecisionOption = None
+    keep_fp32: Annotated[
+        list[str] | None,
+        _option("--keep-fp32", "KEY", "An op type or a node's name that --precision spares."),
+    ] = None
     input_files: Annotated[
         list[str] | None,
-        _option("--input", "[NAME=]FILE", "A .npy, .npz or image file; others are generated."),
+        _option("--input", "[NAME=]FILE", "A .npy, .npz, .pb or image; others are generated."),
     ] = None
     shapes: Annotated[
         list[str] | None, _option("--shape", "[NAME=]1x3x224x224", "For a dynamic input.")
@@ -82,6 +86,7 @@ class ModelOptions:
         return {
             "backends": self.backends or None,
             "precision": self.precision,
+            "keep_fp32": self.keep_fp32 or None,
             "scheduler": self.scheduler,
             "placement": _pairs("--place", "Softmax=cpu", self.placements),
             "executor": self.executor,

@@ -1,6 +1,6 @@
 """Chooses the form in which each op would best write its outputs, if it had them to itself."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gpurt.backends.base import Backend, Form
@@ -21,8 +21,10 @@ class Layouts(NamedTuple):
     forced: set[Operand]  # whose order the user chose
 
 
-def choose_layouts(graph: Graph, backends: Mapping[str, Backend]) -> Layouts:
-    halves, frontends = choose_halves(graph, backends), frontend_layouts(graph)
+def choose_layouts(
+    graph: Graph, backends: Mapping[str, Backend], in_fp32: Collection[Operand] = ()
+) -> Layouts:
+    halves, frontends = choose_halves(graph, backends, in_fp32), frontend_layouts(graph)
     layouts = Layouts({}, set(), set())
     matcher = Matcher(graph)
     described = {x: _row_major(x) for x in graph.inputs.values()}

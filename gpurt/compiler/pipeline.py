@@ -11,12 +11,13 @@ from gpurt.compiler.layout import choose_layouts
 from gpurt.compiler.measured_schedule import propose_schedules
 from gpurt.compiler.memory import plan_memory
 from gpurt.compiler.plan import Plan
+from gpurt.compiler.precision import Exemptions
 from gpurt.compiler.schedule import force_placements, schedule_by_priority
 from gpurt.compiler.simplify import simplify
 from gpurt.compiler.steps import Steps
 from gpurt.compiler.sub_tensors import assign_tensors
 from gpurt.compiler.tuner import Tuner
-from gpurt.ir.graph import Graph
+from gpurt.ir.graph import Graph, Operand
 from gpurt.ops.builder import Constants
 
 
@@ -30,24 +31,26 @@ class Compiler:
     planner: str = "reuse"
     tuner: Tuner | None = None
     costs: Costs | None = None  # for the measured scheduler
+    exemptions: Exemptions | None = None  # None if no precision is asked for
 
     def compile(self, graph: Graph) -> Plan:
         graph = self.checked(force_placements(self.checked(graph), self.placement))
         graph = self.checked(simplify(graph, self.constants))
+        graph, in_fp32 = self.exemptions.mark(graph) if self.exemptions else (graph, set())
         by_priority = schedule_by_priority(graph, self.backends, self.preference)
         if self.costs is None or len(self.preference) == 1:
-            return self._plan(by_priority)
+            return self._plan(by_priority, in_fp32)
         try:
             schedules = propose_schedules(
                 graph, self.backends, self.preference, self.constants, self.costs
             )
-            return self.costs.fastest([self._plan(schedule) for schedule in schedules])
+            return self.costs.fastest([self._plan(schedule, in_fp32) for schedule in schedules])
         finally:
             self.costs.file.save()
 
-    def _plan(self, scheduled: Graph) -> Plan:
+    def _plan(self, scheduled: Graph, in_fp32: set[Operand]) -> Plan:
         graph = self.checked(fuse(self.checked(scheduled), self.constants))
-        tensors = assign_tensors(graph, choose_layouts(graph, self.backends))
+        tensors = assign_tensors(graph, choose_layouts(graph, self.backends, in_fp32))
         made = Steps(graph, self.backends, tensors)
         if self.tuner:
             self.tuner.tune(made.steps)

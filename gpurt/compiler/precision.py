@@ -2,20 +2,26 @@
 
 Halves start at the matrix products and spread forwards. What lies off those paths, such as an
 attention mask that holds the lowest float, keeps its range. So do sums and their terms, and scores
-into which such a mask has been mixed.
+into which such a mask has been mixed. Coordinates, and the nodes of `keep_fp32`, are exempt.
 """
 
+import logging
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpurt.backends.base import Backend
+from gpurt.compiler.bind import QUESTION
+from gpurt.compiler.coordinates import find_coordinates
 from gpurt.compiler.matcher import Matcher
-from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.ops.elementwise import Call, Elementwise, Expression, Fused, Literal
 from gpurt.ops.views import View
+
+log = logging.getLogger("gpurt")
 
 # These pass a huge number on to their result, which a bound of max or min does not.
 _MIXING = ("add", "sub", "mul", "where")
@@ -27,15 +33,53 @@ def narrows(backend: Backend) -> bool:
     return backend.narrows_to_fp16 and backend.options.precision == "fp16"
 
 
-def choose_halves(graph: Graph, backends: Mapping[str, Backend]) -> set[Operand]:
+def fp16_factors(node: Node, backend: Backend) -> int:
+    """How many of the node's leading inputs it multiplies as fp16."""
+    return node.op.head.matrix_inputs if narrows(backend) and not node.keeps_fp32 else 0
+
+
+@dataclass(frozen=True)
+class Exemptions:
+    """What a session's `precision` does not apply to."""
+
+    keys: frozenset[str] = frozenset()  # op types and node names
+    coordinates: frozenset[str] = frozenset()  # tensors that a later segment may take as such
+    _told: set[str] = field(default_factory=set)
+
+    def mark(self, graph: Graph) -> tuple[Graph, set[Operand]]:
+        """Sets `keeps_fp32` on nodes, and gives the operands that must be stored in fp32."""
+        passed_on = [y for n, y in graph.outputs.items() if n == QUESTION or n in self.coordinates]
+        nodes, operands = find_coordinates(graph, passed_on)
+        for node in reversed(graph.nodes):
+            if keys := self.keys.intersection(key for source in node.sources for key in source):
+                if all(x.dtype == FLOAT16 for x in (*node.inputs, *node.outputs)):
+                    self._tell_of_fp16(min(keys))
+                nodes.add(node)
+                operands.update(node.inputs, node.outputs)
+            elif node.op.only_moves and not operands.isdisjoint(node.outputs):
+                operands.update(node.inputs)
+        marked = [replace(node, keeps_fp32=True) if node in nodes else node for node in graph.nodes]
+        return replace(graph, nodes=marked), operands
+
+    def _tell_of_fp16(self, key: str) -> None:
+        if key not in self._told:
+            self._told.add(key)
+            log.warning("keep_fp32 cannot widen %r, whose types are fp16 in the model itself", key)
+
+
+def choose_halves(
+    graph: Graph, backends: Mapping[str, Backend], in_fp32: Collection[Operand]
+) -> set[Operand]:
     if not any(map(narrows, backends.values())):
         return set()
     multiplied: set[Operand] = set()
+    exempt = set(in_fp32)
     for node in reversed(graph.nodes):
-        if node.backend is not None and narrows(backends[node.backend]):
-            multiplied.update(node.inputs[: node.op.head.matrix_inputs])
-        elif isinstance(node.op, View) and node.output in multiplied:
-            multiplied.update(node.inputs)
+        if node.backend is not None:
+            multiplied.update(node.inputs[: fp16_factors(node, backends[node.backend])])
+        # Fusion puts views between a step and the operand that it stands for.
+        for marked in (multiplied, exempt) if isinstance(node.op, View) else ():
+            marked.update(node.inputs if node.output in marked else ())
 
     matcher, masked = Matcher(graph), _beyond_fp16(graph)
     halves: set[Operand] = set()
@@ -49,8 +93,9 @@ def choose_halves(graph: Graph, backends: Mapping[str, Backend]) -> set[Operand]
                 spreads = (
                     fed_halves and not op.needs_range and not (only_summed and matcher.users(y))
                 )
-                follows_product = (op.matrix_inputs or spreads) and y not in masked
-                if y.dtype == FLOAT32 and (follows_product or y in multiplied):
+                starts = fp16_factors(node, backends[node.backend])
+                follows_product = (starts or spreads) and y not in masked
+                if y.dtype == FLOAT32 and y not in exempt and (follows_product or y in multiplied):
                     halves.add(y)
     return halves
 

@@ -9,7 +9,7 @@ from gpurt.compiler.frontend_layout import frontend_layouts
 from gpurt.compiler.layout import forced_layout
 from gpurt.compiler.matcher import Matcher
 from gpurt.compiler.plan import Step, Transfer
-from gpurt.compiler.precision import narrows
+from gpurt.compiler.precision import fp16_factors, narrows
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.ops.movement import Concat, Permute
@@ -107,9 +107,7 @@ class Steps:
         assert node.backend is not None
         backend, x = self._backends[node.backend], node.inputs[position]
         if x.is_constant:
-            halved = (
-                narrows(backend) and position < node.op.head.matrix_inputs and x.dtype == FLOAT32
-            )
+            halved = position < fp16_factors(node, backend) and x.dtype == FLOAT32
             return Held(backend.constant(x, FLOAT16 if halved else x.dtype))
         forms = self._forms_of(x)
         here = [held for held in forms if held.tensor.root.backend == backend.name]

@@ -60,4 +60,6 @@ def _fastest(step: Step, variants: Sequence[Task]) -> Task:
 
 def _key(step: Step) -> str:
     tensors = [(t.descriptor, t.value is not None) for t in (*step.inputs, *step.outputs)]
-    return f"{step.op} {digest(step.node.op, tensors, step.backend.fit is Fit.SIZES)}"
+    key = f"{step.op} {digest(step.node.op, tensors, step.backend.fit is Fit.SIZES)}"
+    # In tf32, a product that keeps fp32 has the same tensors as its twin, and other variants.
+    return f"{key} fp32" if step.node.keeps_fp32 and step.node.op.head.matrix_inputs else key

@@ -1,33 +1,38 @@
 """The Session: a model, loaded onto backends."""
 
 import functools
+import logging
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from gpurt.backends.base import BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
+from gpurt.compiler.coordinates import coordinate_names
 from gpurt.compiler.costs import Costs
 from gpurt.compiler.packing import PLANNERS
 from gpurt.compiler.pipeline import Compiler
+from gpurt.compiler.precision import Exemptions
 from gpurt.compiler.tuner import Tuner
 from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo
 from gpurt.ops.builder import Constants
+from gpurt.ops.program import Program
 from gpurt.runtime.backend_choice import choose_backends
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.fallbacks import FallbackLog
 from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.host_memory import loading, out_of_memory
+from gpurt.runtime.node_keys import check_keys, inherited_keys
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.race import race
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.runner import Execute, Runner
+
+log = logging.getLogger("gpurt")
 
 
 class Session:
@@ -48,6 +53,7 @@ class Session:
         kernels: A folder whose files shadow the built-in kernel files.
         layout: Forces the layout of features, as {"opencl": "NCHW"}.
         planner: "reuse" lets tensors share memory. "bump" does not, which helps in debugging.
+        keep_fp32: Source op types or node names that `precision` does not apply to.
     """
 
     @loading()
@@ -64,6 +70,7 @@ class Session:
         *,
         layout: Mapping[str, str] | None = None,
         planner: Literal["reuse", "bump"] = "reuse",
+        keep_fp32: Collection[str] | None = None,
     ) -> None:
         self._arguments = _portable({k: v for k, v in locals().items() if k != "self"})
         _check_choice("precision", precision, (None, "tf32", "fp16"))
@@ -71,6 +78,9 @@ class Session:
         _check_choice("executor", executor, (None, *EXECUTORS))
         _check_choice("planner", planner, tuple(PLANNERS))
         self._program = load_program(model)
+        kept = _kept_keys(self._program, keep_fp32)
+        if kept and not precision:
+            log.warning("keep_fp32 changes nothing here, as no precision is asked for")
         required = [x for x in self._program.inputs if x.name not in self._program.defaults]
         self.inputs: list[ValueInfo] = required
         self.outputs: list[ValueInfo] = list(self._program.outputs)
@@ -85,6 +95,10 @@ class Session:
             progress=show_progress,
         )
         chosen = choose_backends(self._program, options, backends, placement, layout)
+        for name, backend in chosen.backends.items():
+            # As the first choice numpy stands in for a device. Beside one, rounding gains nothing.
+            if backend.name == "cpu" and name != chosen.preference[0]:
+                backend.narrows_to_fp16 = False
         compiler = Compiler(
             chosen.backends,
             chosen.preference,
@@ -94,6 +108,7 @@ class Session:
             planner,
             Tuner(measure=tune),
             Costs(race) if scheduler == "measured" else None,
+            Exemptions(kept, frozenset(coordinate_names(self._program))) if precision else None,
         )
         fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
         self._runner: Runner | None = Runner(compiler, fallbacks)
@@ -116,14 +131,14 @@ class Session:
         self, inputs: Mapping[str, Any], execute: Execute | None, observer: Observer | None = None
     ) -> dict[str, Any]:
         feeds = checked_feeds(self._program, inputs)
-        on_device = not all(isinstance(x, np.ndarray) for x in feeds.values())
+        on_device = bool(feeds.on_device)
         with self._lock:
             runner = self._open_runner()
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
             execute = execute or (lambda plan, values: plan.run(values, on_device, observer))
             try:
-                return _owned(runner.run(self._program, feeds, execute), feeds, on_device)
+                return runner.run(self._program, feeds, execute)
             except MemoryError as error:
                 raise out_of_memory(error) from None
 
@@ -164,16 +179,11 @@ def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> No
         raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
-def _owned(outputs: dict[str, Any], feeds: Mapping[str, Any], on_device: bool) -> dict[str, Any]:
-    """Copies the outputs that are inputs, constants or each other."""
-    taken = {id(x) for x in feeds.values()}
-    for name, array in outputs.items():
-        on_host = isinstance(array, np.ndarray)
-        if on_host and on_device:
-            import cupy
-
-            outputs[name] = cupy.asarray(array)
-        elif id(array) in taken or (on_host and not array.flags.writeable):
-            outputs[name] = array.copy()
-        taken.add(id(array))
-    return outputs
+def _kept_keys(program: Program, keys: Collection[str] | None) -> frozenset[str]:
+    if keys is None:
+        return frozenset()
+    is_list = isinstance(keys, Collection) and not isinstance(keys, str | Mapping)
+    if not is_list or not all(isinstance(key, str) for key in keys):
+        raise InputError(f"keep_fp32 must be a list of names, such as ['Softmax'], got {keys!r}")
+    check_keys("keep_fp32", program, keys)
+    return frozenset(keys).union(name for name, _ in inherited_keys(program, keys))

@@ -6,16 +6,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.backends.base import Backend, DeviceInfo, Replay, Task
+from gpurt.backends.base import Backend, DeviceInfo, Form, Replay, Task
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.errors import DeviceError, InputError
 from gpurt.ir.graph import Node
+from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.tensor.descriptor import Descriptor, Layout
 from gpurt.tensor.tensor import Tensor
 
 
+def _unrounded(tensor: Tensor) -> np.ndarray | None:
+    """A constant's own array, unless it is to be stored in a narrower type."""
+    value = tensor.value
+    return value if value is not None and value.dtype == tensor.dtype else None
+
+
 def _array(tensor: Tensor) -> np.ndarray:
-    if tensor.value is not None:
-        return tensor.value
+    if (value := _unrounded(tensor)) is not None:
+        return value
     return tensor.descriptor.array_in(tensor.root.buffer[tensor.root.start :])
 
 
@@ -35,14 +43,23 @@ class NumpyTask(Task):
         for tensor, result in zip(self.outputs, results, strict=True):
             if tensor.descriptor.zero_padded:
                 _array(tensor.with_padding())[...] = 0
-            _array(tensor)[...] = result
+            with np.errstate(over="ignore"):  # fp16 overflows to infinity, as on a device
+                _array(tensor)[...] = result
 
 
 class CpuBackend(Backend):
     name = "cpu"
     info = DeviceInfo(backend="cpu", name="numpy", is_gpu=False)
+    narrows_to_fp16 = True
 
     def refusal(self, node: Node) -> str | None:
+        return None
+
+    def better_form(self, node: Node, position: int, given: Descriptor) -> Form | None:
+        """Tensor cores take both factors in fp16, even one that was stored in fp32."""
+        narrows = self.narrows_to_fp16 and self.options.precision == "fp16" and not node.keeps_fp32
+        if narrows and position < node.op.head.matrix_inputs and given.dtype == FLOAT32:
+            return Form(FLOAT16, Layout(given.order))
         return None
 
     def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:
@@ -64,7 +81,7 @@ class CpuBackend(Backend):
         mine = [task for task in tasks if isinstance(task, NumpyTask)]
         for task in mine:
             for tensor in task.inputs:
-                if tensor.value is None:
+                if _unrounded(tensor) is None:
                     self.upload_constant(tensor.root)
         return functools.partial(_run_in_order, mine)
 

@@ -63,7 +63,8 @@ def _other(options: ModelOptions, compare: str) -> ModelOptions:
     if _is_saved(options.model):
         raise InputError("a saved profile can be compared only with another .json file")
     if compare in _PRECISIONS:
-        return dataclasses.replace(options, precision=_PRECISIONS[compare])
+        kept = options.keep_fp32 if _PRECISIONS[compare] else None
+        return dataclasses.replace(options, precision=_PRECISIONS[compare], keep_fp32=kept)
     return dataclasses.replace(options, backends=compare.split(","), placements=None, layouts=None)
 
 

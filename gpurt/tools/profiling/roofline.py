@@ -27,6 +27,8 @@ def arithmetic_of(step: Step) -> str:
     if not step.node.op.head.matrix_inputs or not step.backend.info.is_gpu:
         return "fp32"
     dtype = step.inputs[0].dtype
+    if step.node.keeps_fp32 and step.node.inputs[0].dtype == FLOAT32:
+        return "fp32"
     if dtype.itemsize < 4:
         return "fp16" if dtype == FLOAT16 else "int8"
     return "tf32" if step.backend.options.precision == "tf32" else "fp32"

@@ -78,8 +78,9 @@ class Arithmetic(NamedTuple):
         cls, node: Node, backend: Backend, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> "Arithmetic":
         halves = any(tensor.dtype == FLOAT16 for tensor in (*inputs, *outputs))
-        asked = backend.narrows_to_fp16 and backend.options.precision is not None
-        narrow = node.op.head.matrix_inputs > 0 and (halves or asked)
+        asked = backend.name != "cpu" and backend.options.precision is not None
+        kept = node.keeps_fp32 and node.inputs[0].dtype == FLOAT32
+        narrow = node.op.head.matrix_inputs > 0 and (halves or asked) and not kept
         return cls(
             HALF_ROUNDING if narrow else 0.0,
             approximates=any(tensor.dtype == FLOAT16 for tensor in outputs),
