@@ -1,4 +1,4 @@
-"""Fetches models that are named as hf://owner/repo/file, or hf://owner/repo@revision/file."""
+"""The Hugging Face Hub: models named as hf://owner/repo[@revision]/file, and its cache's links."""
 
 import os
 import posixpath
@@ -26,21 +26,32 @@ def local_path(model: str | os.PathLike[str]) -> Path:
         raise ModelError(f"to load {text}, install gpurt with the `hub` extra") from None
     repo, revision, file = address.groups()
 
-    def fetch(name: str, folder: Path | None = None) -> Path:
+    def fetch(name: str) -> Path:
         try:
-            return Path(hub.hf_hub_download(repo, name, revision=revision, local_dir=folder))
+            return Path(hub.hf_hub_download(repo, name, revision=revision))
         except Exception as error:  # its HTTP library's errors come through, and vary by version
             raise ModelError(f"cannot fetch {name} from {repo}: {error}") from None
 
     path = fetch(file)
-    companions = _external_files(path) if path.suffix == ".onnx" else set()
-    if not companions:
-        return path
-    # The hub's cache consists of links, which onnx refuses to follow to external data.
-    folder = hub.cached_assets_path("gpurt", repo, revision or "main")
-    for name in companions:
-        fetch(posixpath.join(posixpath.dirname(file), name), folder)
-    return fetch(file, folder)
+    for name in _external_files(path) if path.suffix == ".onnx" else ():
+        fetch(posixpath.join(posixpath.dirname(file), name))
+    return path
+
+
+def cached_blob(folder: Path, name: str) -> Path | None:
+    """The file behind `name`, if that is a link from a snapshot in the hub's cache to a blob.
+
+    A blob lies in repo/blobs, beside repo/snapshots, or in the store that a cache's repos share.
+    """
+    folder = folder.resolve()
+    link = folder / name
+    if not (link.is_symlink() and link.parent.resolve().is_relative_to(folder)):
+        return None
+    blob = link.resolve()
+    for repo in (above.parent for above in folder.parents if above.name == "snapshots"):
+        if blob.parent in (repo / "blobs", repo.parent / "blobs" / blob.name[:2]):
+            return blob
+    return None
 
 
 def _external_files(path: Path) -> set[str]:

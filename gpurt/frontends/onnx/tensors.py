@@ -1,5 +1,6 @@
 """ONNX's element types, tensors and value descriptions."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 from onnx import TensorProto, external_data_helper, numpy_helper
 
 from gpurt.errors import ModelError, UnsupportedError
+from gpurt.frontends.hub import cached_blob
 from gpurt.frontends.onnx.narrow_weights import NARROW_TYPES
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.limits import check_tensor
@@ -39,7 +41,7 @@ def array_of(tensor: TensorProto, folder: Path | None, widen: bool = False) -> n
             f"the tensor {tensor.name!r} lies in an external file; load the model by its path"
         )
     try:
-        return numpy_helper.to_array(tensor, str(folder or "")).astype(dtype, copy=False)
+        return _read(tensor, folder).astype(dtype, copy=False)
     except (OSError, ValueError, TypeError, RuntimeError, onnx.checker.ValidationError) as error:
         problem = (
             "needs its external data as a whole, regular file within the model's folder"
@@ -47,6 +49,16 @@ def array_of(tensor: TensorProto, folder: Path | None, widen: bool = False) -> n
             else f"has data that contradicts its shape, {format_shape(shape)}"
         )
         raise ModelError(f"the tensor {tensor.name!r} {problem}: {error}") from None
+
+
+def _read(tensor: TensorProto, folder: Path | None) -> np.ndarray:
+    """onnx follows no link to external data, so one of the hub's cache is resolved for it."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    if folder and "location" in entries and (blob := cached_blob(folder, entries["location"])):
+        tensor, folder = copy.deepcopy(tensor), blob.parent
+        for entry in tensor.external_data:
+            entry.value = blob.name if entry.key == "location" else entry.value
+    return numpy_helper.to_array(tensor, str(folder or ""))
 
 
 def info_of(value: onnx.ValueInfoProto) -> ValueInfo:
