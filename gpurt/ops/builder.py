@@ -13,7 +13,7 @@ from gpurt.ir.codecs import Codec
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
 from gpurt.ir.limits import check_folded, check_tensor
 from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, UINT32, DType, Shape, TensorType
-from gpurt.ops import views
+from gpurt.ops import integers, views
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Call, Elementwise, Input, Literal, Term
@@ -203,7 +203,10 @@ class Builder:
         self, kind: ReduceKind, x: Operand, axes: Sequence[int], keep_axes: bool = True
     ) -> Operand:
         reduced = tuple(sorted(normalize_axes(axes, x.rank)))
-        y = self.apply(Reduce(kind, reduced), x) if reduced else x
+        if reduced and kind == "mean" and x.dtype.kind in "iu":
+            y = integers.mean(self, x, reduced)
+        else:
+            y = self.apply(Reduce(kind, reduced), x) if reduced else x
         if keep_axes:
             return y
         return self.reshape(y, [size for axis, size in enumerate(y.shape) if axis not in reduced])

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.ir.types import BOOL, INT32, DType
+from gpurt.ir.types import BOOL, INT32, INT64, UINT64, DType
+
+EXPONENT_BITS = 56  # after the point, in the exponent of fixed_pow
 
 
 class Signature(NamedTuple):
@@ -43,6 +45,11 @@ FUNCTIONS = {
     **_all("fixed_mul rounding_shift", Signature(2, "i", only=INT32)),
     # fixed_reciprocal is about 2^61 / a for a from 2^30 up, by three steps of Newton's method.
     **_all("leading_zeros fixed_reciprocal", Signature(1, "i", only=INT32)),
+    # mul_high is a * b / 2^64, and wide_sqrt the root of a * 2^64 + b. Both round downwards.
+    **_all("mul_high wide_sqrt", Signature(2, "u", only=UINT64)),
+    # a to the power b / 2^EXPONENT_BITS, rounded as a float64, then downwards. It saturates, and
+    # gives 0 for a below 1.
+    "fixed_pow": Signature(2, "i", only=INT64),
     "where": Signature(3, "fiub"),  # condition, if true, if false
 }
 

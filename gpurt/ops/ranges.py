@@ -18,7 +18,7 @@ def arange(b: Builder, start: Operand, limit: Operand, delta: Operand) -> Operan
     require(step != 0 and math.isfinite(end - first + step), f"cannot count to {end} by {step}")
     check_folded(INT64, (max(math.ceil((end - first) / step), 0),))
     if start.dtype.kind != "f":
-        return b.constant(np.arange(first, end, step), start.dtype)
+        return b.constant(np.fromiter(range(first, end, step), start.dtype))
     count = max(math.ceil(float(start.dtype.type(end - first)) / step), 0)
     return b.constant(first + np.arange(count) * step, start.dtype)
 

@@ -8,11 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpurt.ir.graph import Op, Operand
-from gpurt.ir.types import FLOAT32, TensorType
+from gpurt.ir.types import FLOAT32, INT64, TensorType
+from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
+from gpurt.ops.indexing import gather
 
 Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+_WEIGHT_BITS = 30  # of a weight in fixed point, whose product with as many bits must fit int64
 
 
 class Sampling(NamedTuple):
@@ -121,7 +124,7 @@ class Resize(Op):
 def resize(
     b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
 ) -> Operand:
-    """Any number of axes. Integers are interpolated as floats, then rounded and saturated."""
+    """Any number of axes. Interpolated integers are rounded and saturated."""
     changing = [s for s in samplings if not np.array_equal(s.positions, range(x.shape[s.axis]))]
     as_floats = changing and interpolation.kind != "nearest" and x.dtype.kind in "iu"
     y = b.cast(x, FLOAT32) if as_floats else x
@@ -130,5 +133,39 @@ def resize(
     if not as_floats:
         return y
     limits = np.iinfo(x.dtype)
-    highest = min(limits.max, float(np.nextafter(np.float32(limits.max + 1), np.float32(0))))
-    return b.cast(b.clip(b.call("round", y), limits.min, highest), x.dtype)
+    if x.dtype.itemsize < 4 or not y.size:
+        return b.cast(b.clip(b.call("round", y), limits.min, limits.max), x.dtype)
+    exact = _in_fixed_point(b, x, interpolation, changing)
+    if x.dtype.itemsize == 4:
+        return b.cast(b.clip(exact, limits.min, limits.max), x.dtype)
+    if interpolation.kind == "linear":
+        return exact
+    # A cubic may overshoot 64 bits. The floats show where it has wrapped.
+    lost = b.call("sub", y, b.cast(exact, FLOAT32))
+    exact = b.call("where", b.call("less", 2.0**62, lost), limits.max, exact)
+    return b.call("where", b.call("less", lost, -(2.0**62)), limits.min, exact)
+
+
+def _in_fixed_point(
+    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
+) -> Operand:
+    """For integers that float32 cannot hold. The result has 64 bits, and ties go to even."""
+    whole, fraction = integers.widened(b, x), b.full(x.shape, 0, INT64)
+    dtype, one = whole.dtype, 1 << _WEIGHT_BITS
+    for sampling in samplings:
+        axis = sampling.axis
+        indices, weights = interpolation.taps(sampling, x.shape[axis])
+        # Rounding the running totals keeps the weights' sum at exactly one.
+        steps = np.diff(np.rint(weights.cumsum(1) * one), prepend=0)
+        factors = b.constant(steps.reshape(*steps.shape, *(1,) * (x.rank - 1 - axis)), INT64)
+        parts = (*integers.split(b, b.cast(whole, dtype), _WEIGHT_BITS), fraction)
+        taps = (gather(b, b.cast(part, INT64), b.constant(indices), axis) for part in parts)
+        high, low, tiny = (
+            b.reduce("sum", b.call("mul", values, factors), [axis + 1], keep_axes=False)
+            for values in taps
+        )
+        low = b.call("add", low, b.call("shift_right", tiny, _WEIGHT_BITS))
+        carry, fraction = integers.split(b, low, _WEIGHT_BITS)
+        whole = b.call("add", high, carry)
+    up = b.call("less", one // 2, b.call("add", fraction, b.call("bit_and", whole, 1)))
+    return b.cast(b.call("add", whole, b.cast(up, INT64)), dtype)

@@ -93,6 +93,55 @@ FUNCTION int int_leading_zeros(int a) {
 }
 #endif
 
+#if INTEGER_BITS == 64
+// a * b / 2^64, from products of 32-bit halves.
+FUNCTION uint64 NAMED(mul_high)(uint64 a, uint64 b) {
+    uint64 a_low = to_uint64(to_uint(a)), b_low = to_uint64(to_uint(b));
+    uint64 middle = (a >> 32) * b_low + (a_low * b_low >> 32);
+    uint64 other = a_low * (b >> 32) + to_uint64(to_uint(middle));
+    return (a >> 32) * (b >> 32) + (middle >> 32) + (other >> 32);
+}
+#endif
+
+#if INTEGER_BITS == 64 && !INTEGER_IS_SIGNED
+FUNCTION uint64 uint64_wide_sqrt(uint64 high, uint64 low) {
+    uint64 root = ZERO;
+    for (int bit = 63; bit >= 0; --bit) {
+        uint64 tried = root | (ONE << bit), square = uint64_mul_high(tried, tried);
+        if (square < high || (square == high && tried * tried <= low)) root = tried;
+    }
+    return root;
+}
+#endif
+
+#if INTEGER_BITS == 64 && INTEGER_IS_SIGNED
+// 2^(log2(base) * exponent / 2^56). A fraction has 64 bits, and a mantissa 63 after its leading 1.
+FUNCTION int64 int64_fixed_pow(int64 base, int64 exponent) {
+    if (base <= ONE || exponent < ZERO) return to_int64(base == ONE);
+    uint64 unit = to_uint64(1) << 63, mantissa = to_uint64(base), log_fraction = to_uint64(0);
+    int log_whole = 63;
+    for (; mantissa < unit; mantissa = mantissa << 1) --log_whole;
+    for (int bit = 63; bit >= 0; --bit) {  // squaring doubles a logarithm, which shows its next bit
+        mantissa = int64_mul_high(mantissa, mantissa);
+        if (mantissa >= unit) log_fraction |= to_uint64(1) << bit;
+        else mantissa = mantissa << 1;
+    }
+
+    uint64 factor = to_uint64(exponent), times = to_uint64(log_whole);
+    uint64 low = factor * times + int64_mul_high(factor, log_fraction);  // in units of 2^-56
+    uint64 high = int64_mul_high(factor, times) + to_uint64(low < factor * times);
+    int whole = to_int((high << 8) | (low >> 56));
+    if (whole >= 63) return to_int64(unit - to_uint64(1));
+    uint64 fraction = (low << 8) | (factor * log_fraction >> 56);
+
+    uint64 ln2 = (to_uint64(0xb17217f7u) << 32) | to_uint64(0xd1cf79abu);
+    uint64 x = int64_mul_high(fraction, ln2), series = unit;
+    for (int n = 20; n > 0; --n) series = unit + int64_mul_high(series, x) / to_uint64(n);
+    // Rounding to 53 bits first keeps a whole result, such as 9^0.5, from falling just short.
+    return to_int64((((series >> 1) + to_uint64(512)) >> 10 << 10) >> (62 - whole));
+}
+#endif
+
 #undef ZERO
 #undef ONE
 #undef IS_NEGATIVE

@@ -1,13 +1,15 @@
 """The scalar functions, and expressions over them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpurt.backends.cpu.reference import compute, reference
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
 from gpurt.ops.elementwise import Elementwise, Expression, Fused, Input, Literal
+from gpurt.ops.functions import EXPONENT_BITS
 
 
 def _erf(x: np.ndarray) -> Any:
@@ -24,8 +26,18 @@ def _power(base: np.ndarray, exponent: np.ndarray) -> Any:
     if base.dtype.kind == "f":
         return np.power(base, exponent)
     # numpy refuses negative exponents; their results truncate to 0 unless the base is 1 or -1.
-    power = np.power(base, np.abs(exponent))
+    power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & (np.abs(base) != 1), np.zeros_like(power), power)
+
+
+def _fixed_power(base: np.ndarray, exponent: np.ndarray) -> Any:
+    power = np.where(base > 0, np.power(base.astype(FLOAT64), exponent / 2**EXPONENT_BITS), 0)
+    return np.where(power < 2.0**63, power.astype(INT64), np.iinfo(INT64).max)
+
+
+def _unbounded(function: Callable[[int, int], int]) -> Callable[..., Any]:
+    """The function of Python's integers, for arrays of uint64."""
+    return lambda a, b: np.asarray(np.frompyfunc(function, 2, 1)(a, b), UINT64)
 
 
 def _round_away(x: np.ndarray) -> Any:
@@ -106,6 +118,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fixed_reciprocal": _fixed_reciprocal,
     "rounding_shift": _rounding_shift,
     "leading_zeros": lambda a: np.where(a < 0, 0, 32 - np.frexp(a.astype(FLOAT64))[1]),
+    "mul_high": _unbounded(lambda a, b: a * b >> 64),
+    "wide_sqrt": _unbounded(lambda a, b: math.isqrt(a << 64 | b)),
+    "fixed_pow": _fixed_power,
     "where": np.where,
 }
 

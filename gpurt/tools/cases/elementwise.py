@@ -51,7 +51,7 @@ def functions() -> Iterator[Case]:
         if "f" in signature.kinds:
             low, high = _RANGES.get(function, (-4, 4))
             yield _call(function, function, *[Sample((5, 7), low=low, high=high)] * signature.arity)
-        if "i" in signature.kinds:
+        if "i" in signature.kinds and signature.only != types.INT64:
             low, high = (0, 6) if "shift" in function else (-6, 6)
             right = Sample((5, 7), types.INT32, low=low, high=high)
             inputs = (Sample((5, 7), types.INT32, low=-9, high=9), right)[: signature.arity]
@@ -68,6 +68,10 @@ def edges() -> Iterator[Case]:
     huge = Sample((3, 5), types.INT64, low=-(2**61), high=2**61)
     yield _call("add int64", "add", huge, huge)
     yield _call("div uint64", "div", *[Sample((9,), types.UINT64, high=2**63 + 2**62)] * 2)
+    for function in ("mul_high", "wide_sqrt"):
+        yield _call(function, function, *[Sample((9,), types.UINT64, high=2**63 + 2**62)] * 2)
+    bases, exponents = Sample((9,), types.INT64, high=2**20), Sample((9,), types.INT64, high=2**57)
+    yield _call("fixed_pow", "fixed_pow", bases, exponents)
     yield _call("mul int8 wraps", "mul", *[Sample((4, 8), types.INT8, low=-128, high=127)] * 2)
     yield _call("where", "where", Sample((3, 1, 4), BOOL), Sample((5, 1)), Sample(()))
     yield _call("broadcast fp16", "mul", Sample((2, 3, 16), FLOAT16), Sample((3, 1), FLOAT16))

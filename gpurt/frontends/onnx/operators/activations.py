@@ -4,7 +4,7 @@ from gpurt.errors import UnsupportedError
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import BOOL
-from gpurt.ops import activations
+from gpurt.ops import activations, integers
 from gpurt.ops.builder import Builder
 
 _PLAIN = {
@@ -51,6 +51,19 @@ def celu(b: Builder, node: OnnxNode) -> Operand:
 @operator("ThresholdedRelu")
 def thresholded_relu(b: Builder, node: OnnxNode) -> Operand:
     return b.call("where", b.call("less", node.attribute("alpha", 1.0), node[0]), node[0], 0)
+
+
+@operator("Shrink")
+def shrink(b: Builder, node: OnnxNode) -> Operand:
+    """ONNX's definition casts both numbers to the input's type, which spoils them for integers."""
+    x, bias, limit = node[0], node.attribute("bias", 0.0), node.attribute("lambd", 0.5)
+    if x.dtype.kind == "f":
+        below, above = b.call("less", x, -limit), b.call("less", limit, x)
+        raised, lowered = b.call("add", x, bias), b.call("sub", x, bias)
+    else:
+        below, above = integers.is_below(b, x, -limit), integers.is_above(b, x, limit)
+        raised, lowered = (integers.shifted(b, x, offset) for offset in (bias, -bias))
+    return b.call("where", below, raised, b.call("where", above, lowered, 0))
 
 
 @operator("HardSigmoid")

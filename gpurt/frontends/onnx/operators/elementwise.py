@@ -3,10 +3,13 @@
 import functools
 import math
 
+import numpy as np
+
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import BOOL, FLOAT32
+from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1
@@ -69,9 +72,22 @@ def modulo(b: Builder, node: OnnxNode) -> Operand:
 @operator("Pow")
 def power(b: Builder, node: OnnxNode) -> Operand:
     base, exponent = node[0], node[1]
-    if base.dtype.kind != "f" and exponent.dtype.kind == "f":
-        return b.cast(b.call("pow", b.cast(base, FLOAT32), b.cast(exponent, FLOAT32)), base.dtype)
-    return b.call("pow", base, b.cast(exponent, base.dtype))
+    if base.dtype.kind != "f":
+        return integers.power(b, base, exponent)
+    narrow = b.cast(exponent, base.dtype)
+    if exponent.dtype == base.dtype or _is_same(b.cast(narrow, exponent.dtype), exponent):
+        return b.call("pow", base, narrow)
+    x, rounded = (b.cast(x, np.promote_types(base.dtype, FLOAT32)) for x in (base, exponent))
+    y = b.call("pow", x, rounded)
+    if exponent.dtype.kind != "f":  # a large odd exponent rounds to an even one
+        is_odd = b.cast(b.call("bit_and", exponent, 1), BOOL)
+        lost = b.call("bit_and", is_odd, b.call("equal", b.call("rem", rounded, 2), 0))
+        y = b.call("where", b.call("bit_and", lost, b.call("less", x, 0)), b.call("neg", y), y)
+    return b.cast(y, base.dtype)
+
+
+def _is_same(x: Operand, y: Operand) -> bool:
+    return x.value is not None and y.value is not None and np.array_equal(x.value, y.value)
 
 
 @operator("Clip")

@@ -8,8 +8,8 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT16, FLOAT32, INT64
-from gpurt.ops import indexing, ranges
+from gpurt.ir.types import FLOAT32, INT64
+from gpurt.ops import indexing, integers, ranges
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 
@@ -53,15 +53,15 @@ def _scattered(b: Builder, node: OnnxNode, scatter: Callable[..., Operand]) -> O
     require(kind in ("none", "add", "mul", "max", "min", "mean"), f"unknown reduction {kind!r}")
     if kind != "mean":
         return scatter(b, x, indices, updates, combination="replace" if kind == "none" else kind)
-    wide = FLOAT32 if x.dtype == FLOAT16 else x.dtype
+    wide = np.promote_types(x.dtype, FLOAT32) if x.dtype.kind == "f" else INT64
+
+    def total(start: Operand, terms: Operand) -> Operand:
+        return scatter(b, start, indices, terms, combination="add")
+
+    count = total(b.full(x.shape, 1, wide), b.full(updates.shape, 1, wide))
     if x.dtype.kind != "f":
-        wide = np.dtype(f"{x.dtype.kind}8")
-    total = scatter(b, b.cast(x, wide), indices, b.cast(updates, wide), combination="add")
-    ones = b.full(updates.shape, 1, wide)
-    count = scatter(b, b.full(x.shape, 1, wide), indices, ones, combination="add")
-    if wide.kind == "i":  # the mean rounds downwards
-        total = b.call("sub", total, b.call("mod", total, count))
-    return b.cast(b.call("div", total, count), x.dtype)
+        return b.cast(integers.floor_mean(b, total, count, x, updates)[0], x.dtype)
+    return b.cast(b.call("div", total(b.cast(x, wide), b.cast(updates, wide)), count), x.dtype)
 
 
 @operator("TensorScatter")
@@ -91,7 +91,9 @@ def one_hot(b: Builder, node: OnnxNode) -> Operand:
     rank = indices.rank + 1
     axis = normalize_axis(node.attribute("axis", -1), rank)
     indices = b.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    indices = b.call("where", b.call("less", indices, 0), b.call("add", indices, depth[0]), indices)
+    if node[0].dtype.kind != "u":
+        from_end = b.call("add", indices, depth[0])
+        indices = b.call("where", b.call("less", indices, 0), from_end, indices)
     hot = b.call("equal", indices, ranges.positions(b, depth[0], axis - rank, INT64))
     off, on = (b.slice(values, {0: range(i, i + 1)}) for i in range(2))
     return b.call("where", hot, on, off)
@@ -102,6 +104,8 @@ def triangle(b: Builder, node: OnnxNode) -> Operand:
     x, given = node[0], node.optional(1)
     require(x.rank >= 2, f"expected matrices, got {x!r}")
     shift = 0 if given is None else b.reshape(given, ())
+    reach = sum(x.shape[-2:])  # any farther diagonal is as good, and might wrap
+    shift = b.clip(shift, -reach, reach) if isinstance(shift, Operand) else shift
     diagonal = b.call("add", ranges.positions(b, x.shape[-2], -2, INT64), shift)
     columns = ranges.positions(b, x.shape[-1], -1, INT64)
     pair = (diagonal, columns) if node.attribute("upper", 1) else (columns, diagonal)

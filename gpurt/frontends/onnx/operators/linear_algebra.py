@@ -6,7 +6,7 @@ from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import window_of
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.types import FLOAT32, sum_dtype
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.einsum import einsum
@@ -16,7 +16,9 @@ from gpurt.ops.pool import Pool
 
 @operator("Einsum")
 def einsum_operator(b: Builder, node: OnnxNode) -> Operand:
-    return einsum(b, node.attribute("equation"), node.all)
+    # Sums of 8-bit integers are int32, which the next factor's type must match.
+    factors = [b.cast(x, sum_dtype(x.dtype)) for x in node.all]
+    return b.cast(einsum(b, node.attribute("equation"), factors), node[0].dtype)
 
 
 @operator("Det")

@@ -7,6 +7,7 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis
 from gpurt.ops.reduce import ReduceKind, Softmax
@@ -17,6 +18,11 @@ _KINDS: dict[str, ReduceKind] = {
     "ReduceProd": "prod",
     "ReduceMax": "max",
     "ReduceMin": "min",
+}
+_OF_INTEGERS = {
+    "L2": integers.l2_norm,
+    "LogSum": integers.log_sum,
+    "LogSumExp": integers.log_sum_exp,
 }
 
 
@@ -40,9 +46,10 @@ def reduce(b: Builder, node: OnnxNode) -> Operand:
 @operator("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def reduce_function(b: Builder, node: OnnxNode) -> Operand:
     axes, kind, dtype = _axes(b, node), node.op_type.removeprefix("Reduce"), node[0].dtype
-    exact = dtype.kind != "f" and kind in ("L1", "SumSquare")
-    x = b.cast(node[0], FLOAT32 if dtype == FLOAT16 or (dtype.kind != "f" and not exact) else dtype)
-    if kind == "L1":
+    x = b.cast(node[0], FLOAT32 if dtype == FLOAT16 else dtype)
+    if dtype.kind != "f" and kind in _OF_INTEGERS:
+        y = _OF_INTEGERS[kind](b, x, axes)
+    elif kind == "L1":
         y = b.reduce("sum", b.call("abs", x), axes)
     elif kind == "LogSum":
         y = b.call("log", b.reduce("sum", x, axes))
