@@ -1,9 +1,17 @@
 """A GPU-first neural-network runtime with handwritten kernels and a numpy reference."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
 
-from gpurt.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
+from gpurt.errors import (
+    DeviceError,
+    Error,
+    InputError,
+    ModelError,
+    UnsupportedError,
+    printable_lines,
+)
 
 if TYPE_CHECKING:
     from gpurt.backends.registry import devices
@@ -39,6 +47,14 @@ _MODULES = {
     "register_op": "gpurt.tools.custom_ops",
     "validate": "gpurt.tools.validation.run",
 }
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable_lines(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("gpurt").addFilter(_make_printable)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Reads and writes numpy's files."""
+"""Reads and writes numpy's files, and reads ONNX's tensors."""
 
 import io
 import zipfile
@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from gpurt.cli.output import save
-from gpurt.errors import InputError
+from gpurt.errors import Error, InputError
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The arrays of a .npz file by name, or that of a .npy file by the file's stem."""
+    if path.suffix.lower() == ".pb":
+        return _read_tensor_proto(path)
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
@@ -28,6 +30,24 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     if other := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
         raise InputError(f"{other[0]!r} in {path} is no array; save it with numpy.savez")
     return {name: x.astype(x.dtype.newbyteorder("="), copy=False) for name, x in arrays.items()}
+
+
+def _read_tensor_proto(path: Path) -> dict[str, np.ndarray]:
+    """By the tensor's name, or else by the file's stem."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from gpurt.frontends.onnx.tensors import array_of
+
+    try:
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        if not tensor.data_type:
+            raise DecodeError("it has no element type")
+        return {tensor.name or path.stem: array_of(tensor, path.parent)}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (DecodeError, Error) as error:
+        raise InputError(f"cannot read {path} as one ONNX TensorProto: {error}") from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -42,13 +42,17 @@ def read_inputs(
     feeds: dict[str, np.ndarray] = {}
     has_image = False
     for text in arguments:
-        if text.lower().endswith(".npz") and ("=" not in text or Path(text).exists()):
+        is_unnamed = "=" not in text or Path(text).exists()
+        if is_unnamed and text.lower().endswith(".pb"):
+            ((name, array),) = read_arrays(Path(text)).items()
+            found = {_input_of_tensor(name, text, session): array}
+        elif is_unnamed and text.lower().endswith(".npz"):
             found = read_arrays(Path(text))
             if len(session.inputs) == 1 and list(found) == ["arr_0"]:  # np.savez(path, x)
                 found = {session.inputs[0].name: found["arr_0"]}
         else:
             info, file = named(text, session, "--input")
-            if file.lower().endswith((".npy", ".npz")):
+            if file.lower().endswith((".npy", ".npz", ".pb")):
                 found = {info.name: _only_array(Path(file), info.name)}
             else:
                 image, steps = read_image(Path(file), info, shapes.get(info.name), mean, std)
@@ -66,6 +70,14 @@ def read_inputs(
                 f"but its file holds {format_shape(feeds[name].shape)}"
             )
     return feeds
+
+
+def _input_of_tensor(name: str, file: str, session: Session) -> str:
+    """ONNX's test data leaves some tensors unnamed, in files numbered by the model's inputs."""
+    if any(info.name == name for info in session._program.inputs):
+        return name
+    numbered = {f"input_{i}": info.name for i, info in enumerate(session.inputs)}
+    return numbered.get(name) or named(file, session, "--input")[0].name
 
 
 def _only_array(path: Path, name: str) -> np.ndarray:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpurt.errors import InputError
+from gpurt.errors import InputError, printable, printable_lines
 
 
 def note(message: str) -> None:
-    print(f"gpurt: {message}", file=sys.stderr)
+    print(f"gpurt: {printable_lines(message)}", file=sys.stderr)
 
 
 def save(path: Path, content: bytes) -> None:
@@ -38,12 +38,13 @@ def _finite(value: Any) -> Any:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells are plain text. In a pipe, no row is wrapped."""
+    """A cell is plain text, or a list of such lines. In a pipe, no row is wrapped."""
     from rich.console import Console
     from rich.table import Column, Table
 
     table = Table(*(Column(title, overflow="fold") for title in header), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
+        cells = (cell if isinstance(cell, list) else [cell] for cell in row)
+        table.add_row(*("\n".join(printable(str(line)) for line in cell) for cell in cells))
     width = None if sys.stdout.isatty() else 1000
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)

@@ -26,13 +26,14 @@ def read_image(
     axes = _axes(info, sizes)
     size_of = dict(zip(axes, sizes, strict=True))
     mode = _MODES[size_of.get("C", 1) or 3]
-    image = _open(path, mode)
+    image = _open(path, mode, keeps_depth=info.dtype.kind == "f" and mode != "RGBA")
     width, height = size_of["W"] or image.width, size_of["H"] or image.height
     steps = [f"{image.width}x{image.height} image", _PLAIN_MODES.get(mode, mode)]
     if (width, height) != image.size:
         image = image.resize((width, height), Image.Resampling.BILINEAR)
         steps.append(f"resized to {width}x{height}")
-    values, scaling = _scaled(np.atleast_3d(np.asarray(image)), info, mean, std)
+    pixels = np.broadcast_to(np.atleast_3d(np.asarray(image)), (height, width, len(mode)))
+    values, scaling = _scaled(pixels, info, mean, std)
     values = values if "C" in axes else values[..., 0]
     values = np.moveaxis(values, -1, 0) if "CHW" in axes else values
     batch = (size_of["N"] or 1,) if "N" in axes else ()
@@ -57,12 +58,18 @@ def _axes(info: ValueInfo, sizes: Sequence[int | None]) -> str:
     )
 
 
-def _open(path: Path, mode: str) -> Image.Image:
-    """Upright, with 8 bits a channel, and on white where the input has no transparency."""
+def _open(path: Path, mode: str, keeps_depth: bool) -> Image.Image:
+    """Upright, from 0 to 255, and on white where the input has no transparency.
+
+    With `keeps_depth`, a grey image of 16 bits becomes one channel of floats.
+    """
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I;16"):
+        # Pillow scales a deep PGM to 16 bits, and holds it in 32.
+        if image.mode.startswith("I;16") or (file.format, image.mode) == ("PPM", "I"):
+            if keeps_depth:
+                return Image.fromarray(np.asarray(image, np.float32) / 257)
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.mode in ("I", "F"):
             raise ValueError("its 32-bit pixels have no set range")
@@ -72,7 +79,9 @@ def _open(path: Path, mode: str) -> Image.Image:
         return image.convert(mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {path}: {cause}; give a .npy, .npz or image file") from None
+        raise InputError(
+            f"cannot read {path}: {cause}; give a .npy, .npz, .pb or image file"
+        ) from None
 
 
 def _scaled(

@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 
 from gpurt.backends.base import Backend, BackendOptions
 from gpurt.backends.registry import open_backend
-from gpurt.errors import InputError
+from gpurt.errors import InputError, printable
 from gpurt.runtime.feeds import suggestion
 from gpurt.tools.arrangements import ARRANGEMENTS
 from gpurt.tools.cases.case import CASES, Case
 from gpurt.tools.check import arrange, check_case
-from gpurt.tools.text import aligned, printable
+from gpurt.tools.text import aligned
 
 
 @dataclass(frozen=True)

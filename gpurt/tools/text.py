@@ -2,10 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that none can steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from gpurt.errors import printable
 
 
 def shortened(name: str, width: int = 60) -> str:

@@ -20,7 +20,7 @@ FaultKind = Literal[
     "miswired",
     "crash",
 ]
-BEYOND_FP16 = "fp16 ends at 65504: use fp32 or tf32, or place this node on cpu"
+BEYOND_FP16 = "fp16 ends at 65504"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from gpurt import InputError
-from gpurt.cli.labels import read_labels, top_classes
+from gpurt.cli.label_files import read_labels
+from gpurt.cli.labels import top_classes
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import UINT8, Quantization
 
@@ -21,6 +22,17 @@ NAMES = ["tench, Tinca", "café", "3 wheeler"]
         ("l.tsv", "0\ttench, Tinca\n1\tcafé\n2\t3 wheeler\n"),
         ("l.csv", '0,"tench, Tinca"\n1,café\n2,3 wheeler\n'),
         ("l.csv", '"0","tench, Tinca",\r\n"1","café",\r\n"2","3 wheeler",\r\n,,\r\n'),
+        ("l.csv", 'café,1\n"tench, Tinca",0\n3 wheeler,2\n'),
+        ("l.txt", "3 wheeler,3\ncafé,2\ntench, Tinca,1\n"),
+        ("l.txt", "3 wheeler: 2\ncafé: 1\ntench, Tinca: 0\n"),
+        ("l.txt", "café 1\ntench, Tinca 0\n3 wheeler 2\n"),
+        ("l.txt", "id name\n1 café\n0 tench, Tinca\n2 3 wheeler\n"),
+        ("l.csv", "sep=;\nClasses;\n;\nName;Nr\ncafé;1,0\ntench, Tinca;0,0\n3 wheeler;2,0\n"),
+        ("l.csv", 'index,name\n1,café\n0,"tench, Tinca"\n2,3 wheeler\n'),
+        ("l.csv", ',name,id\n0,"tench, Tinca",1\n1,café,2\n2,3 wheeler,3\n'),
+        ("l.csv", 'Class name\n"tench, Tinca"\ncafé\n3 wheeler\n'),
+        ("l.json", '{"café": 1, "tench, Tinca": 0, "3 wheeler": 2}'),
+        ("l.json", '[["café", 1], ["tench, Tinca", 0], ["3 wheeler", 2]]'),
         ("l.JSON", '["tench, Tinca", "café", "3 wheeler"]'),
         ("config.json", '{"id2label": {"1": "café", "0": "tench, Tinca", "2": "3 wheeler"}}'),
     ],
@@ -30,7 +42,9 @@ def test_labels_as_people_save_them(name, text, tmp_path):
     assert read_labels(tmp_path / name) == NAMES
 
 
-@pytest.mark.parametrize("names", [["0", "1", "2"], ["20 km/h", "30 km/h"]])
+@pytest.mark.parametrize(
+    "names", [["0", "1", "2"], ["20 km/h", "30 km/h"], ["digit 1", "digit 0"], ["label", "tag"]]
+)
 def test_numbers_that_are_names_stay(names, tmp_path):
     (tmp_path / "l.txt").write_text("\n".join(names))
     assert read_labels(tmp_path / "l.txt") == names
@@ -38,7 +52,15 @@ def test_numbers_that_are_names_stay(names, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"\n", "holds no labels"), (b"caf\xe9", "save them as UTF-8"), (b"0 a\n2 b", "skips 1")],
+    [
+        (b"\n", "holds no labels"),
+        (b"caf\xe9", "save them as UTF-8"),
+        (b"0 a\n2 b", "skips 1"),
+        (b"a,0\nb,2", "skips 1"),
+        (b"a,1\nb,0\nc,1", "has 1 twice"),
+        (b"a,1\nb,0\nc,", "'c' has no index"),
+        (b"0,a,1\n1,b,0", "two columns of indices"),
+    ],
 )
 def test_unusable_labels_are_refused(content, message, tmp_path):
     (tmp_path / "l.txt").write_bytes(content)
@@ -58,3 +80,8 @@ def test_quantised_scores_are_shown_as_real_numbers():
 def test_a_missing_background_class_is_not_guessed():
     with pytest.raises(InputError, match=r"3 labels, but .* 'y' is 1x4.* background"):
         top_classes([ValueInfo("y", UINT8, (1, 4))], {"y": np.zeros((1, 4), UINT8)}, NAMES, 5)
+
+
+def test_one_label_too_many_points_to_the_first():
+    with pytest.raises(InputError, match=r"If the first, 'tench, Tinca', is a header"):
+        top_classes([ValueInfo("y", UINT8, (1, 2))], {"y": np.zeros((1, 2), UINT8)}, NAMES, 5)

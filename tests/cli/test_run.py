@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import onnx
 import pytest
 from PIL import Image
 
+from gpurt import ModelError
 from gpurt.cli.main import main
 from tests.support import normal, onnx_model
 
@@ -26,6 +28,7 @@ def _files(tmp_path, monkeypatch):
     np.save("objects.npy", np.array([{}]))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-4])
     (tmp_path / "empty.npz").touch()
+    (tmp_path / "model.pb").write_bytes((tmp_path / "twice.onnx").read_bytes())
     (tmp_path / "colours.txt").write_text("red\n[green]\nblue\n")
     Image.new("RGB", (9, 7), (51, 255, 0)).save("green.png")
 
@@ -47,6 +50,67 @@ def test_a_npz_file_gives_inputs_by_name(inputs):
     np.savez("both.npz", a=np.ones((2, 3), "f4"), b=normal(2, 3))
     assert gpurt(f"run pair.onnx --output y.npz --input {inputs}") == 0
     np.testing.assert_array_equal(np.load("y.npz")["file"], 1 - normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("names", "inputs"),
+    [
+        ("ba", "input_0.pb --input input_1.pb"),
+        (["", ""], "b=input_0.pb --input a=input_1.pb"),
+        (["", ""], "a=input_1.pb --input b=x.npy"),
+    ],
+)
+def test_a_pb_file_gives_one_input(names, inputs):
+    for i, array in enumerate([normal(2, 3), np.ones((2, 3), "f4")]):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, names[i]), f"input_{i}.pb")
+    onnx.save_tensor(onnx.numpy_helper.from_array(1 - normal(2, 3)), "output_0.pb")
+    assert gpurt(f"validate pair.onnx --expect output_0.pb --input {inputs}") == 0
+
+
+def test_unnamed_pb_files_go_by_their_numbers():
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.ones((2, 3), "f4")), "input_1.pb")
+    assert gpurt("run pair.onnx --output y.npz --input input_1.pb --input a=x.npy") == 0
+    np.testing.assert_array_equal(np.load("y.npz")["file"], normal(2, 3) - 1)
+
+
+@pytest.mark.parametrize("most", [4095, 65535])
+def test_a_deep_pgm_keeps_its_depth(most, tmp_path):
+    pixels = np.full((7, 9), 100, ">u2").tobytes()
+    (tmp_path / "dark.pgm").write_bytes(b"P5 9 7 %d\n" % most + pixels)
+    assert gpurt("run colour.onnx --input dark.pgm --output y.npz") == 0
+    np.testing.assert_allclose(np.load("y.npz")["y"].ravel(), [100 / most] * 3, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run --labels odd.txt",
+        "run",
+        "run --input gone=x.npy",
+        "run --keep-fp32 gone",
+        "inspect",
+        "validate --steps",
+        "profile",
+    ],
+)
+def test_no_escape_code_reaches_the_terminal(line, tmp_path, capsys):
+    odd = "a\x1b[2J\x9b\r\u202e"
+    model = onnx_model("(float[n,3] x) => (float[] y) { y = Softmax(x) }")
+    graph, node = model.graph, model.graph.node[0]
+    node.name = graph.input[0].type.tensor_type.shape.dim[0].dim_param = odd
+    node.input[0] = graph.input[0].name = f"{odd}x"
+    node.output[0] = graph.output[0].name = f"{odd}y"
+    onnx.save(model, "odd.onnx")
+    (tmp_path / "odd.txt").write_text("red\x1b[2J\ngreen\nblue")
+    gpurt(line, "odd.onnx")
+    shown = "".join(capsys.readouterr())
+    assert "\\x1b[2J" in shown or "keep_fp32" in shown
+    assert shown.replace("\n", "").isprintable()
+
+
+def test_errors_and_logs_spell_escape_codes_out(caplog):
+    logging.getLogger("gpurt").warning("of %s", "\x1b[2J")
+    assert caplog.messages == [str(ModelError("of \x1b[2J"))] == ["of \\x1b[2J"]
 
 
 def test_missing_inputs_are_generated_to_fit_the_given_ones(capsys):
@@ -106,13 +170,15 @@ def test_devices_ends_with_numpy(capsys):
         ("run twice.onnx --input gone.npy", "cannot read gone.npy: No such file"),
         ("run twice.onnx --input objects.npy", "holds pickled objects"),
         ("run twice.onnx --input cut.npy", "cannot read cut.npy"),
+        ("run twice.onnx --input model.pb", "as one ONNX TensorProto"),
+        ("run twice.onnx --precision fp16 --keep-fp32 Sub", "no op type or node of the model"),
         ("run twice.onnx --input empty.npz", "cannot read empty.npz"),
         ("run twice.onnx --input green.png", "no axes for an image"),
         ("run twice.onnx --mean 0.5", "images only"),
         ("run twice.onnx --output y.csv", "name it y.npz"),
         ("run twice.onnx --output gone/y.npz", "cannot write gone/y.npz"),
         ("run pair.onnx --input x.npy", "say which input"),
-        ("run colour.onnx --input colours.txt", "give a .npy, .npz or image file"),
+        ("run colour.onnx --input colours.txt", "give a .npy, .npz, .pb or image file"),
         ("run colour.onnx --input green.png --mean 1,2", "each of the 3 channel"),
         ("run colour.onnx --input green.png --std 0", "cannot be 0"),
     ],

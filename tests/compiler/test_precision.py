@@ -109,7 +109,7 @@ POSITIONS = {
     "transformed points": "points = Slice(f, first, four, second) y = MatMul(points, camera)",
 }
 CONSTANTS = {
-    "k": 0.2 * normal(2, 3, 1, 1),
+    "k": 2 * normal(2, 3, 1, 1),
     "half": np.float32([WIDE / 2, 1]),
     "base": GRID,
     "w": eighths(8, 4),

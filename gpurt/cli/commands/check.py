@@ -16,7 +16,7 @@ from gpurt.cli.options import (
     load_ops,
 )
 from gpurt.cli.output import print_json, save
-from gpurt.errors import InputError
+from gpurt.errors import InputError, printable_lines
 
 _FAILURES_SHOWN = 10
 
@@ -53,7 +53,7 @@ def check(
         ran = sum(check.status != "refused" for check in checks)
         print(f"FAIL: {len(failed)} of {ran} checks" if failed else f"PASS: all {ran} checks")
         for one in failed[:_FAILURES_SHOWN]:
-            print(f"  {one.op} on {one.backend} ({one.title}): {one.message}")
+            print(printable_lines(f"  {one.op} on {one.backend} ({one.title}): {one.message}"))
         print(f"\n{support_matrix(checks)}")
     if junit:
         save(junit, as_junit(checks))

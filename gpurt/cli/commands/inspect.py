@@ -58,7 +58,7 @@ def _row(number: int, step: dict[str, Any]) -> list[object]:
         outputs,
         places,
     ]
-    return [number, *map("\n".join, cells)]
+    return [number, *cells]
 
 
 def _print_summary(description: dict[str, Any]) -> None:

@@ -27,7 +27,8 @@ def run(
     ] = None,
 ) -> None:
     """Run a model, and show or save its outputs."""
-    from gpurt.cli.labels import read_labels, top_classes
+    from gpurt.cli.label_files import read_labels
+    from gpurt.cli.labels import top_classes
     from gpurt.tools import latency
 
     if output and output.suffix.lower() != ".npz":
@@ -44,12 +45,25 @@ def run(
             "device": latency.devices_used(session, feeds),
             "latency_ms": latency.median_ms(latency.end_to_end_seconds, session, feeds, runs),
         }
+    _tell_of_non_finite(outputs, options)
     if names:
         result["top5"] = top_classes(session.outputs, outputs, names, 5)
     if options.json:
         print_json(result)
     else:
         _show(result)
+
+
+def _tell_of_non_finite(outputs: "dict[str, np.ndarray]", options: ModelOptions) -> None:
+    import numpy as np
+
+    floats = (name for name, y in outputs.items() if y.dtype.kind == "f")
+    if names := [repr(name) for name in floats if not np.isfinite(outputs[name]).all()]:
+        cure = ", and the --keep-fp32 flags that cure an overflow" * (options.precision == "fp16")
+        note(
+            f"there is NaN or infinity in {', '.join(names)}. "
+            f"`gpurt validate`, with the same model and options, looks for the cause{cure}"
+        )
 
 
 def _save(path: Path, outputs: "dict[str, np.ndarray]") -> None:
@@ -60,10 +74,13 @@ def _save(path: Path, outputs: "dict[str, np.ndarray]") -> None:
 
 
 def _summary(info: "ValueInfo", array: "np.ndarray") -> dict[str, Any]:
+    import numpy as np
+
     from gpurt.ir.types import real_values
 
     real = real_values(array, info.quantization)
-    figures = (real.min(), real.mean(dtype=float), real.max()) if real.size else ()
+    with np.errstate(all="ignore"):
+        figures = (real.min(), real.mean(dtype=float), real.max()) if real.size else ()
     described = {"name": info.name, "dtype": str(array.dtype), "shape": array.shape}
     return described | dict(zip(("min", "mean", "max"), map(float, figures), strict=False))
 

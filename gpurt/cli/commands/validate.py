@@ -59,7 +59,8 @@ def _expected(path: Path, session: "Session") -> "dict[str, np.ndarray]":
     arrays, names = read_arrays(path), [y.name for y in session.outputs]
     if not arrays:
         raise InputError(f"{path} holds no arrays")
-    unnamed = [f"arr_{i}" for i in range(len(names))] if path.suffix != ".npy" else [path.stem]
+    is_single = path.suffix.lower() in (".npy", ".pb")
+    unnamed = list(arrays) if is_single else [f"arr_{i}" for i in range(len(names))]
     if list(arrays) == unnamed and len(arrays) == len(names) and arrays.keys().isdisjoint(names):
         return dict(zip(names, arrays.values(), strict=True))
     return arrays
@@ -80,12 +81,17 @@ def _save(failure: "Failure", folder: Path, options: ModelOptions) -> None:
     write_arrays(inputs, feeds)
 
     same = {"precision": options.precision, "kernels": options.kernels}
+    # The saved nodes have names and op types of their own.
+    kept = [node.name for node in graph.nodes if failure.step.node.keeps_fp32]
     layout = options.session_options["layout"] or {}
     layout = {backend: layout[backend]} if backend in layout else {}
     words = ["gpurt", "validate", model, "--input", inputs, "--backend", backend]
     words += [word for key, value in same.items() if value for word in (f"--{key}", value)]
+    words += [word for name in dict.fromkeys(kept) for word in ("--keep-fp32", name)]
     words += [word for name in layout.values() for word in ("--layout", f"{backend}={name}")]
     words += [word for path in options.ops or () for word in ("--ops", path)]
-    alone = validate_model(model, feeds, expect=None, backends=[backend], layout=layout, **same)
+    alone = validate_model(
+        model, feeds, expect=None, backends=[backend], layout=layout, keep_fp32=kept, **same
+    )
     outcome = "it fails alone too" if not alone.ok else "but it passes alone, in its own memory"
     note(f"saved the step; {outcome}: {shlex.join(map(str, words))}")

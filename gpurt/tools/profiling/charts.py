@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from html import escape
 
+from gpurt.errors import printable
 from gpurt.tools.profiling.results import Profile, StepTime
-from gpurt.tools.text import printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a900", "#777777")

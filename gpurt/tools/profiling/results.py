@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gpurt.tools.text import printable
+from gpurt.errors import printable
 
 FORMAT = 1
 

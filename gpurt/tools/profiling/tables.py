@@ -1,7 +1,8 @@
 """A profile as rows of text."""
 
+from gpurt.errors import printable
 from gpurt.tools.profiling.results import Profile, StepTime
-from gpurt.tools.text import aligned, listed, printable, shortened
+from gpurt.tools.text import aligned, listed, shortened
 
 HEADER = (
     "step",

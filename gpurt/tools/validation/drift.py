@@ -35,14 +35,17 @@ class Drift:
         )
         self._at_start = _farthest((values[name], ideals[name]) for name in plan.inputs)
         self._after_step: list[float] = []  # the largest absolute drift of each one's outputs
+        self.largest = 0.0  # of the floats that the reference has for the latest step
 
     def check_inputs(self, step: Step, values: Sequence[np.ndarray]) -> Fault | None:
         """Call it, and then `of_step`, for every step in order."""
         earlier = max((self._after_step[i] for i in step.after), default=0.0)
+        pairs = zip(step.node.inputs, values, strict=True)
+        inputs = [(x.name, value, self._ideal.take(x)) for x, value in pairs if not x.is_constant]
+        self.largest = _largest_float(ideal for _, _, ideal in inputs)
         faults = [
-            self._miswired(f"its input {x.name!r}", value, self._ideal.take(x), earlier)
-            for x, value in zip(step.node.inputs, values, strict=True)
-            if not x.is_constant
+            self._miswired(f"its input {name!r}", value, ideal, earlier)
+            for name, value, ideal in inputs
         ]
         return next(filter(None, faults), None)
 
@@ -50,6 +53,7 @@ class Drift:
         self, step: Step, results: Sequence[np.ndarray], passed_on: Sequence[np.ndarray]
     ) -> float:
         ideals = [self._ideal.take(y) for y in step.node.outputs]
+        self.largest = max(self.largest, _largest_float(ideals))
         self._after_step.append(_farthest(zip(passed_on, ideals, strict=True)))
         return max(map(relative_error, results, ideals))
 
@@ -79,6 +83,10 @@ class Drift:
 
 def _farthest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
     return max(itertools.starmap(largest_difference, pairs), default=0.0)
+
+
+def _largest_float(arrays: Iterable[np.ndarray]) -> float:
+    return max((largest_finite(x) for x in arrays if x.dtype.kind == "f"), default=0.0)
 
 
 def _in_fp32(node: Node, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -65,6 +65,7 @@ class Validation:
     devices: dict[str, str]  # the name of each backend's device
     precision: str | None
     _first_failure: Failure | None = field(default=None, compare=False)
+    keep_fp32: list[str] = field(default_factory=list)  # the keys to add that cure an overflow
 
     @property
     def ok(self) -> bool:
@@ -78,6 +79,7 @@ class Validation:
             "ok": self.ok,
             "devices": self.devices,
             "precision": self.precision,
+            "keep_fp32": self.keep_fp32,
             "steps": [asdict(step) | {"ok": step.ok} for step in self.steps],
             "outputs": [asdict(y) | {"ok": y.ok} for y in self.outputs],
         }

@@ -24,6 +24,7 @@ from gpurt.tools.tolerance import (
     relative_error,
 )
 from gpurt.tools.trial import KernelCrashError
+from gpurt.tools.validation.cure import find_cure
 from gpurt.tools.validation.results import OutputResult, Validation
 from gpurt.tools.validation.stepper import Stepper
 
@@ -82,12 +83,14 @@ def validate_session(
     backends = {step.backend.name: step.backend for step in stepper.results}
     narrow = precision or any(y.dtype == FLOAT16 for step in stepper.results for y in step.outputs)
     limit = _END_TO_END_NARROW if narrow else _END_TO_END
+    curable = stepper.overflowed and precision == "fp16" and outputs
     return Validation(
         list(stepper.results.values()),
         [_output(name, y, stepper, (expect or {}).get(name), limit) for name, y in outputs.items()],
         {name: backend.info.name for name, backend in backends.items()},
         precision,
         stepper.first_failure,
+        find_cure(session, feeds, stepper) if curable else [],
     )
 
 

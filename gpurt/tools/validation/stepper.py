@@ -1,19 +1,27 @@
 """Takes a plan through its steps one at a time, and judges each."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpurt.compiler.plan import Plan, Step
-from gpurt.ir.types import FLOAT16
+from gpurt.compiler.precision import fp16_factors
+from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.ops.reduce import Softmax
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 from gpurt.tools.rounding.estimate import Estimate
-from gpurt.tools.tolerance import BEYOND_FP16, Fault, compare, count_of, index_of_largest
+from gpurt.tools.tolerance import (
+    BEYOND_FP16,
+    Fault,
+    compare,
+    count_of,
+    index_of_largest,
+    largest_finite,
+)
 from gpurt.tools.trial import KernelCrashError, Trial, bits
 from gpurt.tools.validation.definitions import expected_outputs
 from gpurt.tools.validation.drift import Drift
@@ -21,16 +29,23 @@ from gpurt.tools.validation.results import Failure, StepResult
 
 _VISITS_CHECKED = 4  # of a plan that a loop runs again and again
 _REPLAYS = 3
+_LARGEST_FP16 = float(np.finfo(FLOAT16).max)
+
+
+class OverflowFoundError(Exception):
+    """Ends a run that only asks whether fp16 overflows."""
 
 
 class Stepper:
     """An `Execute` for the runner. It sees every plan that a run goes through."""
 
-    def __init__(self) -> None:
+    def __init__(self, until_overflow: bool = False) -> None:
         self.results: dict[Step, StepResult] = {}
         self.first_failure: Failure | None = None
         self.first_nan: str | None = None  # the step in which one first came out
         self.plan_fault: Fault | None = None
+        self.overflowed, self._until_overflow = False, until_overflow
+        self.beyond_fp16: dict[Step, None] = {}  # those that touch such a value, however stored
         self._visits = Counter[Plan]()
         self._ideals: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -42,7 +57,10 @@ class Stepper:
         plan = loaded.plan
         self._visits[plan] += 1
         if self._visits[plan] > _VISITS_CHECKED and self.first_failure is None:
-            return loaded.run(values)
+            outputs = loaded.run(values)
+            # A value may grow from turn to turn, so the turn in which it overflows is checked too.
+            if _all_finite(outputs.values()) or not _all_finite(values.values()):
+                return outputs
         starts = {name: self.ideal(values[name]) for name in plan.graph.inputs}
         drift, memory = Drift(plan, values, starts), _HostMemory(plan)
         for name, tensor in plan.inputs.items():
@@ -78,15 +96,22 @@ class Stepper:
             for actual, wanted, tensor in zip(actuals, expected, step.outputs, strict=True)
         ]
         fault = fault or next((c.fault for c in comparisons if c.fault), None)
-        fault = fault and (_overflowing_weight(step) or fault)
+        fault = fault and (_overflowing_input(step, values, actuals) or fault)
         # Later steps get sound inputs, so that one bad kernel gives one failing row.
         passed_on = list(map(_storable, expected, step.outputs)) if fault else actuals
         miswired = drift.check_inputs(step, values)
+        drifted = drift.of_step(step, actuals, passed_on)
+        overflows = fault is not None and fault.kind == "fp16 overflow"
+        self.overflowed |= overflows
+        if overflows and self._until_overflow:
+            raise OverflowFoundError
+        if overflows or drift.largest > _LARGEST_FP16:
+            self.beyond_fp16[step] = None
         result = StepResult.of(
             step,
             max(c.error for c in comparisons),
             max(c.tolerance_used for c in comparisons),
-            drift.of_step(step, actuals, passed_on),
+            drifted,
             fault or miswired,
         )
         self.results[step] = _worse(self.results.get(step), result)
@@ -127,6 +152,10 @@ class _HostMemory:
                 self._images.pop(tensor.root, None)
 
 
+def _all_finite(arrays: Iterable[np.ndarray]) -> bool:
+    return all(np.isfinite(x).all() for x in arrays if x.dtype.kind == "f")
+
+
 def _storable(expected: Estimate, tensor: Tensor) -> np.ndarray:
     """With zeros for what overflows, which would only make the next step overflow too."""
     value = expected.value
@@ -137,12 +166,16 @@ def _storable(expected: Estimate, tensor: Tensor) -> np.ndarray:
     return value.astype(tensor.dtype)
 
 
-def _overflowing_weight(step: Step) -> Fault | None:
-    for x, tensor in zip(step.node.inputs, step.inputs, strict=True):
-        if x.value is not None and x.dtype != tensor.dtype == FLOAT16:
-            largest = np.abs(x.value).max(initial=0, where=np.isfinite(x.value))
-            if largest > np.finfo(FLOAT16).max:
-                return Fault("fp16 overflow", f"a weight reaches {largest:.7g}. {BEYOND_FP16}")
+def _overflowing_input(
+    step: Step, values: Sequence[np.ndarray], actuals: Sequence[np.ndarray]
+) -> Fault | None:
+    """A weight is narrowed when it is loaded, and some kernels narrow a factor as they read it."""
+    factors = 0 if _all_finite(actuals) else fp16_factors(step.node, step.backend)
+    for position, (x, tensor) in enumerate(zip(step.node.inputs, step.inputs, strict=True)):
+        narrowed = x.dtype == FLOAT32 and (tensor.dtype == FLOAT16 or position < factors)
+        if narrowed and (largest := largest_finite(values[position])) > _LARGEST_FP16:
+            what = "a weight" if x.is_constant else "an input"
+            return Fault("fp16 overflow", f"{what} reaches {largest:.7g}. {BEYOND_FP16}")
     return None
 
 

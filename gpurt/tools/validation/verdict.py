@@ -1,6 +1,9 @@
 """A validation in a few lines."""
 
-from gpurt.tools.text import aligned, listed, printable, shortened
+import shlex
+
+from gpurt.errors import printable
+from gpurt.tools.text import aligned, listed, shortened
 from gpurt.tools.validation.results import StepResult, Validation
 
 HEADER = ("#", "step", "op", "backend", "error", "tolerance", "drift", "result", "nodes")
@@ -29,6 +32,11 @@ def verdict(validation: Validation) -> str:
     if more := [step.name for _, step in failed[_FAULTS_SHOWN:]]:
         lines.append(f"and {len(more)} more: {listed(more)}")
     lines += [f"output {y.name}: {y.fault}" for y in wrong[:_FAULTS_SHOWN]]
+    if validation.keep_fp32:
+        flags = " ".join(f"--keep-fp32 {_shell_word(key)}" for key in validation.keep_fp32)
+        lines.append(f"nothing overflows with these flags added: {flags}")
+    elif any(step.fault and step.fault.kind == "fp16 overflow" for _, step in failed):
+        lines.append("no --keep-fp32 cures the overflow: use a model in fp32, and no --precision")
     if any(step.tolerance_used for step in steps) and not failed:
         worst = max(steps, key=lambda step: step.tolerance_used)
         lines.append(
@@ -40,6 +48,14 @@ def verdict(validation: Validation) -> str:
     if errors := [y.expected_error for y in validation.outputs if y.expected_error is not None]:
         lines.append(f"largest difference from the expected outputs: {max(errors):.1e}")
     return "\n".join(map(printable, lines))
+
+
+def _shell_word(text: str) -> str:
+    """Control characters go as bytes in $'...', which a shell reads and a terminal does not."""
+    if printable(text) == text:
+        return shlex.quote(text)
+    data = text.encode(errors="surrogateescape")
+    return "$'" + "".join(chr(b) if bytes([b]).isalnum() else f"\\x{b:02x}" for b in data) + "'"
 
 
 def _step_lines(number: int, step: StepResult) -> list[str]:
