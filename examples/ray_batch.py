@@ -1,15 +1,20 @@
 """Classifies every image of a folder with Ray Data, with one Session per GPU.
 
-Needs the `ray` extra. RAY_ADDRESS names a cluster; without it, Ray starts one on this machine.
+Needs the `ray` extra. RAY_ADDRESS names a cluster; without it, the example starts one that
+contacts nothing beyond this machine.
 
     python examples/ray_batch.py resnet18.onnx photos/ classes/
 """
 
 import argparse
+import contextlib
+import os
+import site
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import ray
 
 import gpurt
 
@@ -32,13 +37,42 @@ class Classifier:
         return {"path": batch["path"], "class": np.concatenate(scores).argmax(1).reshape(-1)}
 
 
+def keep_ray_on_this_machine(home: Path) -> None:
+    """Call it before anything imports Ray, which reads its settings then."""
+    # Without this file in its home, Ray asks the clouds' metadata services where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    # The workers still need the packages and the compiled kernels in the real home.
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+    os.environ["HOME"] = os.environ["USERPROFILE"] = str(home)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # means loopback, on Linux too
+
+
+@contextlib.contextmanager
+def cluster() -> Iterator[None]:
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    with tempfile.TemporaryDirectory() as home:
+        options = {}
+        if address == "local":
+            keep_ray_on_this_machine(Path(home))
+            # Ray would ask Google's metadata service about any TPU that it found.
+            options = {"include_dashboard": False, "resources": {"TPU": 0}}
+        import ray
+
+        with ray.init(address, **options):
+            yield
+
+
 def classify(
-    model: Path, folder: Path, workers: int, backends: list[str] | None
-) -> ray.data.Dataset:
+    model: Path, folder: Path, results: Path, workers: int, backends: list[str] | None
+) -> None:
     """With 0 `workers`, there is one for each GPU of the cluster."""
+    import ray
+
     gpus = int(ray.cluster_resources().get("GPU", 0))
     images = ray.data.read_images(str(folder.absolute()), size=SIZE, mode="RGB", include_paths=True)
-    return images.map_batches(
+    classes = images.map_batches(
         Classifier,
         fn_constructor_args=(
             model.read_bytes(),
@@ -48,6 +82,7 @@ def classify(
         num_gpus=1 if gpus else 0,
         batch_size=32,
     )
+    classes.write_csv(str(results.absolute()))
 
 
 def main() -> None:
@@ -58,9 +93,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=0, help="by default, one for each GPU")
     parser.add_argument("--backend", action="append")
     options = parser.parse_args()
-    ray.init()
-    classes = classify(options.model, options.folder, options.workers, options.backend)
-    classes.write_csv(str(options.results.absolute()))
+    with cluster():
+        classify(options.model, options.folder, options.results, options.workers, options.backend)
 
 
 if __name__ == "__main__":
