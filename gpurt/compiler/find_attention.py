@@ -3,40 +3,37 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpurt.compiler.matcher import Match, Matcher, call_of
 from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import FLOAT32, Shape
+from gpurt.ir.types import FLOAT16, FLOAT32, DType, Shape
 from gpurt.ops.attention import Attention, ZeroRows
 from gpurt.ops.builder import Builder
+from gpurt.ops.magnitudes import is_moderate
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.reduce import Softmax
 from gpurt.ops.views import Broadcast, Reshape, Transpose, View
 
 _LARGEST_HEAD = 256  # beyond it, sums leave the registers and separate products are faster
-_ABSORBING = -1e30  # adding a score to this or less changes nothing, so adding it equals filling
 _MOST_SCORE_STEPS = 8
 
 
 @dataclass(frozen=True)
 class _Mask:
-    """`values` are added; or, as flags, they choose between two penalties."""
+    """`values` are added; or, as flags, they choose between the score so far and `fill`."""
 
     values: Operand
-    penalties: tuple[float, float] | None = None
-
-    def built(self, b: Builder) -> Operand:
-        if self.penalties is None:
-            return self.values
-        return b.call("where", self.values, *(b.constant(x, FLOAT32) for x in self.penalties))
+    fill: float | None = None
+    keeps: bool = True  # the flag that chooses the score
 
 
 @dataclass(frozen=True)
 class _Scores:
-    """scale * (the product of `nodes[0]`) + masks, where the masks broadcast to `shape`."""
+    """scale * (the product of `nodes[0]`), and then the masks, which broadcast to `shape`."""
 
     nodes: tuple[Node, ...]
     shape: Shape
@@ -73,7 +70,7 @@ def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
         or v.dtype != first.output.dtype
         or max(size, v.shape[-1]) > _LARGEST_HEAD
         or 0 in (weights.size, v.size, size)
-        or not math.isfinite(scale)
+        or not is_moderate(scale)
     ):
         return None
     # Windows that have masks of their own, as in Swin, count as further heads.
@@ -92,12 +89,13 @@ def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
             spread = b.broadcast(mask, (count, *scores.shape[1:3], *plane))
             return b.reshape(spread, (count, heads[1], *plane))
 
+        fill, masks = _joined(b, scores.masks, softmax.output.dtype)
         y = b.apply(
-            Attention(scale, zero_rows=zero_rows),
+            Attention(scale, zero_rows=zero_rows, fill=fill),
             by_head(q.unscaled(b), first),
             b.transpose(by_head(k.unscaled(b), first), (0, 1, 3, 2)),
             by_head(v, second),
-            *map(by_window, _summed(b, [mask.built(b) for mask in scores.masks])),
+            *map(by_window, masks),
         )
         return b.reshape(b.transpose(y, (0, 2, 1, 3)), second.output.shape)
 
@@ -114,11 +112,11 @@ def _scaling(node: Node) -> float | None:
 
 
 def _keeps_rows(node: Node) -> bool:
-    """Whether it casts among floats, or regroups the heads."""
+    """Whether it casts between fp16 and fp32, or regroups the heads."""
     x, y = node.inputs[0], node.outputs[0]
     if isinstance(node.op, Reshape):
         return x.shape[-2:] == y.shape[-2:]
-    return call_of(node) == ("cast", x) and x.dtype.kind == y.dtype.kind == "f"
+    return call_of(node) == ("cast", x) and {x.dtype, y.dtype} == {FLOAT16, FLOAT32}
 
 
 def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
@@ -148,10 +146,10 @@ def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
     match call_of(node):
         case ("add", Operand() as left, Operand() as right):
             return masked(left, _Mask(right)) or masked(right, _Mask(left))
-        case ("where", Operand() as flags, Operand() as kept, float(fill)) if fill <= _ABSORBING:
-            return masked(kept, _Mask(flags, (0, fill)))
-        case ("where", Operand() as flags, float(fill), Operand() as kept) if fill <= _ABSORBING:
-            return masked(kept, _Mask(flags, (fill, 0)))
+        case ("where", Operand() as flags, Operand() as kept, float(fill)) if fill < 0:
+            return masked(kept, _Mask(flags, fill))
+        case ("where", Operand() as flags, float(fill), Operand() as kept) if fill < 0:
+            return masked(kept, _Mask(flags, fill, keeps=False))
     return None
 
 
@@ -195,12 +193,30 @@ def _factor(x: Operand, product: Node, matcher: Matcher) -> _Factor:
     return found
 
 
-def _summed(b: Builder, masks: list[Operand]) -> list[Operand]:
-    masks = [mask for mask in masks if mask.value is None or np.any(mask.value)]
-    if len({mask.dtype for mask in masks}) > 1:
-        widest = np.result_type(*(mask.dtype for mask in masks))
-        masks = [b.cast(mask, widest) for mask in masks]
-    return [functools.reduce(functools.partial(b.call, "add"), masks)] if masks else []
+def _joined(b: Builder, masks: Sequence[_Mask], dtype: DType) -> tuple[float, list[Operand]]:
+    """The op's fill and its masks. A `Where` discards all before it: the product, and addends too.
+
+    Fills that differ go among the addends, and the op's own is 0.
+    """
+    fills = {mask.fill for mask in masks if mask.fill is not None}
+    fill = fills.pop() if len(fills) == 1 else 0.0
+    added, kept, wide = None, None, np.promote_types(dtype, FLOAT32)
+    for mask in masks:
+        x = mask.values
+        if mask.fill is not None:
+            x = x if mask.keeps else b.call("equal", x, False)
+            kept = x if kept is None else b.call("bit_and", kept, x)
+            if added is not None or mask.fill != fill:
+                added = b.cast(added, wide) if added else b.constant(0, wide)
+                added = b.call("where", x, added, 0 if mask.fill == fill else mask.fill)
+        elif x.value is None or np.any(x.value):
+            added = x if added is None else _sum(b, added, x)
+    return fill, [x for x in (added, kept) if x is not None]
+
+
+def _sum(b: Builder, *addends: Operand) -> Operand:
+    widest = np.result_type(*(x.dtype for x in addends))
+    return b.call("add", *(b.cast(x, widest) for x in addends))
 
 
 def share_key_heads(node: Node, matcher: Matcher) -> Match | None:

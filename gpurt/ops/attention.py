@@ -1,7 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gpurt.ir.graph import Op
@@ -14,11 +14,12 @@ ZeroRows = Literal["none", "masked", "undefined"]
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """softmax(scale * q k' + mask) v.
+    """softmax(where(kept, scale * q k', fill) + mask) v.
 
     q, k and v are [batch, heads, length, head size]; a head of k and v may serve several
-    neighbouring heads of q. The optional mask holds floats, and broadcasts to [batch, heads,
-    queries, keys]. The output is [batch, queries, heads, head size of v], as a projection reads it.
+    neighbouring heads of q. A mask of floats may follow them, and then `kept`, of bools. Each
+    is optional, and broadcasts to [batch, heads, queries, keys]. The output is [batch, queries,
+    heads, head size of v], as a projection reads it.
     """
 
     name = "attention"
@@ -27,11 +28,16 @@ class Attention(Op):
     causal_offset: int | None = None  # query i sees only the keys up to i + causal_offset
     softcap: float = 0  # if not 0, a scaled score s becomes softcap * tanh(s / softcap)
     zero_rows: ZeroRows = "none"
+    fill: float = field(default=0.0, repr=False)  # reprs key the tunings, which it cannot affect
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         q, k, v, *masks = inputs
         require_same_dtype(q, k, v)
-        require(all(x.dtype.kind == "f" for x in inputs), "attention needs floats")
+        require(q.dtype.kind == "f", "attention needs floats")
+        require(
+            "".join(x.dtype.kind for x in masks) in ("", "f", "b", "fb"),
+            "attention takes one mask of floats and then one of bools, at most",
+        )
         require(
             len(q.shape) == len(k.shape) == len(v.shape) == 4
             and k.shape[:3] == v.shape[:3]

@@ -39,8 +39,8 @@ FUNCTION void copy_rows(uint to, const Storage* from, int stride, int first, int
     }
 }
 
-KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, int queries, int keys,
-                 int causal_offset, float scale, float softcap) {
+KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL kept, OUTPUT y, int heads, int queries,
+                 int keys, int causal_offset, float scale, float softcap, float fill) {
     extern __shared__ __align__(128) uchar memory[];
     const int tiles = CEIL_DIVIDE(queries, QUERIES), first_query = MODULO(GROUP_ID, tiles) * QUERIES;
     const int head = MODULO(DIVIDE(GROUP_ID, tiles), heads), item = DIVIDE(GROUP_ID, tiles * heads);
@@ -78,6 +78,12 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
         EACH_M EACH_KEY_BLOCK EACH_OF(i, 4) penalties[m][n][i] =
             mask_load(mask_at(item, head, min(query_of(m, i), queries - 1), min(key_of(n, i), keys - 1)));
 #endif
+        uint filled[M_BLOCKS] = {};
+#if kept_present
+        EACH_M EACH_KEY_BLOCK EACH_OF(i, 4)
+            if (!kept_load(kept_at(item, head, min(query_of(m, i), queries - 1), min(key_of(n, i), keys - 1))))
+                filled[m] |= score_bit(n, i);
+#endif
         wait_for_chunks<STAGES - 2>();
         BARRIER();
         load_stage(stage + STAGES - 1);
@@ -104,7 +110,7 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
                 auto hidden = [&](int n, int i) {
                     return at_edge && (key_of(n, i) >= keys || (CAUSAL && key_of(n, i) > query_of(m, i) + causal_offset));
                 };
-                softmax[m].weigh(scores[m], penalties[m], scale, softcap, hidden, is_seen);
+                softmax[m].weigh(scores[m], penalties[m], scale, softcap, hidden, is_seen, filled[m], fill);
             }
 
             EACH_OF(step, KEY_BLOCKS * BYTES / 4) {

@@ -6,10 +6,17 @@
 
 #define EACH_OF(i, count) UNROLL for (int i = 0; i < count; ++i)
 
+#ifndef kept_present  // a user's kernel need not declare it
+#define kept_present 0
+#endif
+
 // Plain scores stay unscaled until the exponential, which then takes one multiply-add. Masked ones
-// cannot be scaled first, since the lowest float would overflow.
-#define PLAIN (!mask_present && !CAPPED)
+// cannot be scaled first, since the lowest float would overflow. That multiply-add is off by
+// an ulp of the largest score, so it serves halves only, whose scores the model keeps small.
+#define PLAIN (!mask_present && !kept_present && !CAPPED && sizeof(v_storage) == 2)
 #define LOG2_E 1.4426950408889634f
+
+FUNCTION uint score_bit(int n, int i) { return 1u << (4 * n + i); }
 
 template <int VALUE_BLOCKS> struct OnlineSoftmax {
     float sums[VALUE_BLOCKS][4] = {};  // of weighted values
@@ -19,10 +26,13 @@ template <int VALUE_BLOCKS> struct OnlineSoftmax {
     static __device__ float gain(float scale) { return PLAIN ? scale * LOG2_E : LOG2_E; }
 
     // Turns scores into weights, and rescales the sums to match. Blocks that are not `seen` have
-    // only `hidden` keys, and get zeros without an exponential.
+    // only `hidden` keys, and get zeros without an exponential. `filled` has the `score_bit`s
+    // of the scores that `fill` replaces.
     template <int KEY_BLOCKS, typename Hidden, typename Seen>
     __device__ __forceinline__ void weigh(float (&scores)[KEY_BLOCKS][4], const float (&penalties)[KEY_BLOCKS][4],
-                                          float scale, float softcap, Hidden hidden, Seen seen) {
+                                          float scale, float softcap, Hidden hidden, Seen seen,
+                                          uint filled = 0, float fill = 0.0f) {
+        static_assert(KEY_BLOCKS <= 8, "a score needs a bit of `filled`");
         EACH_OF(row, 2) {
             float highest = largest[row];
             EACH_OF(n, KEY_BLOCKS) EACH_OF(col, 2) {
@@ -30,6 +40,7 @@ template <int VALUE_BLOCKS> struct OnlineSoftmax {
                 float& score = scores[n][i];
                 if (!PLAIN) score *= scale;
                 if (CAPPED) score = softcap * tanhf(score / softcap);
+                if (kept_present && (filled & score_bit(n, i))) score = fill;
                 if (mask_present) score += penalties[n][i];
                 if (hidden(n, i)) score = -INFINITY;
                 highest = fmaxf(highest, score);

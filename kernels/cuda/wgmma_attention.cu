@@ -21,8 +21,8 @@
 
 FUNCTION auto& as_tile(float (*blocks)[4]) { return *(float (*)[TILE_N / 2])blocks; }
 
-KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, OUTPUT y, int batch, int heads,
-                       int queries, int keys, int causal_offset, float scale, float softcap) {
+KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, OPTIONAL kept, OUTPUT y, int batch,
+                       int heads, int queries, int keys, int causal_offset, float scale, float softcap, float fill) {
     extern __shared__ __align__(1024) uchar memory[];
     const uint barriers = shared_address(memory) + (2 * WARPGROUPS + STAGES) * PARTS * PART_BYTES;
     Ring<2, WARPGROUPS * PARTS * PART_BYTES> query_ring{shared_address(memory), barriers};
@@ -93,6 +93,19 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
                 else if (i % 2 == 0) load_vector<2>(mask + at, &penalties[n][i]);
             }
 #endif
+            uint filled = 0;
+#if kept_present
+            EACH_OF(n, 8) EACH_OF(i, 4) {
+                const int key = at_edge ? min(key_of(n, i), keys - 1) : key_of(n, i);
+                const int at = kept_at(job.item, job.head, min(query_of(i), queries - 1), key);
+                if (at_edge || !KEPT_HAS_PAIRS) {
+                    if (!kept_load(at)) filled |= score_bit(n, i);
+                } else if (i % 2 == 0) {
+                    const uchar2 pair = *(const uchar2*)(kept + at);
+                    filled |= (pair.x ? 0 : score_bit(n, i)) | (pair.y ? 0 : score_bit(n, i + 1));
+                }
+            }
+#endif
             ring.wait_until_filled();
             pin(as_tile(scores));
             begin_products();
@@ -108,7 +121,7 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
                 return at_edge && (key_of(n, i) >= keys || (CAUSAL && key_of(n, i) > query_of(i) + causal_offset));
             };
             auto seen = [&](int n) { return !at_edge || first_key + n / 2 * 16 < job.keys; };
-            softmax.weigh(scores, penalties, scale, softcap, hidden, seen);
+            softmax.weigh(scores, penalties, scale, softcap, hidden, seen, filled, fill);
             uint weights[4][4];
             EACH_OF(step, 4) pack_weights(weights[step], scores, 2 * step);
 

@@ -31,8 +31,8 @@
         tile[n * (WG / TILE) + DIVIDE(LID, TILE)][MODULO(LID, TILE)] = loaded[n];              \
 }
 
-KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, int queries, int keys,
-                 int causal_offset, float scale, float softcap) {
+KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL kept, OUTPUT y, int heads, int queries,
+                 int keys, int causal_offset, float scale, float softcap, float fill) {
     SHARED float left[QUERIES][TILE + 1];  // part of the queries, then the weights
     SHARED float right[TILE][TILE + 1];    // part of the keys, then of the values
     SHARED float partial[QUERIES][ACROSS + 1];
@@ -67,6 +67,9 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OUTPUT y, int heads, 
                 int key = first_key + across + ACROSS * j;
                 float score = scores[i][j] * scale;
                 if (CAPPED != 0) score = softcap * tanh(score / softcap);
+#if kept_present
+                if (kept_load(kept_at(item, head, query, min(key, keys - 1))) == 0) score = fill;
+#endif
 #if mask_present
                 score += mask_load(mask_at(item, head, query, min(key, keys - 1)));
 #endif

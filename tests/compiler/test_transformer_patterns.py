@@ -115,7 +115,7 @@ GUARD = "p = Softmax (scores) bad = IsNaN (p) weights = Where (bad, zero, p)"
 )
 def test_spelled_attention_makes_no_score_matrix(changes):
     ops = launches(changed(ATTENTION, *changes), feeds={"seen": SEEN})
-    assert ops == ["elementwise", "attention"]
+    assert ops in (["attention"], ["elementwise", "attention"])
 
 
 @pytest.mark.parametrize(

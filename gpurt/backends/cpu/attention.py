@@ -12,14 +12,14 @@ from gpurt.ops.reduce import Softmax
 
 @reference(Attention)
 def attention(
-    op: Attention, q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | None = None
+    op: Attention, q: np.ndarray, k: np.ndarray, v: np.ndarray, *masks: np.ndarray
 ) -> Any:
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * op.scale
     if op.softcap:
         scores = op.softcap * np.tanh(scores / op.softcap)
-    if mask is not None:
-        scores = scores + mask
+    for mask in reversed(masks):
+        scores = np.where(mask, scores, op.fill) if mask.dtype == bool else scores + mask
     if op.causal_offset is not None:
         seen = np.tri(q.shape[2], k.shape[2], op.causal_offset, bool)
         scores = np.where(seen, scores, -np.inf)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpurt.backends.base import Precision
-from gpurt.ir.types import FLOAT16, FLOAT32, DType, Shape
+from gpurt.ir.types import BOOL, FLOAT16, FLOAT32, DType, Shape
 from gpurt.ops.attention import Attention
 from gpurt.tools.cases.case import Case, Sample, cases
 
@@ -22,6 +22,10 @@ def _padding(lengths: list[int], keys: int, penalty: float) -> Sample:
     return Sample.of(np.where(hidden, penalty, 0).astype(FLOAT32))
 
 
+def _kept(lengths: list[int], keys: int) -> Sample:
+    return Sample.of(np.arange(keys) < np.reshape(lengths, (-1, 1, 1, 1)))
+
+
 _LOWEST = float(np.finfo(FLOAT32).min)
 
 
@@ -33,6 +37,8 @@ def attentions() -> Iterator[Case]:
     op = Attention(0.3, causal_offset=-2, softcap=3, zero_rows="masked")
     inputs = (*_qkv((2, 4, 67, 40), 45, FLOAT32, 2, 24), Sample((4, 67, 45)))
     yield Case("causal grouped capped", op, inputs)
+    inputs = (*_qkv((2, 2, 9, 8), 37, FLOAT32), Sample((9, 37)), _kept([0, 30], 37))
+    yield Case("filled", Attention(0.3, fill=-3), inputs)
 
 
 @cases
@@ -49,6 +55,14 @@ def attentions_on_tensor_cores() -> Iterator[Case]:
             "masked": (
                 Attention(0.1, zero_rows="undefined"),
                 (*_qkv((2, 9, 70, 128), 300, dtype, key_heads=3), hidden),
+            ),
+            "filled": (
+                Attention(0.125, fill=_LOWEST),
+                (*_qkv((2, 9, 130, 64), 150, dtype), Sample((130, 150), BOOL)),
+            ),
+            "filled and masked": (
+                Attention(0.125, fill=-3),
+                (*_qkv((2, 9, 70, 32), 141, dtype), Sample((70, 141)), _kept([0, 99], 141)),
             ),
             "causal capped": (
                 Attention(0.2, causal_offset=-3, softcap=3, zero_rows="masked"),

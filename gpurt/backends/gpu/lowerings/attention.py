@@ -14,11 +14,13 @@ _WIDEST_TALL_HEAD = 128  # beyond it, the sums of four queries do not fit a thre
 
 def attention_arguments(op: Attention, site: Site) -> dict[str, Argument]:
     q, k, v, *masks = site.inputs
+    by_kind = {x.dtype.kind: x.broadcast((*q.shape[:3], k.shape[2])) for x in masks}
     return {
         "q": q,
         "k": k,
         "v": v,
-        "mask": masks[0].broadcast((*q.shape[:3], k.shape[2])) if masks else None,
+        "mask": by_kind.get("f"),
+        "kept": by_kind.get("b"),
         "y": site.outputs[0],
         "heads": q.shape[1],
         "queries": q.shape[2],
@@ -26,6 +28,7 @@ def attention_arguments(op: Attention, site: Site) -> dict[str, Argument]:
         "causal_offset": op.causal_offset or 0,
         "scale": op.scale,
         "softcap": op.softcap or 1,
+        "fill": op.fill,
     }
 
 

@@ -81,7 +81,11 @@ def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int)
         for name, x in zip(rows, site.inputs, strict=False)
     }
     arguments = attention_arguments(op, site)
-    mask = arguments["mask"]
+    pairs = {
+        f"{name.upper()}_HAS_PAIRS": isinstance(x, Tensor) and x.descriptor.holds_vectors(2)
+        for name, x in arguments.items()
+        if name in ("mask", "kept")
+    }
     return Launch(
         "cuda/wgmma_attention.cu",
         groups,
@@ -92,7 +96,7 @@ def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int)
             **element.wgmma_defines,
             "WARPGROUPS": team.warpgroups,
             "RESIDENT_GROUPS": team.resident,
-            "MASK_HAS_PAIRS": isinstance(mask, Tensor) and mask.descriptor.holds_vectors(2),
+            **pairs,
             "PARTS": parts,
             "STAGES": stages,
         },
