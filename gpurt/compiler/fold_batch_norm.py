@@ -1,5 +1,7 @@
 """Folds the per-channel scales and shifts after a convolution into its filter and one bias."""
 
+import numpy as np
+
 from gpurt.compiler.matcher import Match, Matcher
 from gpurt.ir.codecs import OHWI
 from gpurt.ir.graph import Node, Operand
@@ -7,6 +9,7 @@ from gpurt.ir.types import FLOAT32
 from gpurt.ops.builder import Builder
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Elementwise
+from gpurt.ops.magnitudes import is_moderate, largest_weights
 from gpurt.ops.views import FeatureDecode, FilterEncode
 
 
@@ -32,7 +35,7 @@ def fold_batch_norm(conv: Node, matcher: Matcher) -> Match | None:
         chain.append(user)
         steps.append((function, others[0]))
         result = user.output
-    if all(function == "add" for function, _ in steps):
+    if all(function == "add" for function, _ in steps) or not _scales_safely(conv.inputs[1], steps):
         return None
 
     def build(b: Builder) -> Operand:
@@ -47,3 +50,18 @@ def fold_batch_norm(conv: Node, matcher: Matcher) -> Match | None:
         return y if bias is None else b.call("add", y, bias)
 
     return [conv, decode, *chain], build
+
+
+def _scales_safely(w: Operand, steps: list[tuple[str, Operand]]) -> bool:
+    """Whether the constants are finite, and no filter's largest weight overflows or vanishes."""
+    largest = largest_weights(w)
+    for function, constant in steps:
+        assert constant.value is not None
+        if not np.isfinite(constant.value).all():
+            return False
+        if function == "mul":
+            with np.errstate(invalid="ignore"):
+                largest = largest * constant.value.ravel()
+            if not is_moderate(largest):
+                return False
+    return True

@@ -6,6 +6,7 @@ from gpurt.compiler.matcher import Match, Matcher
 from gpurt.ir.graph import Node, Operand
 from gpurt.ops.builder import Builder
 from gpurt.ops.conv import Conv
+from gpurt.ops.magnitudes import are_known_finite
 from gpurt.ops.movement import Pad
 from gpurt.ops.views import FeatureEncode
 
@@ -22,6 +23,8 @@ def fold_pad(conv: Node, matcher: Matcher) -> Match | None:
         return None
     count, *added, depth = (pad.op.pads[axis] for axis in encode.op.permutation(pad.output.rank))
     if pad.op.fill.value != op.zero_points[0] or any(count + depth) or not pad.inputs[0].size:
+        return None
+    if not are_known_finite(conv.inputs[1]):  # kernels may skip a window's padding
         return None
     pads = tuple((a + c, z + d) for (a, z), (c, d) in zip(op.window.pads, added, strict=True))
 

@@ -7,6 +7,7 @@ from gpurt.ir.codecs import OHWI, Codec
 from gpurt.ir.graph import Node, Operand
 from gpurt.ops.builder import Builder
 from gpurt.ops.conv import Conv
+from gpurt.ops.magnitudes import are_known_finite
 from gpurt.ops.pool import Pool
 from gpurt.ops.views import FeatureDecode, FeatureEncode
 from gpurt.ops.window import Window
@@ -33,7 +34,8 @@ def convolve_before_averaging(pool: Node, matcher: Matcher) -> Match | None:
             decoded == encoded and window.is_pointwise and _mixes_channels_only(chain[-1])
         ):
             (x,), conv = pool.inputs, chain[-1]
-            if x.shape[:-1] == conv.output.shape[:-1] and conv.output.size < x.size:
+            shrinks = x.shape[:-1] == conv.output.shape[:-1] and conv.output.size < x.size
+            if shrinks and are_known_finite(conv.inputs[1]):
                 return chain, lambda b: b.apply(pool.op, b.apply(conv.op, x, conv.inputs[1]))
     return None
 

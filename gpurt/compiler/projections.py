@@ -67,7 +67,8 @@ def _merged(parts: list[_Projection], constants: Constants) -> list[Node]:
     b.sources = merged_sources(node for part in parts for node in part.nodes)
     bias = None
     if any(part.bias for part in parts):
-        biases = [p.bias or b.full(p.result.shape[-1:], 0, p.result.dtype) for p in parts]
+        # Adding 0.0 would turn -0.0 into 0.0.
+        biases = [p.bias or b.full(p.result.shape[-1:], -0.0, p.result.dtype) for p in parts]
         bias = b.concat(biases, 0)
     whole = _project(b, parts[0].x, b.concat([part.weights for part in parts], 1), bias)
     nodes = [replace(node, backend=first.backend, reason=first.reason) for node in b.nodes]

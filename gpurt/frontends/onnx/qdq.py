@@ -4,6 +4,7 @@ It works on the file's nodes, because binding would fold dequantised weights int
 leaves alone runs as written.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,9 +16,13 @@ from onnx import NodeProto
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT32, INT32, DType, is_8_bit
+from gpurt.ops.magnitudes import is_moderate
 
 # They give some of their first input's values, whatever those stand for.
 _SELECTING = "MaxPool GlobalMaxPool Reshape Transpose Flatten Squeeze Unsqueeze Slice Gather Tile"
+_STANDARD = ("", "ai.onnx")
+_LARGEST_CODE = 255  # of a byte less its zero point
+_LARGEST_SUM = np.iinfo(INT32).max
 
 
 class _Quantized(NamedTuple):
@@ -62,25 +67,31 @@ class _Fuser:
         self.constants = {name: x.value for name, x in constants.items() if x.value is not None}
         self.absorbed: set[int] = set()  # the ids of quantisers
         uses = Counter([*kept, *(name for node in nodes for name in node.input)])
-        whole = [node for node in nodes if len(node.input) > 1 and len(node.output) == 1]
+        whole = [
+            node
+            for node in nodes
+            if len(node.input) > 1
+            and len(node.output) == 1
+            and node.domain in (*_STANDARD, MICROSOFT)
+        ]
         self.dequantizers = {n.output[0]: n for n in whole if n.op_type == "DequantizeLinear"}
         # Training with quantisation leaves float weights behind a quantiser, which binding folds.
-        self.ranks = {name: value.ndim for name, value in self.constants.items()}
-        self.ranks |= {
-            n.output[0]: self.ranks[n.input[0]]
+        self.shapes = {name: value.shape for name, value in self.constants.items()}
+        self.shapes |= {
+            n.output[0]: self.shapes[n.input[0]]
             for n in whole
-            if n.op_type == "QuantizeLinear" and n.input[0] in self.ranks
+            if n.op_type == "QuantizeLinear" and n.input[0] in self.shapes
         }
         self.sole_quantizers = {
             n.input[0]: n for n in whole if n.op_type == "QuantizeLinear" and uses[n.input[0]] == 1
         }
 
     def fused(self, node: NodeProto) -> NodeProto | None:
-        if node.domain not in ("", "ai.onnx") or len(node.output) != 1 or not node.input:
+        if node.domain not in _STANDARD or len(node.output) != 1 or not node.input:
             return None
         quantizer = self.sole_quantizers.get(node.output[0])
         y = self.described(quantizer, quantizer.output[0]) if quantizer else None
-        y = y if y is not None and _is_plain(y) else None
+        y = y if y is not None and _is_plain(y) and y.scale != 0 else None
         sources = [self.source(name) for name in node.input]
         if node.op_type in ("Conv", "MatMul", "Gemm"):
             made = self.product(node, sources, y)
@@ -108,8 +119,12 @@ class _Fuser:
         if not plain or scale is None or zero_point is None or scale.dtype != FLOAT32:
             return None
         axis = None if scale.size == zero_point.size == 1 else _attribute(node, "axis", 1)
-        if self.ranks.get(tensor) and axis is not None:
-            axis %= self.ranks[tensor]
+        if axis is not None and (shape := self.shapes.get(tensor)) is not None:
+            axis += len(shape) if axis < 0 else 0
+            if axis < 0 or shape[axis : axis + 1] != scale.shape:
+                return None  # the node itself reports it
+        if not is_moderate(scale) or not is_moderate(_LARGEST_CODE * scale.astype(float)):
+            return None
         return _Quantized(names, zero_point.dtype, scale, zero_point, axis)
 
     def product(
@@ -118,30 +133,62 @@ class _Fuser:
         x, w, bias = [*sources, None, None][:3]
         if x is None or w is None or not _is_plain(x) or not is_8_bit(w.dtype):
             return None
-        rank = self.ranks.get(w.names[0])
+        shape = self.shapes.get(w.names[0], ())
         outputs_first = node.op_type == "Conv" or _attribute(node, "transB", 0)
-        output_axis = None if rank is None else 0 if outputs_first else rank - 1
+        # A vector's only axis is summed over.
+        output_axis = None if len(shape) < 2 else 0 if outputs_first else len(shape) - 1
         scaled = any(_attribute(node, name, 1) != 1 for name in ("alpha", "beta"))
-        if w.axis not in (None, output_axis) or scaled:
+        if w.axis not in (None, output_axis) or scaled or not _rescales([x, w], y):
+            return None
+        room = _LARGEST_SUM - self.largest_sum(w, output_axis, batched=node.op_type == "MatMul")
+        if room < 0:
             return None
         factors, target = [*x.names, *w.names], y.names[1:] if y else ["", ""]
-        addend = [bias.names[0]] if bias and _adds_to_sums(bias, x, w) else list(node.input[2:])
+        in_integers = bias and self.adds_to_sums(bias, x, w, room)
+        addend = [bias.names[0]] if bias and in_integers else list(node.input[2:])
         if node.op_type == "Gemm":
             return "QGemm", MICROSOFT, [*factors, *(addend or [""]), *target]
         return f"QLinear{node.op_type}", "", [*factors, *target, *addend]
+
+    def largest_sum(self, w: _Quantized, output_axis: int | None, batched: bool) -> float:
+        """A bound on the sums with these weights, which wrap round in int32 and not in floats."""
+        shape = self.shapes.get(w.names[0])
+        if shape is None:
+            return math.inf  # the sums' length is not known before binding
+        summed = tuple(axis for axis in range(len(shape)) if axis != output_axis)
+        summed = summed[-1:] if batched else summed
+        bound = math.prod(shape[axis] for axis in summed) * _LARGEST_CODE**2
+        value = self.constants.get(w.names[0])
+        if bound < _LARGEST_SUM // 2 or value is None:
+            return bound
+        zeros = w.zero_point.reshape([-1 if axis == w.axis else 1 for axis in range(len(shape))])
+        return _LARGEST_CODE * float(
+            np.abs(value.astype(np.int16) - zeros).sum(summed).max(initial=0)
+        )
+
+    def adds_to_sums(self, bias: _Quantized, x: _Quantized, w: _Quantized, room: float) -> bool:
+        """Whether the bias has the sums' scale, and fits beside them. Otherwise it is a float."""
+        value = self.constants.get(bias.names[0])
+        return (
+            value is not None
+            and bias.dtype == INT32
+            and np.abs(value.astype(np.int64)).max(initial=0) <= room
+            and not bias.zero_point.any()
+            and bias.axis in (None, value.ndim - 1)
+            and bias.scale.size == w.scale.size
+            and np.allclose(bias.scale.ravel(), (x.scale * w.scale).ravel(), rtol=1e-6, atol=0)
+        )
 
 
 def _is_plain(tensor: _Quantized) -> bool:
     return is_8_bit(tensor.dtype) and tensor.axis is None
 
 
-def _adds_to_sums(bias: _Quantized, x: _Quantized, w: _Quantized) -> bool:
-    return (
-        bias.dtype == INT32
-        and not bias.zero_point.any()
-        and bias.scale.size == w.scale.size
-        and np.allclose(bias.scale.ravel(), (x.scale * w.scale).ravel(), rtol=1e-6, atol=0)
-    )
+def _rescales(factors: Sequence[_Quantized], y: _Quantized | None) -> bool:
+    """Whether fp32 holds the factors' joint scale, and the steps of y that their codes can make."""
+    scale = math.prod((x.scale.astype(float) for x in factors), start=np.ones(()))
+    ratio = scale if y is None else scale / y.scale
+    return all(map(is_moderate, (scale, ratio, ratio * _LARGEST_SUM)))
 
 
 def _between(
@@ -151,11 +198,12 @@ def _between(
     if node.op_type in _SELECTING.split():
         selects = plain and plain[0] is sources[0] and plain[0].matches(y)
         return (node.op_type, "", [plain[0].names[0], *node.input[1:]]) if selects else None
-    if len(plain) != len(sources):
+    terms = [plain[:1], plain] if node.op_type == "Mul" else [[x] for x in plain]
+    if len(plain) != len(sources) or not all(_rescales(factors, y) for factors in terms):
         return None
     inputs = [name for x in plain for name in x.names]
     if node.op_type == "Concat":
         return "QLinearConcat", MICROSOFT, [*y.names[1:], *inputs]
-    if node.op_type in ("Add", "Mul", "GlobalAveragePool"):
+    if node.op_type in ("Add", "Mul"):
         return f"QLinear{node.op_type}", MICROSOFT, [*inputs, *y.names[1:]]
     return None
