@@ -1,5 +1,6 @@
 """Reads class names, in the order of their indices if the file has any."""
 
+import contextlib
 import csv
 import json
 import re
@@ -13,7 +14,9 @@ from gpurt.errors import InputError
 _INDEX = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
 _INDEX_FIRST = re.compile(r"([0-9]{1,9})(?:\s*:\s*|\.?\s+)(\S.*)")
 _INDEX_LAST = re.compile(r"(.*[^\s:=])(?:\s*[:=]\s*|\s+)([0-9]{1,9})")
-_HEADER = re.compile(r"(\W|_|id|idx|index|name|label|class|category|display|description)+s?", re.I)
+_TITLES = "id|idx|index|name|label|class|category|display|description"
+_HEADER = re.compile(rf"\W*(({_TITLES})(e?s)?[\W_]*)+", re.IGNORECASE)
+_NAME_TITLE = re.compile("name|label|description", re.IGNORECASE)
 
 
 def read_labels(path: Path) -> list[str]:
@@ -33,13 +36,15 @@ def read_labels(path: Path) -> list[str]:
 
 
 def _from_text(text: str, suffix: str) -> list[str]:
-    lines = [line for line in text.split("\n") if line.strip(" \t,;") and line.strip()]
+    lines = [line for line in text.split("\n") if line.strip()]
+    filled = [f"{line}\n" for line in lines if line.strip(" \t,;")]
     for delimiter in "\t;,":
-        rows = [next(csv.reader([line], delimiter=delimiter)) for line in lines]
-        if labels := _from_table(rows, " " if delimiter == "\t" else delimiter):
-            return labels
+        with contextlib.suppress(csv.Error):  # then it is no table
+            rows = list(csv.reader(filled, delimiter=delimiter))
+            if labels := _from_table(rows, " " if delimiter == "\t" else delimiter):
+                return labels
     if suffix in (".csv", ".tsv"):
-        lines = [",".join(filter(None, row)) for row in csv.reader(lines)]
+        lines = [",".join(filter(None, row)) for row in csv.reader(filled)]
     lines = [line.strip() for line in lines]
     has_header = len(lines) > 1 and _HEADER.fullmatch(lines[0])
     if labels := _from_numbered_lines(lines[1:] if has_header else lines):
@@ -82,12 +87,16 @@ def _from_table(rows: Sequence[Sequence[str]], joint: str) -> list[str] | None:
     _, start, order = columns[0]
     if any(other[1:] != (start, order) for other in columns):
         raise ValueError("it has two columns of indices, which disagree")
-    names = []
-    for row in cells[start:]:
-        numbered = [column % len(row) for column, _, _ in columns]
-        rest = [cell for i, cell in enumerate(row) if cell and i not in numbered]
-        names.append(joint.join(rest or row[-1:]).strip())
-    return [names[i] for i in order]
+    header, numbered = cells[start - 1] if start else [], [column for column, _, _ in columns]
+    return [joint.join(_name_cells(cells[start + i], header, numbered)).strip() for i in order]
+
+
+def _name_cells(row: Sequence[str], header: Sequence[str], numbered: list[int]) -> Sequence[str]:
+    """Those that the header calls names, or else all but the indices."""
+    indices = {column % len(row) for column in numbered}
+    rest = [i for i, cell in enumerate(row) if cell and i not in indices]
+    titled = [i for i in rest if len(row) <= len(header) and _NAME_TITLE.search(header[i])]
+    return [row[i] for i in titled or rest] or row[-1:]
 
 
 def _trimmed(row: Sequence[str]) -> Sequence[str]:

@@ -33,6 +33,7 @@ NAMES = ["tench, Tinca", "café", "3 wheeler"]
         ("l.csv", 'Class name\n"tench, Tinca"\ncafé\n3 wheeler\n'),
         ("l.json", '{"café": 1, "tench, Tinca": 0, "3 wheeler": 2}'),
         ("l.json", '[["café", 1], ["tench, Tinca", 0], ["3 wheeler", 2]]'),
+        ("l.csv", 'id,mid,display_name\n1,/m/b,café\n0,/m/a,"tench, Tinca"\n2,/m/c,3 wheeler'),
         ("l.JSON", '["tench, Tinca", "café", "3 wheeler"]'),
         ("config.json", '{"id2label": {"1": "café", "0": "tench, Tinca", "2": "3 wheeler"}}'),
     ],
@@ -80,6 +81,16 @@ def test_quantised_scores_are_shown_as_real_numbers():
 def test_a_missing_background_class_is_not_guessed():
     with pytest.raises(InputError, match=r"3 labels, but .* 'y' is 1x4.* background"):
         top_classes([ValueInfo("y", UINT8, (1, 4))], {"y": np.zeros((1, 4), UINT8)}, NAMES, 5)
+
+
+def test_punctuation_can_be_a_label(tmp_path):
+    (tmp_path / "l.txt").write_text('a\n,\n"\n;\n1\n')
+    assert read_labels(tmp_path / "l.txt") == [*'a,";1']
+
+
+def test_a_placeholder_is_no_header(tmp_path):
+    (tmp_path / "l.csv").write_text("???\nperson\n")
+    assert read_labels(tmp_path / "l.csv") == ["???", "person"]
 
 
 def test_one_label_too_many_points_to_the_first():

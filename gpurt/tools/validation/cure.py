@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def _trial(
 ) -> Stepper:
     arguments = session._arguments
     kept = [*(arguments["keep_fp32"] or ()), *keys]
-    changed = {"model": session._program, "keep_fp32": kept, "tune": False}
+    changed: dict[str, Any] = {"model": session._program, "keep_fp32": kept, "tune": False}
     with Session(**arguments | changed) as other, contextlib.suppress(OverflowFoundError):
         other._run(feeds, stepper)
     return stepper
