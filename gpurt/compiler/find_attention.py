@@ -139,7 +139,9 @@ def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
         return replace(found, shape=x.shape, masks=(*found.masks, mask))
 
     if _keeps_rows(node):
-        return before(node.inputs[0])
+        found, narrows = before(node.inputs[0]), x.dtype.itemsize < node.inputs[0].dtype.itemsize
+        # In fp16 a large penalty becomes -inf, which changes a row that has nothing else.
+        return None if found and found.masks and narrows else found
     if (factor := _scaling(node)) is not None:
         found = before(node.inputs[0])
         return replace(found, scale=found.scale * factor) if found and not found.masks else None

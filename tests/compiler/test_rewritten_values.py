@@ -5,6 +5,7 @@ import pytest
 
 import gpurt
 from tests.support import normal, onnx_model, onnxruntime_outputs, plans_of
+from tests.tools.support import planted
 
 F32, I8, U8 = np.float32, np.int8, np.uint8
 LOWEST = np.finfo(F32).min
@@ -60,6 +61,31 @@ def test_scores_in_float64_keep_a_fill_beyond_float32():
         fill=np.float64(-1e300),
     )
     checked_steps(model, {"q": normal(4, 4), "real": np.arange(4).reshape(4, 1) > 1})
+
+
+def test_a_fill_that_is_cast_to_fp16_is_infinite():
+    model = onnx_model(
+        """(float[4,4] q, bool[4,1] real) => (float[4,4] y) {
+            s = MatMul (q, q) masked = Where (real, s, fill) half = Cast <to=10> (masked)
+            p = Softmax (half) wide = Cast <to=1> (p) y = MatMul (wide, q)
+        }""",
+        fill=LOWEST,
+    )
+    y = gpurt.Session(model, ["cpu"]).run({"q": normal(4, 4), "real": np.tri(4, 1, -2, bool)})["y"]
+    assert np.isnan(y).all(1).tolist() == [True, True, False, False]
+
+
+def test_a_shadowing_kernel_that_would_ignore_the_flags_is_refused(kernel_backend, tmp_path):
+    model = onnx_model(
+        """(float[4,4] q, bool[4] real) => (float[4,4] y) {
+            s = MatMul (q, q) masked = Where (real, s, fill) p = Softmax (masked) y = MatMul (p, q)
+        }""",
+        fill=LOWEST,
+    )
+    feeds = {"q": normal(4, 4), "real": np.arange(4) > 1}
+    folder = planted(tmp_path, "attention.c", "OPTIONAL kept, ", "")
+    with pytest.raises(gpurt.DeviceError, match="does not declare `OPTIONAL kept`"):
+        gpurt.Session(model, [kernel_backend], kernels=folder).run(feeds)
 
 
 @pytest.mark.parametrize(

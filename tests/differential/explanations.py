@@ -54,6 +54,9 @@ def _rounding(random, node, inputs):
 
     y = _exactly(node, [x + x * noise(x) if _sums(node.op) else x for x in inputs])
     y = np.where(np.isfinite(y), y, _exactly(node, inputs))
+    if _sums(node.op):  # adding like terms in fp32 errs the same way each time
+        terms = node.op.reduction_length(*(x.type for x in node.inputs))
+        y = y * (1 + random.uniform(-1, 1) * terms * 2.0**-26)
     if isinstance(node.op, Softmax):
         return y + noise(y) * (1 if node.op.log else y)
     grid = random.uniform(1, 2)

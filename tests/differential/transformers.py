@@ -56,7 +56,8 @@ def attention(d):
         )
     if k.name in d.feeds and d.chance(d.wildness):  # an unused place of a cache
         d.feeds[k.name][..., d.random.randrange(keys), :] = d.extreme(d.dtype)
-    k = d.op("Transpose", _scaled(d, k), perm=[*range(k.rank - 2), k.rank - 1, k.rank - 2])
+    k = _scaled(d, k)
+    k = d.op("Transpose", k, perm=[*range(k.rank - 2), k.rank - 1, k.rank - 2])
     scores = _scaled(d, d.op("MatMul", _scaled(d, q), k))
     if d.chance(0.2):
         scores = d.cast(scores, d.usual(np.float32, np.float16, np.float64))

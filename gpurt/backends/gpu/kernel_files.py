@@ -57,6 +57,17 @@ class KernelFiles:
             )
         return self._kernels[name]
 
+    def lost_options(self, name: str) -> list[tuple[str, str]]:
+        """The built-in kernel's optional parameters that the file which shadows it lacks."""
+        if self.path(name) == BUILT_IN / name or not (BUILT_IN / name).is_file():
+            return []
+        declared = {parameter for _, parameter in self.kernel(name).parameters}
+        return [
+            (kind, parameter)
+            for kind, parameter in KernelFiles().kernel(name).parameters
+            if kind.startswith("OPTIONAL") and parameter not in declared
+        ]
+
     def text(self, name: str) -> str:
         """With includes expanded, and #line marks that make errors name the right file."""
         if name not in self._texts:

@@ -39,6 +39,10 @@ class _Writer:
 
     def source(self) -> Source:
         launch, kernel = self.launch, self.kernel
+        for kind, name in self.files.lost_options(launch.file):
+            if launch.arguments.get(name) is not None:
+                path = self.files.path(launch.file)
+                raise DeviceError(f"{path} does not declare `{kind} {name}`, which this op needs")
         for kind, name in kernel.parameters:
             self.parameter(kind, name, launch.arguments.get(name))
         scalars = list(self.scalars.values())
