@@ -19,31 +19,40 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+SM_PARTS = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
 
-def cuda_version() -> int:
-    """The major CUDA version of the NVIDIA driver, or 0 if no driver has a GPU."""
+def cuda_extra() -> str | None:
+    """The one that fits the NVIDIA driver and its GPUs, if there are any."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
-        return 0
-    version = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)):
-        return 0
-    return version.value // 1000
+        return None
+
+    def ask(function: str, *arguments: int) -> int:
+        answer = ctypes.c_int()
+        failed = getattr(driver, function)(ctypes.pointer(answer), *arguments)
+        return 0 if failed else answer.value
+
+    if driver.cuInit(0) or (version := ask("cuDriverGetVersion") // 1000) < 12:
+        return None
+    gpus = [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
+    capabilities = [[ask("cuDeviceGetAttribute", part, gpu) for part in SM_PARTS] for gpu in gpus]
+    # CUDA 13 compiles for nothing older than Turing, even where its driver runs such a GPU.
+    return "cuda12" if version == 12 or any(sm < [7, 5] for sm in capabilities) else "cuda"
 
 
 def needs_pocl() -> bool:
     """Whether there is no OpenCL driver, and PoCL's wheel would work. It links with `ld`."""
     has_wheel = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    has_driver = any(Path("/etc/OpenCL/vendors").glob("*.icd"))
+    vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
+    has_driver = vendors.is_file() or any(vendors.glob("*.icd"))
     return has_wheel and not has_driver and shutil.which("ld") is not None
 
 
 def device_extras() -> list[str]:
-    cuda = cuda_version()
-    if cuda >= 12:
-        return ["cuda12" if cuda == 12 else "cuda"]
+    if extra := cuda_extra():
+        return [extra]
     return ["pocl"] if needs_pocl() else []
 
 
