@@ -1,9 +1,12 @@
 """Runs a plan's backends at once. Each has one thread, and transfers pass arrays between them."""
 
+import contextlib
+import functools
 import itertools
+import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import Literal, NamedTuple
 
@@ -58,6 +61,26 @@ class _Channel:
         self._arrays.put(None)
 
 
+class _Worker:
+    """A thread that ends when it is dropped. Ctrl-C can leave a ThreadPoolExecutor's locks held."""
+
+    def __init__(self) -> None:
+        self.jobs = SimpleQueue[Replay | None]()
+        weakref.finalize(self, self.jobs.put, None)
+        threading.Thread(target=_serve, args=[self.jobs], name="gpurt", daemon=True).start()
+
+    def wait(self) -> None:
+        done = SimpleQueue[None]()
+        self.jobs.put(functools.partial(done.put, None))
+        done.get()
+
+
+def _serve(jobs: SimpleQueue[Replay | None]) -> None:
+    while job := jobs.get():
+        job()
+        del job  # or it would keep its plan alive
+
+
 def on_a_thread_per_backend(plan: Plan, observer: Observer | None) -> Replay:
     channels = {
         position: _Channel(step, step.task, observer)
@@ -74,29 +97,41 @@ def on_a_thread_per_backend(plan: Plan, observer: Observer | None) -> Replay:
                 yield from (getattr(channels[position], kind) for position in positions)
 
     own, *others = (in_sequence(list(script(actions))) for actions in _actions(plan.steps).values())
-    pool = ThreadPoolExecutor(len(others), "gpurt")  # its threads end when the plan is dropped
+    workers = [_Worker() for _ in others]
 
-    def work(replay: Replay) -> None:
+    def abandon() -> None:
+        for channel in channels.values():
+            channel.abandon()
+
+    def work(replay: Replay, errors: list[BaseException]) -> None:
         try:
             replay()
         except _AbandonedError:
             pass
-        except BaseException:
-            for channel in channels.values():
-                channel.abandon()
-            raise
+        except BaseException as error:
+            errors.append(error)
+            abandon()
 
     def replay_all() -> None:
+        errors: list[BaseException] = []
         for channel in channels.values():
             channel.reset()
-        running = [pool.submit(work, replay) for replay in others]
         try:
-            work(own)
-            wait(running)
-        finally:  # even after Ctrl-C, no worker may outlast its run
-            wait(running)
-        for worker in running:
-            worker.result()
+            for worker, replay in zip(workers, others, strict=True):
+                worker.jobs.put(functools.partial(work, replay, errors))
+            work(own, errors)
+            for worker in workers:
+                worker.wait()
+        except BaseException:
+            while True:  # however often Ctrl-C is pressed, no worker may outlast its run
+                with contextlib.suppress(KeyboardInterrupt):
+                    abandon()
+                    for worker in workers:
+                        worker.wait()
+                    break
+            raise
+        if errors:
+            raise errors[0]
 
     return replay_all
 
