@@ -168,7 +168,11 @@ class Backend(ABC):
     def upload_constant(self, root: RootTensor) -> None:
         if isinstance(root, ConstantTensor) and root.buffer is None:
             root.buffer = self.allocate(root.nbytes)
-            self.write(root, root.value)
+            try:
+                self.write(root, root.value)
+            except BaseException:  # after Ctrl-C, the buffer must not pass for the constant
+                root.buffer = None
+                raise
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         """Fill a dense tensor from a CuPy array, with no host copy. Needs `takes_device_arrays`."""

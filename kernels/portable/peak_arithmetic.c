@@ -3,7 +3,7 @@
 
 KERNEL peak_arithmetic(OUTPUT y, int rounds, float gain) {
     float sums[CHAINS];
-    UNROLL for (int i = 0; i < CHAINS; ++i) sums[i] = to_float(LID + i);
+    UNROLL for (int i = 0; i < CHAINS; ++i) sums[i] = to_float(GLOBAL_ID + i);
     for (int done = 0; done < rounds; ++done)
         UNROLL for (int pass = 0; pass < PASSES; ++pass)
             UNROLL for (int i = 0; i < CHAINS; ++i) sums[i] = sums[i] * gain + gain;

@@ -19,6 +19,10 @@ typedef ulong uint64;
 #define bits_from_float(value) as_uint(value)
 #define multiply_high(a, b) mul_hi(a, b)
 
+#ifdef DIVIDES_ROUGHLY
+#include "division.h"
+#endif
+
 FUNCTION float round_to_half(float value) {
     ushort bits;
     vstore_half_rte(value, 0, (__private half*)&bits);

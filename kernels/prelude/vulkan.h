@@ -8,6 +8,14 @@
 
 // SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that all floats are finite.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
+// RoundingModeRTE for 16 bits: without it a conversion may round towards zero. On a device that
+// lacks it, values are rounded first, so that the conversion is exact.
+#if HAS_FP16_RTE
+spirv_execution_mode(capabilities = [4467], 4462, 16);
+#define BEFORE_HALF float
+#else
+#define BEFORE_HALF round_to_half
+#endif
 layout(local_size_x = WG) in;
 
 #define int64 int64_t
@@ -57,20 +65,21 @@ uint multiply_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, lo
         x##_wide4 wide_ = x##_wide4(x##_by4[((x##_origin + at) >> 2) + part_]);     \
         UNROLL for (int i_ = 0; i_ < 4; ++i_) (values)[4 * part_ + i_] = type(wide_[i_]); \
     }
-#define STORE_VECTOR(storage, type, x, at, width, values)                           \
+#define STORE_CONVERTED(convert, x, at, width, values)                              \
     if (width == 2) {                                                               \
         x##_wide2 wide_;                                                            \
-        UNROLL for (int i_ = 0; i_ < 2; ++i_) wide_[i_] = x##_wide1((values)[i_]);  \
+        UNROLL for (int i_ = 0; i_ < 2; ++i_) wide_[i_] = convert((values)[i_]);    \
         x##_by2[(x##_origin + at) >> 1] = x##_narrow2(wide_);                       \
     } else UNROLL for (int part_ = 0; part_ < width / 4; ++part_) {                 \
         x##_wide4 wide_;                                                            \
-        UNROLL for (int i_ = 0; i_ < 4; ++i_) wide_[i_] = x##_wide1((values)[4 * part_ + i_]); \
+        UNROLL for (int i_ = 0; i_ < 4; ++i_) wide_[i_] = convert((values)[4 * part_ + i_]); \
         x##_by4[((x##_origin + at) >> 2) + part_] = x##_narrow4(wide_);             \
     }
+#define STORE_VECTOR(storage, type, x, at, width, values) STORE_CONVERTED(x##_wide1, x, at, width, values)
 #define LOAD_HALF LOAD
-#define STORE_HALF STORE
+#define STORE_HALF(storage, type, x, at, value) x##_by1[x##_origin + at] = storage(BEFORE_HALF(float(value)))
 #define LOAD_VECTOR_HALF LOAD_VECTOR
-#define STORE_VECTOR_HALF STORE_VECTOR
+#define STORE_VECTOR_HALF(storage, type, x, at, width, values) STORE_CONVERTED(BEFORE_HALF, x, at, width, values)
 
 // Ordinary names in C that GLSL reserves.
 #define active active_

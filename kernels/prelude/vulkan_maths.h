@@ -25,13 +25,7 @@ float c_round(float x) {
 }
 
 #if DIVIDES_ROUGHLY
-// A GPU multiplies by a reciprocal. One correction rounds as IEEE does, which quantising needs.
-#define HAS_FLOAT_DIV
-float float_div(float a, float b) {
-    if (abs(b) > 1e37f) { a *= 0.0078125f; b *= 0.0078125f; }  // else the reciprocal would vanish
-    precise float rough = a / b, rest = fma(-rough, b, a), refined = fma(rest, 1.0f / b, rough);
-    return isfinite(refined) && rest != 0.0f ? refined : rough;
-}
+#include "division.h"
 #endif
 
 // By arithmetic, because a driver may drop a conversion there and back.

@@ -1,7 +1,6 @@
 """A CUDA device: its properties, its memory and its kernels."""
 
 import functools
-import weakref
 from typing import Any
 
 import cupy
@@ -11,6 +10,7 @@ from gpurt.backends.cuda import nvrtc
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.queue import CudaQueue
+from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Capabilities, Device, Queue, Source
 from gpurt.errors import DeviceError
 
@@ -18,7 +18,7 @@ from gpurt.errors import DeviceError
 class CudaKernel:
     def __init__(self, binary: bytes, entry: str, shared_limit: int) -> None:
         module = call(driver.cuModuleLoadData, binary)
-        weakref.finalize(self, driver.cuModuleUnload, module).atexit = False
+        forks.finalize(self, driver.cuModuleUnload, module).atexit = False
         self.function = call(driver.cuModuleGetFunction, module, f"{entry}_kernel".encode())
         names = driver.CUfunction_attribute
         static = call(
@@ -51,6 +51,7 @@ class CudaDevice(Device):
             memory,
             sm=10 * properties["major"] + properties["minor"],
         )
+        self.compiler = f"NVRTC {nvrtc.version()}"
         self._kernels = functools.lru_cache(maxsize=2048)(self._load)
 
     @functools.cached_property
@@ -85,4 +86,5 @@ class CudaDevice(Device):
             return CudaKernel(binary, entry, self.capabilities.shared_bytes)
 
     def queue(self) -> Queue:
+        nvrtc.check_architecture(self.capabilities.sm)
         return CudaQueue(self, self.index, self.capabilities.sm)

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import struct
-import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ import cupy
 
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.tensor_map import encode
+from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command
 from gpurt.backends.gpu.lanes import assign_lanes
 from gpurt.backends.gpu.launch import TensorMap
@@ -39,14 +39,16 @@ class CudaGraph:
             driver.cuStreamEndCapture(streams[0].ptr)
             raise
         graph = call(driver.cuStreamEndCapture, streams[0].ptr)
-        weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
+        forks.finalize(self, driver.cuGraphDestroy, graph).atexit = False
         self.executable = call(driver.cuGraphInstantiate, graph, 0)
-        weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
+        forks.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
 
     def relocate(self, addresses: Mapping[RootTensor, int]) -> None:
         """Later launches find these roots at these addresses, and all others in their buffers."""
         before = self._relocated
         moved = [root for root in {*before, *addresses} if before.get(root) != addresses.get(root)]
+        if moved:  # should Ctrl-C strike midway, these match no address
+            self._relocated = {**before, **dict.fromkeys(moved, -1)}
         for position in {position for root in moved for position in self._users[root]}:
             command, node = self._commands[position], driver.CUDA_KERNEL_NODE_PARAMS()
             _set_shape(node, command)

@@ -7,22 +7,33 @@ from gpurt.cache import BinaryCache
 from gpurt.errors import DeviceError
 
 
+def version() -> tuple[int, int]:
+    try:
+        major, minor = call(nvrtc.nvrtcVersion)
+    except RuntimeError as error:
+        raise DeviceError(f"NVRTC is missing: {error}") from None
+    return major, minor
+
+
 def cubin(entry: str, text: str, sm: int) -> bytes:
     """For compute capability `sm`, from the disk cache if it is there."""
     architecture = "sm_90a" if sm == 90 else f"sm_{sm}"  # the "a" unlocks wgmma
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "-w", "-default-device"]
-    try:
-        version = call(nvrtc.nvrtcVersion)
-    except RuntimeError as error:
-        raise DeviceError(
-            f"NVRTC is missing. Install gpurt with the `cuda` extra: {error}"
-        ) from None
-    cache, key = BinaryCache("cuda"), f"{version} {options}\n{text}"
+    cache, key = BinaryCache("cuda"), f"{list(version())} {options}\n{text}"
     binary = cache.get(key)
     if binary is None:
         binary = _compile(entry, text, options)
         cache.put(key, binary)
     return binary
+
+
+def check_architecture(sm: int) -> None:
+    known = call(nvrtc.nvrtcGetSupportedArchs)
+    if sm not in known:
+        extra = "the `cuda12` extra" if sm < min(known) else "a newer `cuda` extra"
+        raise DeviceError(
+            f"NVRTC {version()[0]} cannot compile for sm_{sm}. Install gpurt with {extra} instead"
+        )
 
 
 def _compile(entry: str, text: str, options: list[str]) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.base import Backend, BackendOptions, Fit, Form, Replay, Task
-from gpurt.backends.gpu import lowering
+from gpurt.backends.gpu import forks, lowering, workgroups
 from gpurt.backends.gpu import lowerings as lowerings  # registers them
 from gpurt.backends.gpu.device import Command, Device, Source
 from gpurt.backends.gpu.faults import Faults
@@ -39,9 +39,10 @@ class GpuBackend(Backend):
         self._faults = Faults(name, device, self.queue)
         self.target = lowering.Target(name, device.capabilities, options, self._faults)
         self.takes_device_arrays = self.queue.takes_device_arrays
-        self._sources = weakref.WeakKeyDictionary[Task, list[Source]]()
+        self._sources = weakref.WeakKeyDictionary[Task, list[tuple[Launch, Source]]]()
         self._source_cache = SourceCache(self.files, device.dialect)
         self._kernels: dict[str, Any] = {}
+        self._group_limits: dict[str, int] = {}  # of the kernels that allow less than the device
         self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
 
     def refusal(self, node: Node) -> str | None:
@@ -78,7 +79,7 @@ class GpuBackend(Backend):
 
     def _is_compiled(self, variant: Variant) -> bool:
         return all(launch.outline in self._outlines for launch in variant.launches) and all(
-            source.text in self._kernels for source in self._sources_of(variant)
+            source.text in self._kernels for _, source in self._sources_of(variant)
         )
 
     def _variants(
@@ -106,6 +107,8 @@ class GpuBackend(Backend):
         return self.device.allocate(max(nbytes, 16))
 
     def write_bytes(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        # Every plan is fed first, and only outputs that stay on the device let its run end unseen.
+        self._faults.are_awaited = not self.takes_device_arrays
         self.queue.write(buffer, start, data)
 
     def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
@@ -118,7 +121,7 @@ class GpuBackend(Backend):
         return self.queue.read_device_array(tensor)
 
     def prepare(self, tasks: Sequence[Task]) -> None:
-        sources = [source for task in tasks for source in self._sources_of(task)]
+        sources = [source for task in tasks for _, source in self._sources_of(task)]
         missing = {source.text: source for source in sources if source.text not in self._kernels}
         if not missing:
             return
@@ -126,16 +129,31 @@ class GpuBackend(Backend):
             built = self.options.progress(
                 pool.map(self.device.build, missing.values()), len(missing)
             )
-            self._kernels.update(zip(missing, built, strict=True))
+            kernels = dict(zip(missing, built, strict=True))
+        for text, kernel in kernels.items():
+            limit = self.device.max_group_size(kernel, missing[text])
+            if limit < self.device.capabilities.max_group_size:
+                self._group_limits[text] = limit
+                self._sources.clear()
+            self._kernels[text] = kernel
         self._outlines.update(launch.outline for task in tasks for launch in _launches(task))
+        self.prepare(tasks)  # the launches that had to shrink
 
-    def _sources_of(self, task: Task) -> list[Source]:
+    def _sources_of(self, task: Task) -> list[tuple[Launch, Source]]:
         assert isinstance(task, Variant)
         if task not in self._sources:
-            self._sources[task] = [
-                self._source_cache.source(launch, task.bakes_sizes) for launch in task.launches
-            ]
+            self._sources[task] = [self._fitted(x, task.bakes_sizes) for x in task.launches]
         return self._sources[task]
+
+    def _fitted(self, launch: Launch, bake_sizes: bool) -> tuple[Launch, Source]:
+        """Within the workgroup limits of the device and, once it is built, of the kernel."""
+        limit = self.device.capabilities.max_group_size
+        while True:
+            launch = workgroups.within(limit, launch, self.files)
+            source = self._source_cache.source(launch, bake_sizes)
+            limit = self._group_limits.get(source.text, limit)
+            if launch.group_size <= limit:
+                return launch, source
 
     def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:
         self.prepare(tasks)
@@ -145,7 +163,7 @@ class GpuBackend(Backend):
         for position, task in enumerate(tasks):
             earlier = range(position)[-1:] if after is None else after[position]
             waits: Sequence[int] = sorted({command for i in earlier for command in ends[i]})
-            for launch, source in zip(_launches(task), self._sources_of(task), strict=True):
+            for launch, source in self._sources_of(task):
                 for tensor in launch.tensors():
                     self.upload_constant(tensor.root)
                 commands.append(Command(self._kernels[source.text], launch, source, waits))
@@ -154,7 +172,9 @@ class GpuBackend(Backend):
         return self.queue.record(commands)
 
     def begin_run(self) -> None:
+        forks.refuse_inherited(self.device.capabilities.api)
         self.queue.begin_run()
+        self._faults.drop_abandoned()
         self.raise_faults()  # of an earlier run whose outputs stayed on the device
 
     def request_faults(self) -> None:
@@ -165,7 +185,8 @@ class GpuBackend(Backend):
             raise error
 
     def finish(self) -> None:
-        self.queue.finish()
+        if not forks.is_inherited(self.device.capabilities.api):  # so that a child can close it
+            self.queue.finish()
 
     def time(self, replay: Replay) -> float:
         seconds = self.queue.time(replay)

@@ -9,8 +9,13 @@ import numpy as np
 
 from gpurt.backends.base import DeviceInfo, Replay
 from gpurt.backends.gpu.launch import Launch
+from gpurt.errors import DeviceError
 from gpurt.ir.types import DType
 from gpurt.tensor.tensor import Tensor
+
+
+class MismatchError(DeviceError):
+    """An API has a GPU here, and the installed packages do not fit it."""
 
 
 class MatrixUnits(NamedTuple):
@@ -34,6 +39,7 @@ class Capabilities:
     sm: int = 0  # NVIDIA's compute capability, as 80 or 90; 0 on other devices
     features: frozenset[str] = frozenset()
     matrix_units: MatrixUnits | None = None  # for kernels/matrix_units/; CUDA has its own kernels
+    max_group_size: int = 1024  # the backend fits launches to it, so lowerings need not
 
 
 class BufferParameter(NamedTuple):
@@ -149,6 +155,8 @@ class Device(ABC):
     info: DeviceInfo
     capabilities: Capabilities
     overlaps_commands: bool = False
+    is_integrated: bool = False  # a GPU that shares the host's memory
+    compiler: str = ""  # its version and settings, where `info.driver` does not tell them
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any: ...
@@ -156,6 +164,10 @@ class Device(ABC):
     @abstractmethod
     def build(self, source: Source) -> Any:
         """A kernel, from the disk cache or the compiler. Called from many threads at once."""
+
+    def max_group_size(self, kernel: Any, source: Source) -> int:
+        """A kernel that needs many registers may allow less than its device."""
+        return self.capabilities.max_group_size
 
     @abstractmethod
     def queue(self) -> Queue: ...

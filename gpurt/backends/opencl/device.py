@@ -1,8 +1,10 @@
 """An OpenCL device and its queues."""
 
 import functools
+import os
 import threading
 import warnings
+import zlib
 
 import pyopencl as cl
 
@@ -12,6 +14,7 @@ from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported
 from gpurt.backends.opencl.queue import OpenClQueue
 from gpurt.cache import BinaryCache
+from gpurt.errors import DeviceError
 
 # NVIDIA's compiler leaves a remark on every kernel, even with -w.
 warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
@@ -24,11 +27,24 @@ def _takes_mma_sync(device: cl.Device) -> bool:
     return "NVIDIA" in device.platform.name and bool(device.compute_capability_major_nv >= 8)
 
 
+def is_integrated(device: cl.Device) -> bool:
+    try:
+        return bool(device.type & cl.device_type.GPU and device.host_unified_memory)
+    except cl.Error:  # the query is deprecated
+        return False
+
+
+def _pocl_settings() -> int:
+    """They can change what PoCL compiles, yet its cache knows only of a few."""
+    names = sorted(x for x in os.environ if x.startswith("POCL_") and x != "POCL_CACHE_DIR")
+    return zlib.crc32(ascii([(name, os.environ[name]) for name in names]).encode())
+
+
 class OpenClDevice(Device):
     dialect = OpenClDialect()
 
     def __init__(self, device: cl.Device, index: int) -> None:
-        self.device = device
+        self.device, self.is_integrated = device, is_integrated(device)
         is_gpu = bool(device.type & cl.device_type.GPU)
         driver = f"{device.platform.name} {device.driver_version}"
         self.info = DeviceInfo(
@@ -41,10 +57,17 @@ class OpenClDevice(Device):
             min(device.local_mem_size, 48 << 10),  # a CPU claims far more than any GPU has
             device.max_mem_alloc_size,
             matrix_units=_PTX_FRAGMENTS if _takes_mma_sync(device) else None,
+            max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         )
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        else:
+            self._options.append("-DDIVIDES_ROUGHLY=1")
+        self._is_pocl = "Portable Computing Language" in driver
+        if self._is_pocl:
+            self._options.append(f"-DSETTINGS_OF_POCL={_pocl_settings()}")
+        self.compiler = f"{device.platform.version} {self._options}"
         self._context: cl.Context | None = None
         self._lock = threading.Lock()
         self._programs = functools.lru_cache(maxsize=2048)(self._program)
@@ -66,7 +89,7 @@ class OpenClDevice(Device):
 
     def _program(self, text: str) -> cl.Program:
         # PoCL keeps its own cache, and asking it for a binary compiles everything twice.
-        if "Portable Computing Language" in self.info.driver:
+        if self._is_pocl:
             return self._built(cl.Program(self.context, text))
         cache = BinaryCache("opencl")
         key = f"{self.info.name} {self.info.driver} {self._options}\n{text}"
@@ -77,7 +100,23 @@ class OpenClDevice(Device):
         return program
 
     def _built(self, program: cl.Program) -> cl.Program:
-        return program.build(self._options, cache_dir=False)
+        try:
+            return program.build(self._options, cache_dir=False)
+        except cl.Error as error:
+            if self._is_pocl and "unknown target CPU" in str(error):
+                raise DeviceError(
+                    f"PoCL {self.device.driver_version} is too old to compile for this CPU. "
+                    "Install your system's (`apt install pocl-opencl-icd`), or conda-forge's"
+                ) from None
+            raise
+
+    def max_group_size(self, kernel: cl.Program, source: Source) -> int:
+        if "NVIDIA" in self.info.driver:  # it answers 256, yet fits a kernel to its required size
+            return self.capabilities.max_group_size
+        with reported(f"bind the kernel {source.entry}"):
+            entry = cl.Kernel(kernel, f"{source.entry}_kernel")
+            question = cl.kernel_work_group_info.WORK_GROUP_SIZE
+            return int(entry.get_work_group_info(question, self.device))
 
     def queue(self) -> Queue:
         return OpenClQueue(self.context)

@@ -4,14 +4,14 @@ import functools
 
 import pyopencl as cl
 
-from gpurt.backends.opencl.device import OpenClDevice
+from gpurt.backends.opencl.device import OpenClDevice, is_integrated
 from gpurt.backends.opencl.invokers import share_invokers
 from gpurt.errors import DeviceError
 
 
 @functools.cache
 def find_devices() -> list[OpenClDevice]:
-    """GPUs first: a machine may list a CPU platform before them."""
+    """Discrete GPUs first, then integrated ones: a machine lists its platforms in any order."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -23,7 +23,7 @@ def find_devices() -> list[OpenClDevice]:
             "or `pip install 'pyopencl[pocl]'` to run on the CPU"
         )
     share_invokers()
-    found.sort(key=lambda device: not device.type & cl.device_type.GPU)
+    found.sort(key=lambda device: (not device.type & cl.device_type.GPU, is_integrated(device)))
     return [OpenClDevice(device, index) for index, device in enumerate(found)]
 
 

@@ -3,13 +3,13 @@
 import ctypes
 import functools
 import struct
-import weakref
 from collections.abc import Sequence
 
 import numpy as np
 import pyopencl as cl
 
 from gpurt.backends.base import Replay
+from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
 from gpurt.backends.opencl.driver import failure, handle, library, reported
 
@@ -66,7 +66,7 @@ class OpenClQueue(Queue):
                 self._queue, pinned, both_ways, 0, _STAGING_BYTES, np.uint8
             )
         self._staged = 0  # bytes of the staging buffer that copies in flight may still read
-        weakref.finalize(self, _drain, self._queue, self._staging)
+        forks.finalize(self, _drain, self._queue, self._staging)
 
     def write(self, buffer: cl.Buffer, start: int, data: np.ndarray) -> None:
         for first in range(0, data.size, _STAGING_BYTES):

@@ -9,6 +9,12 @@ from gpurt.errors import DeviceError
 
 _VULKAN_1_2 = 1 << 22 | 2 << 12
 _MATRIX_EXTENSIONS = ["VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"]
+# Without the first, the loader hides drivers such as MoltenVK. Their devices demand the second.
+_PORTABILITY_DRIVERS, _PORTABILITY_SUBSET = (
+    "VK_KHR_portability_enumeration",
+    "VK_KHR_portability_subset",
+)
+_ENUMERATE_PORTABILITY = 0x1
 _NO_DRIVER = (
     "no Vulkan driver has a device. Install your GPU's driver, "
     "or conda-forge's mesa-lavapipe to run on the CPU"
@@ -25,8 +31,14 @@ _TYPICAL_UNITS = {
 
 def find_adapters() -> list["Adapter"]:
     application = vk.VkApplicationInfo(pEngineName="gpurt", apiVersion=_VULKAN_1_2)
-    info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
     try:
+        offered = listed("vkEnumerateInstanceExtensionProperties", NULL)
+        portability = _PORTABILITY_DRIVERS in (text(x.extensionName) for x in offered)
+        info = vk.VkInstanceCreateInfo(
+            flags=_ENUMERATE_PORTABILITY if portability else 0,
+            pApplicationInfo=application,
+            ppEnabledExtensionNames=[_PORTABILITY_DRIVERS] if portability else None,
+        )
         instance = query("vkCreateInstance", info, NULL)
         physicals = listed("vkEnumeratePhysicalDevices", instance)
     except DeviceError as error:
@@ -45,7 +57,11 @@ class Adapter:
         self._properties = query("vkGetPhysicalDeviceProperties", physical)
         self.name, self.kind = text(self._properties.deviceName), self._properties.deviceType
         self.is_gpu = self.kind != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+        self.is_integrated = self.kind == vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
         self.limits = self._properties.limits
+        self.max_group_size = min(
+            self.limits.maxComputeWorkGroupInvocations, self.limits.maxComputeWorkGroupSize[0]
+        )
         if self._properties.apiVersion < _VULKAN_1_2:
             self.lacks = ["Vulkan 1.2"]
             return
@@ -61,6 +77,9 @@ class Adapter:
         self.timestamp_bits = families[self.family].timestampValidBits
         older, newer = self._property("Vulkan11Properties"), self._property("Vulkan12Properties")
         self.driver = f"{text(newer.driverName)} {text(newer.driverInfo)}"
+        self.has_fp16_rte = bool(newer.shaderRoundingModeRTEFloat16) and (
+            newer.roundingModeIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
+        )
         self._lanes = older.subgroupSize
         self.max_buffer_bytes = min(
             self.limits.maxStorageBufferRange, older.maxMemoryAllocationSize
@@ -71,7 +90,6 @@ class Adapter:
             "16-bit storage": self._feature("Vulkan11Features").storageBuffer16BitAccess,
             "8-bit storage": self._feature("Vulkan12Features").storageBuffer8BitAccess,
             "infinities and NaNs": newer.shaderSignedZeroInfNanPreserveFloat32,
-            "groups of 256 threads": self.limits.maxComputeWorkGroupInvocations >= 256,
         }
         self.lacks = [name for name, present in needs.items() if not present]
 
@@ -137,9 +155,10 @@ class Adapter:
         queue = vk.VkDeviceQueueCreateInfo(
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
         )
+        extensions = [*self._extensions & {_PORTABILITY_SUBSET}, *_MATRIX_EXTENSIONS * matrices]
         info = vk.VkDeviceCreateInfo(
             pQueueCreateInfos=[queue],
-            ppEnabledExtensionNames=_MATRIX_EXTENSIONS if matrices else None,
+            ppEnabledExtensionNames=extensions or None,
             pEnabledFeatures=vk.VkPhysicalDeviceFeatures(shaderInt64=True),
         )
         return query("vkCreateDevice", self._physical, chained(info, *features), NULL)

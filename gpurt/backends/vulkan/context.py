@@ -55,6 +55,10 @@ class Context:
         with self._lock:
             call("vkQueueSubmit", self._queue, 1, [submission], fence)
 
+    def wait_idle(self) -> None:
+        with self._lock:
+            call("vkQueueWaitIdle", self._queue)
+
 
 class CommandPool(Owner):
     """Hands out command buffers, and takes them all back at once."""

@@ -20,7 +20,9 @@ class VulkanDevice(Device):
 
     def __init__(self, adapter: Adapter, compiler: Glslang, index: int) -> None:
         self._adapter, self._compiler = adapter, compiler
-        self.dialect = VulkanDialect(adapter.limits.maxComputeWorkGroupCount[0], adapter.is_gpu)
+        groups_per_row = adapter.limits.maxComputeWorkGroupCount[0]
+        self.dialect = VulkanDialect(groups_per_row, adapter.is_gpu, adapter.has_fp16_rte)
+        self.is_integrated, self.compiler = adapter.is_integrated, f"glslang {compiler.version}"
         self.info = DeviceInfo(
             f"vulkan:{index}", adapter.name, adapter.is_gpu, adapter.memory_bytes, adapter.driver
         )
@@ -31,6 +33,7 @@ class VulkanDevice(Device):
             adapter.limits.maxComputeSharedMemorySize,
             adapter.max_buffer_bytes,
             matrix_units=adapter.matrix_units() if compiler.knows_matrices else None,
+            max_group_size=adapter.max_group_size,
         )
         self._opened: tuple[Context, Allocator] | None = None
         self._lock = threading.Lock()

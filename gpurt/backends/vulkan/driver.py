@@ -2,11 +2,11 @@
 calls the loader directly, because some of the package's wrappers are slow or drop results.
 """
 
-import weakref
 from typing import Any
 
 import vulkan
 
+from gpurt.backends.gpu import forks
 from gpurt.errors import DeviceError
 
 vk: Any = vulkan  # VK_* constants, and Vk* structures that fill in their own type and counts
@@ -73,7 +73,7 @@ class Owner:
     def __init__(self, device: Any) -> None:
         self.device = device
         self._made: list[tuple[str, Any]] = []
-        weakref.finalize(self, _destroy, device, self._made).atexit = False
+        forks.finalize(self, _destroy, device, self._made).atexit = False
 
     def create(self, kind: str, **fields: Any) -> Any:
         info = getattr(vk, f"Vk{kind}CreateInfo")(**fields)

@@ -1,13 +1,13 @@
 """One session's work on a Vulkan device."""
 
 import time
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpurt.backends.base import Replay
+from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Queue
 from gpurt.backends.vulkan.context import (
     AFTER_ALL_WORK,
@@ -26,47 +26,58 @@ _COPY_ALIGNMENT = 64
 _POLLING_SECONDS = 2e-3
 _FOREVER = 2**64 - 1
 
+_Step = Callable[[Any], None]  # adds its commands to a command buffer
+
 
 class _Batch:
-    """Command buffers on their way to the device, and all that they use until it has finished."""
+    """Work on its way to the device, and all that it uses until the device has finished.
+
+    Ctrl-C can strike between any two calls. So work is forgotten only once it is submitted: it
+    may be done twice, which is harmless, but the upload of a constant is never lost.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._pool = CommandPool(context, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._fence = self._pool.create("Fence")
+        self._fence_is_taken = False
         self._polling_seconds = _POLLING_SECONDS if context.adapter.is_gpu else 0.0
-        self._open: Any = None
-        self._closed: list[Any] = []
+        self._waiting: list[Recording | _Step] = []
         self._in_use: set[Owner] = set()
 
-    def commands(self, *using: Owner) -> Any:
-        """A command buffer to add to, at a point where all earlier work is complete."""
+    def add(self, work: Recording | _Step, *using: Owner) -> None:
+        """It starts when all earlier work is complete."""
         self._in_use.update(using)
-        if self._open is None:
-            self._open = self._pool.begin()
-        AFTER_ALL_WORK.record(self._open)
-        return self._open
-
-    def add(self, recording: Recording) -> None:
-        self._in_use.add(recording)
-        self._close()
-        self._closed.append(recording.handle)
-
-    def _close(self) -> None:
-        if self._open is not None:
-            call("vkEndCommandBuffer", self._open)
-            self._closed.append(self._open)
-            self._open = None
+        self._waiting.append(work)
 
     def submit(self, *fence: Any) -> None:
-        self._close()
-        closed, self._closed = self._closed, []
-        self._context.submit(closed, *fence)
+        buffers, steps = [], []
+        for work in (*self._waiting, None):
+            if callable(work):
+                steps.append(work)
+                continue
+            buffers += [self._encoded(steps)] if steps else []
+            buffers += [work.handle] if work else []
+            steps = []
+        self._context.submit(buffers, *fence)
+        self._waiting = []
+
+    def _encoded(self, steps: Sequence[_Step]) -> Any:
+        commands = self._pool.begin()
+        for step in steps:
+            AFTER_ALL_WORK.record(commands)
+            step(commands)
+        call("vkEndCommandBuffer", commands)
+        return commands
 
     def finish(self) -> None:
         if not self._in_use:
             return
         device = self._context.device
+        if self._fence_is_taken:  # by an interrupted wait, whose signal must not pass for ours
+            self._context.wait_idle()
+            call("vkResetFences", device, 1, [self._fence])
+        self._fence_is_taken = True
         self.submit(self._fence)
         # A thread that sleeps takes longer to wake than a small model takes to run.
         patience = time.perf_counter() + self._polling_seconds
@@ -74,6 +85,7 @@ class _Batch:
             if time.perf_counter() > patience:
                 call("vkWaitForFences", device, 1, [self._fence], True, _FOREVER)
         call("vkResetFences", device, 1, [self._fence])
+        self._fence_is_taken = False
         self._pool.reset()
         self._in_use.clear()
 
@@ -85,38 +97,47 @@ class VulkanQueue(Queue):
         self._context, self._allocator = context, allocator
         self._batch = _Batch(context)
         self._staging = HostBlock(context, _STAGING_BYTES)
-        self._staged = 0  # bytes of the staging block that copies in flight may still read
+        self._staged = 0  # bytes of the staging block that copies in flight may still use
         self._clock = Owner(context.device)
         self._timestamps = self._clock.create(
             "QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2
         )
         self._timing = False
-        weakref.finalize(self, self._batch.finish)  # nothing may be freed while it is in use
+        forks.finalize(self, self._batch.finish)  # nothing may be freed while it is in use
 
     def write(self, buffer: Buffer, start: int, data: np.ndarray) -> None:
         for first in range(0, data.size, _STAGING_BYTES):
             chunk = data[first : first + _STAGING_BYTES]
-            if self._staged + chunk.size > _STAGING_BYTES:
-                self.finish()
-            self._staging.bytes[self._staged : self._staged + chunk.size] = chunk
+            staged = self._stage(chunk.size)
+            self._staging.bytes[staged : staged + chunk.size] = chunk
             at = buffer.start + start + first
-            self._copy(self._staging, self._staged, buffer.block, at, chunk.size)
-            self._staged += round_up(chunk.size, _COPY_ALIGNMENT)
+            self._copy(self._staging, staged, buffer.block, at, chunk.size)
 
     def read(self, buffer: Buffer, start: int, nbytes: int) -> np.ndarray:
         data = np.empty(nbytes, np.uint8)
         for first in range(0, nbytes, _STAGING_BYTES):
             size = min(nbytes - first, _STAGING_BYTES)
-            at = buffer.start + start + first
-            BEFORE_THE_HOST_READS.record(self._copy(buffer.block, at, self._staging, 0, size))
+            staged = self._stage(size)
+            self._copy(buffer.block, buffer.start + start + first, self._staging, staged, size)
             self.finish()
-            data[first : first + size] = self._staging.bytes[:size]
+            data[first : first + size] = self._staging.bytes[staged : staged + size]
         return data
 
-    def _copy(self, source: Block, start: int, to: Block, at: int, nbytes: int) -> Any:
-        commands = self._batch.commands(source, to)
-        call("vkCmdCopyBuffer", commands, source.handle, to.handle, 1, [(start, at, nbytes)])
-        return commands
+    def _stage(self, nbytes: int) -> int:
+        """The start of so many bytes of the staging block that no other copy uses."""
+        if self._staged + nbytes > _STAGING_BYTES:
+            self.finish()
+        start = self._staged
+        self._staged += round_up(nbytes, _COPY_ALIGNMENT)
+        return start
+
+    def _copy(self, source: Block, start: int, to: Block, at: int, nbytes: int) -> None:
+        def copy(commands: Any) -> None:
+            call("vkCmdCopyBuffer", commands, source.handle, to.handle, 1, [(start, at, nbytes)])
+            if isinstance(to, HostBlock):
+                BEFORE_THE_HOST_READS.record(commands)
+
+        self._batch.add(copy, source, to)
 
     def record(self, commands: Sequence[Command]) -> Replay:
         if not commands:
@@ -124,7 +145,7 @@ class VulkanQueue(Queue):
         recording = Recording(self._context, commands, self._upload)
 
         def replay() -> None:
-            self._batch.add(recording)
+            self._batch.add(recording, recording)
             if not self._timing:  # else the timestamps would include the host's time to submit
                 self._batch.submit()
 
@@ -159,6 +180,10 @@ class VulkanQueue(Queue):
         return float(elapsed * adapter.limits.timestampPeriod) * 1e-9
 
     def _stamp(self, slot: int) -> None:
-        commands, stage = self._batch.commands(self._clock), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-        call("vkCmdResetQueryPool", commands, self._timestamps, slot, 1)
-        call("vkCmdWriteTimestamp", commands, stage, self._timestamps, slot)
+        timestamps, stage = self._timestamps, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+
+        def stamp(commands: Any) -> None:
+            call("vkCmdResetQueryPool", commands, timestamps, slot, 1)
+            call("vkCmdWriteTimestamp", commands, stage, timestamps, slot)
+
+        self._batch.add(stamp, self._clock)

@@ -9,11 +9,11 @@ from gpurt.cli.output import print_json, print_table
 
 @command
 def devices(json: JsonOption = False) -> None:
-    """List the devices, best first, and why any API has none."""
+    """List the devices, best first, and why any API or device is not available."""
     from gpurt.backends import registry
 
     found = registry.devices()
-    missing = {api: reason for api in registry.GPU_APIS if (reason := registry.absence(api))}
+    missing = registry.unavailable()
     if json:
         print_json({"devices": [asdict(info) for info in found], "unavailable": missing})
         return
@@ -28,5 +28,5 @@ def devices(json: JsonOption = False) -> None:
         for info in found
     ]
     print_table(("backend", "device", "kind", "memory", "driver"), rows)
-    for api, reason in missing.items():
-        print(f"{api} is not available: {reason}")
+    for name, reason in missing.items():
+        print(f"{name} is not available: {reason}")

@@ -1,0 +1,69 @@
+"""What Vulkan leaves to the driver: rounding, and whether it is listed at all."""
+
+import numpy as np
+import pytest
+
+import gpurt
+from gpurt.backends.probes import devices_of
+from gpurt.backends.vulkan.dialect import VulkanDialect
+from tests.support import onnx_model, require_backend
+
+
+@pytest.fixture
+def least_device(monkeypatch):
+    """One that divides roughly, and has no rounding mode for fp16."""
+    device = devices_of(require_backend("vulkan"))[0]
+    groups_per_row = device._adapter.limits.maxComputeWorkGroupCount[0]
+    monkeypatch.setattr(device, "dialect", VulkanDialect(groups_per_row, True, False))
+
+
+def test_division_is_exact_without_a_fused_multiply_add(least_device):
+    random = np.random.default_rng(0)
+    edges = np.float32(
+        [0, 1, 3, 2 - 2**-23, 1 + 2**-23, 1.2e-38, 2e38, 3.4028235e38, np.inf, np.nan]
+    )
+    spread = random.integers(0, 2**32, (2, 200_000), np.uint32).view(np.float32)
+    a, b = np.hstack([spread, np.reshape(np.meshgrid(edges, [*edges, *-edges]), (2, -1))])
+    model = onnx_model("(float[n] a, float[n] b) => (float[n] y) { y = Div(a, b) }")
+    y = gpurt.Session(model, ["vulkan"]).run({"a": a, "b": b})["y"]
+    with np.errstate(all="ignore"):
+        values = np.abs([a, b, a / b])
+        normal = ~((values > 0) & (values < np.finfo(np.float32).tiny)).any(0)
+        np.testing.assert_array_equal(y[normal], (a / b)[normal])
+
+
+@pytest.mark.parametrize("size", [30_000, 29_999], ids=["vectors", "scalars"])
+@pytest.mark.parametrize("by_arithmetic", [False, True])
+def test_fp16_stores_round_to_nearest_even(size, by_arithmetic, request):
+    if by_arithmetic:
+        request.getfixturevalue("least_device")
+    below = np.arange(0x7BFF - size, 0x7BFF, dtype=np.uint16)
+    ties = (below.view(np.float16).astype(np.float32) + (below + 1).view(np.float16)) / 2
+    model = onnx_model(f"(float[{size}] x) => (float16[{size}] y) {{ y = Cast<to = 10>(x) }}")
+    session = gpurt.Session(model, [require_backend("vulkan")])
+    for x in (ties, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)):
+        np.testing.assert_array_equal(session.run({"x": x})["y"], x.astype(np.float16))
+
+
+def test_portability_drivers_are_asked_for_and_opened_as_they_demand(monkeypatch):
+    require_backend("vulkan")
+    from gpurt.backends.vulkan import adapter
+    from gpurt.backends.vulkan.driver import text
+
+    asked, query = {}, adapter.query
+
+    def noting(function, *arguments):
+        if function.startswith("vkCreate"):
+            info = arguments[-2]
+            names = info.ppEnabledExtensionNames[0 : info.enabledExtensionCount]
+            asked[function] = (info.flags, list(map(text, names)))
+        return None if function == "vkCreateDevice" else query(function, *arguments)
+
+    monkeypatch.setattr(adapter, "query", noting)
+    first, *_ = adapter.find_adapters()
+    first._extensions.add("VK_KHR_portability_subset")
+    first.open(matrices=False)
+    assert asked == {
+        "vkCreateInstance": (1, ["VK_KHR_portability_enumeration"]),
+        "vkCreateDevice": (0, ["VK_KHR_portability_subset"]),
+    }
