@@ -34,6 +34,7 @@ class Op:
     inputs: list
     outputs: list
     options: object = None  # one of the schema's tables, or a custom operator's bytes
+    intermediates: list = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -107,6 +108,7 @@ def tflite_file(*graphs):
 
 def _subgraph(model, graph):
     used = [*graph.inputs, *(x for op in graph.ops for x in (*op.inputs, *op.outputs))]
+    used += [x for op in graph.ops for x in op.intermediates]
     index = {x: i for i, x in enumerate(dict.fromkeys(filter(None, used + graph.outputs)))}
     made = schema.SubGraphT()
     made.tensors = [_tensor(model, x, f"t{i}") for x, i in index.items()]
@@ -146,6 +148,7 @@ def _operator(model, op, index):
     elif op.options is not None:
         made.builtinOptionsType = getattr(schema.BuiltinOptions, type(op.options).__name__[:-1])
         made.builtinOptions = op.options
+    made.intermediates = [index[x] for x in op.intermediates] or None
     made.opcodeIndex = len(model.operatorCodes)
     model.operatorCodes.append(code)
     made.inputs, made.outputs = ([index.get(x, -1) for x in xs] for xs in (op.inputs, op.outputs))

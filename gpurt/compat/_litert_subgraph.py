@@ -83,12 +83,19 @@ class LoadedSubgraph:
             return
         if self._is_resized() not in self._sessions:
             self._sessions[self._is_resized()] = Session(self._program(), **self._session_options)
-        if any(self._sessions):
+        # Some converters leave the shapes of a custom operator's outputs empty.
+        if any(self._sessions) or any(not y.shape for y in self.graph.outputs):
             self._shapes |= self._result_shapes()
         for x in (*self.graph.inputs, *self.graph.outputs):
             if x not in self._values or self._values[x].shape != self._shapes[x]:
                 self._values[x] = np.zeros(self._shapes[x], dtype_of(x))
+        self.reset_variable_tensors()
         self.is_allocated = True
+
+    def reset_variable_tensors(self) -> None:
+        """Resource variables keep their values."""
+        for tensor in self.graph.tensors:
+            self._variables.pop(tensor, None)
 
     def set(self, tensor: Tensor, value: np.ndarray) -> None:
         if tensor not in self.graph.inputs and not tensor.is_variable:

@@ -97,7 +97,7 @@ class Interpreter:
 
     @_as_litert_raises()
     def allocate_tensors(self) -> None:
-        """Compiles the model for its inputs' present shapes."""
+        """Compiles the model for its inputs' present shapes. A resize zeroes variable tensors."""
         self._main.allocate()
 
     def get_input_details(self) -> list[Details]:
@@ -139,7 +139,8 @@ class Interpreter:
             self._main.invoke()
 
     def reset_all_variables(self) -> None:
-        self._variables.clear()
+        """Zeroes the main subgraph's variable tensors. Resource variables keep their values."""
+        self._main.reset_variable_tensors()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {

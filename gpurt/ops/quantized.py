@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, INT32, UINT8, DType
+from gpurt.ir.types import FLOAT32, INT32, DType
 from gpurt.ops.builder import Builder, Value
 from gpurt.ops.checks import require
 from gpurt.ops.indexing import gather
@@ -69,10 +69,10 @@ def saturate(
 
 
 def all_codes(dtype: DType) -> np.ndarray:
-    """The values of an 8-bit type, in the order of a table for `look_up`."""
-    return np.arange(256, dtype=UINT8).view(dtype)
+    """The values of a type of 8 or 16 bits, in the order of a table for `look_up`."""
+    return np.arange(256**dtype.itemsize).astype(dtype)
 
 
 def look_up(b: Builder, table: Operand, x: Operand) -> Operand:
-    """A negative int8 counts from the table's end, so 8-bit values index it as they are."""
+    """A negative value counts from the table's end, so stored values index it as they are."""
     return gather(b, table, x, axis=0)

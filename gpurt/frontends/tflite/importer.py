@@ -15,7 +15,7 @@ from gpurt.frontends.tflite.variables import VARIABLE_OPERATORS, with_plain_vari
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, Source, ValueInfo, constant_operand
 from gpurt.ir.limits import MAX_NESTING
-from gpurt.ir.types import UINT64, DType
+from gpurt.ir.types import INT8, UINT64, DType
 from gpurt.ops import control_flow
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -131,7 +131,7 @@ def _first_value(tensor: Tensor) -> np.ndarray:
         return tensor.data
     if not tensor.is_variable and 0 not in tensor.shape:
         raise ModelError(f"the model uses {tensor.name!r} before anything defines it")
-    zero = tensor.quantization.zero_points[0] if tensor.quantization else 0
+    zero = tensor.quantization.zero_points[0] if tensor.quantization and dtype == INT8 else 0
     try:
         return np.broadcast_to(np.array(zero, dtype), tensor.shape)
     except (ValueError, OverflowError) as error:

@@ -7,6 +7,8 @@ import numpy as np
 
 from gpurt.ir.types import DType, Quantization, Shape
 
+DETECTION = "TFLite_Detection_PostProcess"
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -28,6 +30,7 @@ class Operator:
     outputs: tuple[Tensor, ...]
     options: dict[str, Any]  # by the schema's names, as stride_w
     custom_options: bytes
+    intermediates: tuple[Tensor, ...]  # they hold only the scales of values within the operator
 
     @property
     def name(self) -> str:

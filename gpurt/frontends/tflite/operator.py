@@ -1,20 +1,26 @@
 """What an operator's lowering is given, and how it registers itself."""
 
+import itertools
 import math
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import tflite
+from flatbuffers import flexbuffers
 
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.node_inputs import NodeInputs
 from gpurt.frontends.tflite.model import Operator, Tensor
 from gpurt.frontends.tflite.tensor_data import DTYPES
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, DType, Quantization, is_8_bit
+from gpurt.ir.types import FLOAT32, INT32, INT64, DType, Quantization
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.quantized import Scheme, checked_scheme
 
+_Number = TypeVar("_Number", bool, int, float)
 _REQUIRED: Any = object()
 # By the schema's ActivationFunctionType: NONE, RELU, RELU_N1_TO_1 and RELU6.
 _CLAMPS: dict[int, tuple[float | None, float | None]] = {
@@ -23,7 +29,7 @@ _CLAMPS: dict[int, tuple[float | None, float | None]] = {
     2: (-1, 1),
     3: (0, 6),
 }
-_TANH = 4
+TANH = 4
 
 
 @dataclass
@@ -57,10 +63,29 @@ class TfliteNode(NodeInputs):
     def output_dtype(self) -> DType:
         return dtype_of(self.operator.outputs[0])
 
+    def index_dtype(self, option: str) -> DType:
+        """The type of the last output, which an option may name too."""
+        named = {tflite.TensorType.INT32: INT32, tflite.TensorType.INT64: INT64}
+        return named.get(self.option(option, None), dtype_of(self.operator.outputs[-1]))
+
     def option(self, name: str, default: Any = _REQUIRED) -> Any:
         if name not in self.operator.options and default is _REQUIRED:
             raise ModelError(f"the option {name} is missing")
         return self.operator.options.get(name, default)
+
+    def custom_option(
+        self, name: str, kind: Callable[[float], _Number], default: _Number | None = None
+    ) -> _Number:
+        """An entry of a custom operator's options, where those are a FlexBuffers map."""
+        try:
+            entry = flexbuffers.GetRoot(self.operator.custom_options).AsMap[name]
+            return kind(entry.AsFloat)
+        except KeyError:
+            if default is None:
+                raise ModelError(f"the option {name} is missing") from None
+            return default
+        except (IndexError, ValueError, TypeError, OverflowError, struct.error):
+            raise ModelError("its options are damaged") from None
 
     def quantization(self, position: int) -> Quantization | None:
         tensor = self.operator.inputs[position] if self.optional(position) else None
@@ -71,11 +96,11 @@ class TfliteNode(NodeInputs):
 
     def scheme(self, position: int = 0) -> Scheme:
         """How an input that has one scale is quantised."""
-        return _scheme(self[position].dtype, self.quantization(position), f"input {position}")
+        return scheme_of(self[position].dtype, self.quantization(position), f"input {position}")
 
     @property
     def output_scheme(self) -> Scheme:
-        return _scheme(self.output_dtype, self.operator.outputs[0].quantization, "the output")
+        return scheme_of(self.output_dtype, self.operator.outputs[0].quantization, "the output")
 
     @property
     def clamp(self) -> tuple[float | None, float | None]:
@@ -92,7 +117,7 @@ class TfliteNode(NodeInputs):
 
     def activated(self, b: Builder, y: Operand) -> Operand:
         """`y`, which is not quantised, after the fused activation."""
-        if self.option("fused_activation_function", 0) == _TANH:
+        if self.option("fused_activation_function", 0) == TANH:
             return b.call("tanh", y)
         return b.clip(y, *self.clamp)
 
@@ -106,7 +131,7 @@ def dtype_of(tensor: Tensor) -> DType:
     return tensor.dtype
 
 
-def _scheme(dtype: DType, quantization: Quantization | None, role: str) -> Scheme:
+def scheme_of(dtype: DType, quantization: Quantization | None, role: str) -> Scheme:
     if quantization is None or len(quantization.scales) != 1:
         raise ModelError(f"{role} must be quantised, with one scale")
     (scale,), (zero_point,) = quantization.scales, quantization.zero_points
@@ -121,7 +146,7 @@ class Lowerings(NamedTuple):
     """By operator type."""
 
     plain: dict[str, Lowering]  # for floats, and integers that stand for themselves
-    quantized: dict[str, Lowering]  # for when the first data input is quantised in 8 bits
+    quantized: dict[tuple[str, int], Lowering]  # and by the bits of a quantised first data input
     data_inputs: dict[str, int | None]  # that input's position; None if quantisation is no matter
     stateful: set[str]  # they give, after their outputs, the next values of their variable inputs
 
@@ -143,9 +168,11 @@ def operator(
     return register
 
 
-def quantized_operator(*op_types: str) -> Callable[[Lowering], Lowering]:
+def quantized_operator(
+    *op_types: str, bits: Sequence[int] = (8, 16)
+) -> Callable[[Lowering], Lowering]:
     def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.quantized.update(dict.fromkeys(op_types, lowering))
+        LOWERINGS.quantized.update(dict.fromkeys(itertools.product(op_types, bits), lowering))
         return lowering
 
     return register
@@ -155,9 +182,10 @@ def lowering_of(node: TfliteNode) -> Lowering:
     position = LOWERINGS.data_inputs[node.type]
     if position is None or not node.is_quantized(position):
         return LOWERINGS.plain[node.type]
-    if node.type not in LOWERINGS.quantized or not is_8_bit(node[position].dtype):
+    key = node.type, 8 * node[position].dtype.itemsize
+    if key not in LOWERINGS.quantized:
         raise UnsupportedError(
             f"it is not supported for quantised {node[position].dtype}; "
             "convert the model with this operator left in float32"
         )
-    return LOWERINGS.quantized[node.type]
+    return LOWERINGS.quantized[key]

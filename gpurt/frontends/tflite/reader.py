@@ -3,19 +3,34 @@
 import functools
 import re
 import struct
+import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
+import flatbuffers
+import numpy as np
 import tflite
+from flatbuffers.number_types import (
+    Int32Flags,
+    SOffsetTFlags,
+    Uint8Flags,
+    Uint32Flags,
+    VOffsetTFlags,
+)
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.frontends.tflite.model import ModelFile, Operator, Signature, Subgraph, Tensor
-from gpurt.frontends.tflite.tensor_data import DTYPES, decode, integers
-from gpurt.ir.types import Quantization
+from gpurt.frontends.tflite.model import DETECTION, ModelFile, Operator, Signature, Subgraph, Tensor
+from gpurt.frontends.tflite.tensor_data import DTYPES, decode, from_blocks, integers
+from gpurt.ir.types import FLOAT32, Quantization
 from gpurt.ops.checks import require
 
 _Item = TypeVar("_Item")
-_BUILTIN_CODE_FIELD = 10  # its place in an OperatorCode's table
+_BLOCKWISE = 2  # in the schema's QuantizationDetails
+# Places in tables, for fields that the schema's package lacks or misreads.
+_BUILTIN_CODE_FIELD = 10  # of an OperatorCode
+_QUANT_SPEC_FIELD = 14  # of FullyConnectedOptions
+_STORAGE_FIELD = 24  # of a Tensor: TFLite's external_buffer, and Circle's compression_type
 _ACCESSOR = re.compile(
     r"(?!GetRoot|Init$)[A-Z]\w*(?<!Identifier)(?<!Length)(?<!IsNone)(?<!AsNumpy)"
 )
@@ -36,7 +51,9 @@ class _Reader:
         self.content, self.root = content, tflite.Model.GetRootAs(content, 0)
         # Circle only adds operators and types to TFLite's schema, so one reader serves both.
         self.schema = _circle_schema() if content[4:8] == b"CIR0" else vars(tflite)
-        self.buffers = [self.buffer(table) for table in _vector(self.root, "Buffers")]
+        self.buffers = [
+            self.stored(x, "Data", x.Offset(), x.Size()) for x in _vector(self.root, "Buffers")
+        ]
         self.op_types = [self.op_type(code) for code in _vector(self.root, "OperatorCodes")]
 
     def model(self) -> ModelFile:
@@ -53,12 +70,12 @@ class _Reader:
             signatures[key] = Signature(table.SubgraphIndex(), inputs, outputs)
         return ModelFile(subgraphs, signatures)
 
-    def buffer(self, table: Any) -> memoryview:
-        if table.Offset() > 1:  # models of over 2 GB keep their data after the flatbuffer
-            end = table.Offset() + table.Size()
-            require(end <= len(self.content), "a buffer ends after the file does")
-            return memoryview(self.content)[table.Offset() : end]
-        return memoryview(table.DataAsNumpy() if table.DataLength() else b"")
+    def stored(self, table: Any, field: str, offset: int, size: int) -> memoryview:
+        if offset > 1:  # models of over 2 GB keep their data after the flatbuffer
+            require(offset + size <= len(self.content), "a buffer ends after the file does")
+            return memoryview(self.content)[offset : offset + size]
+        present = getattr(table, f"{field}Length")()
+        return memoryview(getattr(table, f"{field}AsNumpy")() if present else b"")
 
     def op_type(self, table: Any) -> str:
         # The accessor passes over the wide field when it is small, though writers may set only it.
@@ -76,6 +93,13 @@ class _Reader:
                 name = f"{name}_{index}"
             named[name] = self.tensor(entry, index, name)
         tensors = list(named.values())
+        for index, entry in enumerate(_vector(table, "Tensors")):
+            if (scheme := entry.Quantization()) is not None and scheme.DetailsType():
+                tensors[index] = _widened(tensors[index], scheme, tensors)
+        for entry in _vector(table, "Operators"):
+            if _at(self.op_types, entry.OpcodeIndex(), "operator code") == DETECTION:
+                for index in integers(entry, "Outputs"):  # some converters call them uint8
+                    tensors[index] = _as_floats(_at(tensors, index, "tensor"))
         return Subgraph(
             tensors,
             [_at(tensors, index, "tensor") for index in integers(table, "Inputs")],
@@ -87,6 +111,12 @@ class _Reader:
         type_name = _names(self.schema["TensorType"]).get(table.Type(), f"type {table.Type()}")
         dtype, shape = DTYPES.get(type_name), integers(table, "Shape")
         require(min(shape, default=0) >= 0, f"the tensor {name!r} has a negative size")
+        is_circle = self.content[4:8] == b"CIR0"
+        if table._tab.GetSlot(_STORAGE_FIELD, 0, Uint8Flags if is_circle else Uint32Flags):
+            how = "is compressed" if is_circle else "lies in another file"
+            raise UnsupportedError(
+                f"the data of the tensor {name!r} {how}; convert the model with plain weights"
+            )
         signature = integers(table, "ShapeSignature")
         stored = _at(self.buffers, table.Buffer(), "buffer") if table.Buffer() else memoryview(b"")
         known = dtype is not None and len(stored) > 0
@@ -105,12 +135,14 @@ class _Reader:
 
     def operator(self, table: Any, tensors: list[Tensor]) -> Operator:
         inputs = integers(table, "Inputs")
+        large_options = table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
         return Operator(
             _at(self.op_types, table.OpcodeIndex(), "operator code"),
             tuple(None if index == -1 else _at(tensors, index, "tensor") for index in inputs),
             tuple(_at(tensors, index, "tensor") for index in integers(table, "Outputs")),
             self.options(table),
-            table.CustomOptionsAsNumpy().tobytes() if table.CustomOptionsLength() else b"",
+            bytes(self.stored(table, "CustomOptions", *large_options)),
+            tuple(_at(tensors, index, "tensor") for index in integers(table, "Intermediates")),
         )
 
     def options(self, operator: Any) -> dict[str, Any]:
@@ -121,10 +153,35 @@ class _Reader:
             return {}
         table = self.schema[kind]()
         table.Init(stored.Bytes, stored.Pos)
+        _refuse_newer_fields(table)
         return {
             re.sub(r"(?<=.)([A-Z])", r"_\1", field).lower(): _field(table, field)
             for field in filter(_ACCESSOR.fullmatch, vars(type(table)))
         }
+
+
+def _refuse_newer_fields(options: Any) -> None:
+    """An option that the schema's package does not know could change the result."""
+    kind, table = type(options).__name__, options._tab
+    vtable = table.Pos - table.Get(SOffsetTFlags, table.Pos)
+    for field in range(4 + 2 * _field_count(type(options)), table.Get(VOffsetTFlags, vtable), 2):
+        if not (at := table.Offset(field)):
+            continue
+        is_quant_spec = (kind, field) == ("FullyConnectedOptions", _QUANT_SPEC_FIELD)
+        if not is_quant_spec or table.VectorLen(at):
+            option = "a quant_spec" if is_quant_spec else f"the unknown field {field // 2 - 2}"
+            raise UnsupportedError(
+                f"an operator's {kind} have {option}, which is not supported; "
+                "convert the model without it"
+            )
+
+
+@functools.cache
+def _field_count(table: type) -> int:
+    """With the deprecated fields, which have places but no accessors."""
+    builder = flatbuffers.Builder(0)
+    getattr(sys.modules[table.__module__], f"{table.__name__}Start")(builder)
+    return len(builder.current_vtable)
 
 
 @functools.cache
@@ -156,12 +213,27 @@ def _at(items: Sequence[_Item], index: int, what: str) -> _Item:
     return items[index]
 
 
-def _quantization(table: Any, name: str) -> Quantization | None:
-    if table is not None and table.DetailsType():
+def _as_floats(tensor: Tensor, data: np.ndarray | None = None) -> Tensor:
+    return replace(tensor, type_name="FLOAT32", dtype=FLOAT32, quantization=None, data=data)
+
+
+def _widened(tensor: Tensor, scheme: Any, tensors: list[Tensor]) -> Tensor:
+    """Weights that have a scale for each block become floats."""
+    details = scheme.Details()
+    if scheme.DetailsType() != _BLOCKWISE or details is None or tensor.data is None:
         raise UnsupportedError(
-            f"the tensor {name!r} is quantised in blocks or by a custom scheme; "
-            "convert the model with one scale per tensor or per channel"
+            f"the tensor {tensor.name!r} is quantised by an unsupported scheme; convert the model "
+            "with one scale per tensor or per channel, or per block of constant weights"
         )
+    scales, zero_points, size = (details.GetSlot(field, 0, Int32Flags) for field in (4, 6, 8))
+    at = details.Offset(10)
+    listed = details.GetVectorAsNumpy(Int32Flags, at).tolist() if at else []
+    block = listed or [*(1,) * (tensor.data.ndim - 1), size]
+    zeros = None if zero_points < 0 else _at(tensors, zero_points, "tensor")
+    return _as_floats(tensor, from_blocks(tensor, block, _at(tensors, scales, "tensor"), zeros))
+
+
+def _quantization(table: Any, name: str) -> Quantization | None:
     if table is None or not table.ScaleLength():
         return None
     scales, zero_points = tuple(table.ScaleAsNumpy().tolist()), integers(table, "ZeroPoint")

@@ -1,4 +1,4 @@
-"""Turns a tensor's stored bytes into an array: plain, packed in 4 bits, or sparse."""
+"""Turns a tensor's stored bytes into an array: plain, packed in 4 bits, in blocks, or sparse."""
 
 import math
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 import tflite
 
 from gpurt.errors import ModelError
+from gpurt.frontends.tflite.model import Tensor
 from gpurt.ir import types
 from gpurt.ir.codecs import inverse_permutation
-from gpurt.ir.types import INT8, UINT8, Shape, format_shape
+from gpurt.ir.types import FLOAT32, INT8, UINT8, Shape, format_shape
 from gpurt.ops.checks import require
 
 DTYPES = {dtype.name.upper(): dtype for dtype in types.DTYPES} | {"INT4": INT8}
@@ -45,6 +46,28 @@ def decode(
     )
     # Flatbuffers align vectors of bytes to 4 at most, and numpy is slow on unaligned data.
     return np.require(values[:count].reshape(shape), requirements="A")
+
+
+def from_blocks(
+    tensor: Tensor, block: list[int], scales: Tensor, zeros: Tensor | None
+) -> np.ndarray:
+    """The real values, where each block has a scale and perhaps a zero point."""
+    shape, name = tensor.shape, tensor.name
+    fits = len(block) == len(shape) and min(block) > 0 and not np.remainder(shape, block).any()
+    require(fits, f"blocks of {block} do not tile the tensor {name!r}")
+    counts = [size // length for size, length in zip(shape, block, strict=True)]
+
+    def per_block(given: Tensor) -> np.ndarray:
+        if given.data is None or given.data.size not in (1, math.prod(counts)):
+            raise ModelError(f"{given.name!r} has no constant for each block of {name!r}")
+        spread = [size for count in counts for size in (count, 1)] if given.data.size != 1 else []
+        return given.data.astype(FLOAT32).reshape(spread)
+
+    assert tensor.data is not None
+    steps = tensor.data.astype(FLOAT32).reshape(np.stack([counts, block], axis=1).reshape(-1))
+    steps = steps if zeros is None else steps - per_block(zeros)
+    with np.errstate(all="ignore"):
+        return np.asarray(steps * per_block(scales)).reshape(shape)
 
 
 def _dense(values: np.ndarray, shape: Shape, sparsity: Any) -> np.ndarray:

@@ -14,10 +14,13 @@ import numpy as np
 
 import gpurt
 from tests.frontends.tflite import (
+    test_detection,
     test_files,
+    test_integer_lstm,
     test_plain_operators,
     test_programs,
     test_quantized_operators,
+    test_schema_fields,
 )
 from tests.tflite_support import packed, schema, tflite_file
 
@@ -31,8 +34,15 @@ def originals():
     makers, draw = test_quantized_operators.MAKERS, test_quantized_operators.Draw
     graphs = [make(op_type, draw(dtype, 1)) for (op_type, dtype), make in makers.items()]
     graphs += [*test_plain_operators.GRAPHS, *test_programs.SPARSE.values()]
+    graphs += [test_integer_lstm.lstm(form, 3, steps=2) for form in test_integer_lstm.FORMS]
+    graphs += [test_detection.detector(count=9, use_regular_nms=mode) for mode in (False, True)]
     nested = tflite_file(test_programs.composite(1), test_programs.unary_graph("NEG"))
-    return [*map(tflite_file, graphs), nested, test_programs.streaming_model()]
+    return [
+        *map(tflite_file, graphs),
+        nested,
+        test_programs.streaming_model(),
+        test_schema_fields.int4_dense(),
+    ]
 
 
 def with_damaged_bytes(content, random):

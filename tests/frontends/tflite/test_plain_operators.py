@@ -22,8 +22,10 @@ from tests.tflite_support import (
     assert_matches_litert,
     constant,
     ints,
+    invoke,
     one_op,
     options,
+    reference_interpreter,
     schema,
     tflite_file,
     variable,
@@ -298,9 +300,19 @@ def test_every_operator_has_a_case():
     elsewhere = (
         "QUANTIZE DENSIFY IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE "
         "Convolution2DTransposeBias BatchMatMulV2 INSTANCE_NORM RMS_NORM "
-        "RFFT2D REAL IMAG COMPLEX_ABS STABLEHLO_COMPOSITE"
+        "RFFT2D REAL IMAG COMPLEX_ABS STABLEHLO_COMPOSITE TFLite_Detection_PostProcess"
     )
     assert {graph.ops[0].type for graph in GRAPHS} | set(elsewhere.split()) == SUPPORTED
+
+
+def test_atan2_of_zeros_and_infinities(backend):
+    sizes = np.array([0, 1e-30, 1, 2, 3e38, np.inf, np.nan], np.float32)
+    y, x = np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2)
+    content = tflite_file(one_op("ATAN2", [Tensor(y.shape), Tensor(x.shape)]))
+    (found,) = gpurt.Session(content, [backend]).run({"t0": y, "t1": x}).values()
+    (expected,) = invoke(reference_interpreter(content), {"t0": y, "t1": x}).values()
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-37)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
 def test_the_manual_lists_every_operator():

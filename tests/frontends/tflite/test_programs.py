@@ -121,8 +121,39 @@ def test_an_interpreter_keeps_variables_and_a_session_does_not(make):
     for step in expected:
         assert_close(invoke(ours, feeds), step)
         assert_close(session.run(feeds), expected[0])
-    ours.reset_all_variables()
-    assert_close(invoke(ours, feeds), expected[0])
+
+
+def resize_and_back(interpreter):
+    for shape in ((5, 3), (2, 3)):
+        interpreter.resize_tensor_input(0, shape)
+    interpreter.allocate_tensors()
+
+
+@pytest.mark.parametrize("make", [recurrent_model, streaming_model])
+@pytest.mark.parametrize(
+    ("change", "resets"),
+    [
+        (lambda interpreter: interpreter.reset_all_variables(), True),
+        (resize_and_back, True),
+        (lambda interpreter: interpreter.allocate_tensors(), False),
+    ],
+    ids=["reset", "resize", "allocate"],
+)
+def test_variable_tensors_are_zeroed_and_resource_variables_kept(make, change, resets):
+    content, feeds = make(), {"t0": normal(2, 3)}
+    theirs, ours = (
+        reference_interpreter(content),
+        Interpreter(model_content=content, backends=["cpu"]),
+    )
+    ours.allocate_tensors()
+    first = invoke(theirs, feeds)
+    assert_close(invoke(ours, feeds), first)
+    change(ours)
+    change(theirs)
+    second = invoke(theirs, feeds)
+    assert_close(invoke(ours, feeds), second)
+    starts_again = all(np.array_equal(second[name], y) for name, y in first.items())
+    assert starts_again == (resets and make is recurrent_model)
 
 
 def test_a_zero_point_for_each_channel():

@@ -24,6 +24,7 @@ from tests.tflite_support import (
 )
 
 MAKERS = {}
+BYTES, SIGNED = (np.uint8, np.int8), (np.int8, np.int16)
 
 
 class Draw:
@@ -31,7 +32,7 @@ class Draw:
 
     def __init__(self, dtype, seed):
         self.dtype, self.seed, self.random = dtype, seed, np.random.default_rng(seed)
-        self.lowest = np.iinfo(dtype).min
+        self.lowest, self.is_wide = np.iinfo(dtype).min, dtype == np.int16
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -42,13 +43,18 @@ class Draw:
         return 2.0 ** round(np.log2(around)) * self.pick(0.5, 0.75, 1, 1, 1.25, 1.5, 2, 49 / 32)
 
     def zero_point(self):
+        if self.is_wide:
+            return 0
         return self.lowest + self.pick(0, 255, 128, *self.random.integers(256, size=3))
 
     def tensor(self, shape=(), around=0.05):
-        return Tensor(shape, self.dtype, self.scale(around), self.zero_point())
+        return Tensor(shape, self.dtype, self.scale(around / 256**self.is_wide), self.zero_point())
 
     def activation(self):
         return self.pick(0, 0, RELU, RELU6, RELU_N1_TO_1)
+
+    def probabilities(self):
+        return Tensor((), self.dtype, *((2**-15, 0) if self.is_wide else (2**-8, self.lowest)))
 
     def layer(self, x, shape, axis, terms, per_channel=True):
         """Weights, a bias, and an output that is seldom saturated."""
@@ -58,8 +64,11 @@ class Draw:
             count = self.pick(1, shape[axis]) if per_channel else 1
             scales = np.array([self.scale(0.01) for _ in range(count)])
             w = weights(shape, np.int8, values=(-127, 127), scale=scales, axis=axis)
-        bias = weights((shape[axis],), np.int32, values=(-9999, 9999), scale=x.scale * w.scale)
-        return w, bias, self.tensor(around=x.scale * np.sqrt(terms))
+        dtype = (
+            self.pick(np.int64, np.int32 if axis == 0 else np.int64) if self.is_wide else np.int32
+        )
+        bias = weights((shape[axis],), dtype, values=(-9999, 9999), scale=x.scale * w.scale)
+        return w, bias, self.tensor(around=x.scale * 256**self.is_wide * np.sqrt(terms))
 
     def window(self):
         return {
@@ -70,7 +79,7 @@ class Draw:
         }
 
 
-def maker(*op_types, dtypes=(np.uint8, np.int8)):
+def maker(*op_types, dtypes=(np.uint8, np.int8, np.int16)):
     def register(function):
         MAKERS.update({(op_type, dtype): function for op_type in op_types for dtype in dtypes})
         return function
@@ -108,7 +117,7 @@ def _(op_type, draw):
     return one_op(op_type, [x, w, draw.pick(bias, None)], y, options("FullyConnected", **fields))
 
 
-@maker("BATCH_MATMUL", dtypes=[np.int8])
+@maker("BATCH_MATMUL", dtypes=SIGNED)
 def _(op_type, draw):
     fields = options("BatchMatMul", adjX=draw.pick(False, True), adjY=draw.pick(False, True))
     factors = [draw.tensor((2, 3, 9, 9)), draw.tensor((3, 9, 9))]
@@ -126,6 +135,8 @@ def _(op_type, draw):
 def _(op_type, draw):
     fields = options(op_type.title(), fusedActivationFunction=draw.activation())
     inputs = [draw.tensor((256, 1)), draw.tensor((256,))]
+    if op_type != "MUL":
+        fields.potScaleInt16 = False
     return one_op(op_type, inputs, draw.tensor(around=0.2 if op_type == "MUL" else 0.1), fields)
 
 
@@ -133,15 +144,18 @@ def _(op_type, draw):
 def _(op_type, draw):
     """LiteRT's shift overflows for a quotient of under a step, so these are larger, or zero."""
     x, divisor = draw.tensor((256, 1)), draw.tensor((256,))
-    divisor.zero_point, side = draw.lowest + 100, draw.pick((0, 99), (101, 255))
-    divisor.values = (draw.lowest + side[0], draw.lowest + side[1])
+    divisor.zero_point = 0 if draw.is_wide else draw.lowest + 100
+    sides = ((-32768, -99), (99, 32767)) if draw.is_wide else ((-100, -1), (1, 155))
+    divisor.values = np.add(divisor.zero_point, draw.pick(*sides)).tolist()
     return one_op(op_type, [x, divisor], draw.tensor(around=0.0005), options("Div"))
 
 
 @maker("SQUARED_DIFFERENCE", dtypes=[np.int8])
 @maker("PRELU")
 def _(op_type, draw):
-    return one_op(op_type, [draw.tensor((256, 64)), draw.tensor((64,))], draw.tensor(around=0.3))
+    bytewise = Draw(np.int8, draw.seed) if draw.is_wide else draw
+    inputs = [draw.tensor((256, 64)), bytewise.tensor((64,))]
+    return one_op(op_type, inputs, draw.tensor(around=0.3))
 
 
 @maker("LESS", "EQUAL", "NOT_EQUAL", "GREATER_EQUAL")
@@ -149,12 +163,14 @@ def _(op_type, draw):
     return one_op(op_type, [draw.tensor((256, 1)), draw.tensor((256,))], Tensor(dtype=bool))
 
 
-@maker("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH", "TANH", "LEAKY_RELU", "GELU")
-@maker("ABS", "ELU", "EXP", "LOG", "SQRT", "RSQRT", dtypes=[np.int8])
+@maker("RELU", "RELU6", "LEAKY_RELU", "GELU")
+@maker("RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH", "TANH", dtypes=BYTES)
+@maker("ABS", "EXP", "LOG", "SQRT", "RSQRT", dtypes=SIGNED)
+@maker("ELU", dtypes=[np.int8])
 def _(op_type, draw):
     x, y = draw.tensor((2048,)), draw.tensor(around=0.03)
     if op_type in ("LOG", "SQRT", "RSQRT"):
-        x.zero_point = draw.lowest
+        x.zero_point, x.values = (0, (0, 32767)) if draw.is_wide else (draw.lowest, None)
     fields = {
         "LEAKY_RELU": options("LeakyRelu", alpha=draw.pick(0.1, 0.25, -0.3)),
         "GELU": options("Gelu", approximate=draw.pick(False, True)),
@@ -163,18 +179,19 @@ def _(op_type, draw):
 
 
 @maker("LOGISTIC")
+@maker("TANH", dtypes=[np.int16])
 def _(op_type, draw):
-    return one_op(op_type, [draw.tensor((2048,))], Tensor((), draw.dtype, 1 / 256, draw.lowest))
+    return one_op(op_type, [draw.tensor((2048,), draw.pick(0.05, 0.1))], draw.probabilities())
 
 
 @maker("SOFTMAX")
 def _(op_type, draw):
     x = draw.tensor((40, draw.pick(1, 2, 10, 301)), around=draw.pick(0.01, 0.1, 1))
-    y = Tensor((), draw.dtype, 1 / 256, draw.lowest)
+    y = draw.probabilities()
     return one_op(op_type, [x], y, options("Softmax", beta=draw.pick(1, 0.3, 2.5)))
 
 
-@maker("L2_NORMALIZATION")
+@maker("L2_NORMALIZATION", dtypes=BYTES)
 def _(op_type, draw):
     x = draw.tensor((60, draw.pick(1, 3, 128)))
     return one_op(
@@ -198,10 +215,15 @@ def _(op_type, draw):
     return one_op(op_type, [draw.tensor((2, 5, 6, 8)), size], None, fields)
 
 
-@maker("CONCATENATION", dtypes=[np.uint8])
+@maker("CONCATENATION", dtypes=[np.uint8, np.int16])
 def _(op_type, draw):
     parts = [draw.tensor((300, 2)), draw.tensor((300, 3))]
     return one_op(op_type, parts, None, options("Concatenation", axis=-1))
+
+
+@maker("NEG", dtypes=[np.int16])
+def _(op_type, draw):
+    return one_op(op_type, [draw.tensor((99,))])
 
 
 @maker("PAD")
@@ -211,7 +233,9 @@ def _(op_type, draw):
 
 @maker("QUANTIZE")
 def _(op_type, draw):
-    source = Draw(draw.pick(np.uint8, np.int8), draw.seed + 2).tensor((2048,))
+    source = Draw(draw.pick(*(BYTES if draw.dtype == np.uint8 else SIGNED)), draw.seed + 2).tensor(
+        (2048,)
+    )
     return one_op(op_type, [source], draw.tensor())
 
 
@@ -239,15 +263,18 @@ _ON_SLOW_BACKENDS = (
     "SUB",
     "float operators between quantisers",
 )
+_INT16_ON_SLOW_BACKENDS = ("FULLY_CONNECTED", "SOFTMAX")
 
 
 @pytest.mark.parametrize(
     ("op_type", "dtype"), [pytest.param(*key, id=f"{key[0]}-{key[1].__name__}") for key in MAKERS]
 )
 def test_operator_gives_the_reference_integers(op_type, dtype, backend):
-    seeds = range(24 if backend == "cpu" else 2)
+    seeds = range(2 if backend != "cpu" else 12 if dtype == np.int16 else 24)
     if compiles_slowly(backend):
-        if op_type not in _ON_SLOW_BACKENDS or dtype != np.int8:
+        if op_type not in {np.int8: _ON_SLOW_BACKENDS, np.int16: _INT16_ON_SLOW_BACKENDS}.get(
+            dtype, ()
+        ):
             pytest.skip("a few operators stand for all where kernels compile slowly")
         seeds = range(1)
     for seed in seeds:
@@ -263,14 +290,14 @@ def test_quantize_rounds_ties_away_from_zero(dtype):
     assert_matches_litert(graph, "cpu", feeds={"t0": x})
 
 
-@pytest.mark.parametrize("divisor", [6, 10, 14, 98, 206, 214, 394])
-def test_fully_connected_rounds_as_doubles_do(divisor):
+@pytest.mark.parametrize("dtype", SIGNED)
+@pytest.mark.parametrize("divisor", [0.4, 6, 10, 14, 98, 206, 214, 394])
+def test_fully_connected_rounds_as_doubles_do(divisor, dtype):
     """Half of 49 times the double nearest 1/49 is just under a tie, and other ties stay ties."""
-    x, w = Tensor((256, 1), np.int8, 1.0), constant(np.arange(-127, 128)[:, None], np.int8, scale=1)
-    graph = one_op(
-        "FULLY_CONNECTED", [x, w], Tensor((), np.int8, divisor), options("FullyConnected")
-    )
-    assert_matches_litert(graph, "cpu", feeds={"t0": np.arange(-128, 128, dtype=np.int8)[:, None]})
+    x, w = Tensor((256, 1), dtype, 1.0), constant(np.arange(-127, 128)[:, None], np.int8, scale=1)
+    graph = one_op("FULLY_CONNECTED", [x, w], Tensor((), dtype, divisor), options("FullyConnected"))
+    values = np.arange(-128, 128, dtype=dtype)[:, None] * (1 if dtype == np.int8 else 251)
+    assert_matches_litert(graph, "cpu", feeds={"t0": values})
 
 
 _PRODUCTS = "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL MUL PRELU"
@@ -285,14 +312,14 @@ def test_factors_are_worked_out_in_the_reference_precision(op_type, dtype):
     for seed in range(1, 24, 2):
         draw = Draw(dtype, seed)
         (op,) = (graph := MAKERS[op_type, dtype](op_type, draw)).ops
-        factors = [x for x in op.inputs if x is not None and np.dtype(x.dtype).itemsize == 1]
+        factors = [x for x in op.inputs if x is not None and np.dtype(x.dtype).itemsize <= 2]
         for x in factors:
-            x.zero_point = np.iinfo(x.dtype).min + 128
+            x.zero_point = 128 * (x.dtype == np.uint8)
             x.values = (x.zero_point - 5, x.zero_point + 5)
             x.data = None if x.data is None else drawn(x, draw.random)
         for bias in (x for x in op.inputs if x and x.scale is not None and x not in factors):
             bias.data = np.zeros_like(bias.data)
         product = np.prod([np.float32(np.ravel(x.scale)[0]) for x in factors])
         op.outputs[0].scale = product / draw.pick(0.5, 0.75, 1.5)
-        op.outputs[0].zero_point = draw.lowest + 128
+        op.outputs[0].zero_point = 128 * (dtype == np.uint8)
         assert_matches_litert(graph, "cpu", feeds=feeds_of(graph, seed))

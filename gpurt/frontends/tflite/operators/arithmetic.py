@@ -3,8 +3,10 @@
 import functools
 import math
 
+import numpy as np
+
 from gpurt.errors import UnsupportedError
-from gpurt.frontends.tflite.operator import TfliteNode, operator
+from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import BOOL, FLOAT32, INT32
 from gpurt.ops.bits import BitCast
@@ -31,6 +33,7 @@ COMPARISONS = {
 
 
 @operator(*_UNARY.split())
+@quantized_operator("NEG", bits=[16])
 def unary(b: Builder, node: TfliteNode) -> Operand:
     return b.call(node.type.lower(), node[0])
 
@@ -75,12 +78,18 @@ def right_shift(b: Builder, node: TfliteNode) -> Operand:
     return b.call("shift_right", node[0], b.clip(node[1], 0, 8 * node[0].dtype.itemsize - 1))
 
 
+def _sign_bit(b: Builder, x: Operand) -> Operand:
+    return b.call("less", b.apply(BitCast(np.dtype(f"i{x.dtype.itemsize}")), x), 0)
+
+
 @operator("ATAN2")
 def atan2(b: Builder, node: TfliteNode) -> Operand:
-    y, x = node[0], node[1]
-    angle = b.call("atan", b.call("where", b.call("equal", y, 0), y, b.call("div", y, x)))
-    turned = b.call("where", b.call("less", y, 0), -math.pi, math.pi)
-    return b.call("where", b.call("less", x, 0), b.call("add", angle, turned), angle)
+    """As C's. Two zeros have the slope 0, and two infinities the slope 1."""
+    rise, run = b.call("abs", node[0]), b.call("abs", node[1])
+    alike = b.call("equal", rise, run)
+    angle = b.call("atan", b.call("where", alike, b.call("sign", rise), b.call("div", rise, run)))
+    angle = b.call("where", _sign_bit(b, node[1]), b.call("sub", math.pi, angle), angle)
+    return b.call("where", _sign_bit(b, node[0]), b.call("neg", angle), angle)
 
 
 def compare(b: Builder, op_type: str, left: Operand, right: Operand) -> Operand:

@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 
+from gpurt.frontends.tflite.fixed_point import clamped
 from gpurt.frontends.tflite.operator import TfliteNode, operator
 from gpurt.frontends.tflite.operators.shapes import unsqueezed
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.types import FLOAT32, INT16
 from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
@@ -17,7 +18,11 @@ from gpurt.ops.quantized import saturate
 
 def _on_output_scale(b: Builder, node: TfliteNode, position: int) -> Operand:
     x = node[position]
-    if not node.is_quantized(position) or node.scheme(position) == node.output_scheme:
+    if (
+        x.dtype == INT16
+        or not node.is_quantized(position)
+        or node.scheme(position) == node.output_scheme
+    ):
         return x
     source, target = node.scheme(position), node.output_scheme
     factor = np.float32(source.scale) * (1 / np.float32(target.scale))
@@ -33,7 +38,11 @@ def _parts(b: Builder, node: TfliteNode) -> list[Operand]:
 @operator("CONCATENATION", data_input=None)
 def concatenation(b: Builder, node: TfliteNode) -> Operand:
     y = b.concat(_parts(b, node), node.option("axis", 0))
-    return y if node.is_quantized() else node.activated(b, y)
+    return (
+        clamped(b, y, node.output_scheme, node.clamp)
+        if node.is_quantized()
+        else node.activated(b, y)
+    )
 
 
 @operator("PACK", data_input=None)

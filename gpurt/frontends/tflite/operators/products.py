@@ -1,10 +1,14 @@
 """Convolutions and matrix products: in floats, in integers, or with only 8-bit weights."""
 
+import functools
+import itertools
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from flatbuffers import flexbuffers
+import tflite
 
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.tflite.fixed_point import rescale, rescale_in_double, store
@@ -13,7 +17,7 @@ from gpurt.frontends.tflite.operators.quantization import parameters, real_weigh
 from gpurt.frontends.tflite.operators.windows import per_axis, window_of
 from gpurt.ir.codecs import NHWC, OHWI
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import INT32, is_8_bit
+from gpurt.ir.types import INT8, INT16, INT32, INT64, UINT8, is_8_bit
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv import Conv
@@ -28,31 +32,81 @@ _FILTER_AXES = {
     "DEPTHWISE_CONV_2D": (3, 1, 2, 0),
     "CONV_3D": (4, 0, 1, 2, 3),
 }
+_MOST_TERMS = 1 << 15  # products of two bytes whose sum int32 is sure to hold
+
+
+class _Factor(NamedTuple):
+    values: Operand
+    zero_point: int = 0
+    shift: int = 0  # they count 2^shift times
+
+
+Product = Callable[[Operand, Operand, tuple[int, int]], Operand]  # given the two zero points
+
+
+def _bytes_of(b: Builder, x: Operand, zero_point: int) -> list[_Factor]:
+    if x.dtype != INT16:
+        return [_Factor(x, zero_point)]
+    high, low = b.call("shift_right", x, 8), b.call("bit_and", x, 255)
+    return [
+        _Factor(b.cast(high, INT8), zero_point >> 8, 8),
+        _Factor(b.cast(low, UINT8), zero_point & 255),
+    ]
 
 
 def _multiplied(
-    b: Builder, node: TfliteNode, data: int = 0, symmetric: bool = False
-) -> tuple[Operand, Operand, tuple[int, int]]:
-    """The data and the weights, in the types that they are multiplied in, and their zero points.
+    b: Builder, node: TfliteNode, product: Product, data: int = 0, symmetric: bool = False
+) -> Operand:
+    """The product of the data and the weights: floats, int32 from 8 bits, or int64 from 16.
 
-    Weights that have several zero points, or one where they must be `symmetric`, need int32.
+    int16 is multiplied a byte at a time, so that it shares the 8-bit kernels. Weights that have
+    several zero points, or one where they must be `symmetric`, need int32.
     """
-    x, quantization = node[data], node.quantization(1)
+    x, w, quantization = node[data], node[1], node.quantization(1)
     if not node.is_quantized(data):
-        return x, real_weights(b, node, 1), (0, 0)
-    if quantization is None or not is_8_bit(node[1].dtype):
-        raise ModelError("its input is quantised, and its weights are not")
+        return product(x, real_weights(b, node, 1), (0, 0))
+    if quantization is None or w.dtype.itemsize > x.dtype.itemsize:
+        raise ModelError("its input is quantised, and its weights are not, or are wider")
     x_zero, (w_zero, *others) = node.scheme(data).zero_point, set(quantization.zero_points)
     if others or (symmetric and w_zero):
-        _, w_zeros = parameters(b, quantization, node[1])
-        return centered(b, x, x_zero), centered(b, node[1], w_zeros), (0, 0)
-    return x, node[1], (x_zero, w_zero)
+        require(is_8_bit(x.dtype), "beside int16, its weights must have the zero point 0")
+        _, w_zeros = parameters(b, quantization, w)
+        return product(centered(b, x, x_zero), centered(b, w, w_zeros), (0, 0))
+    if is_8_bit(x.dtype):
+        return product(x, w, (x_zero, w_zero))
+    terms = []
+    for left, right in itertools.product(_bytes_of(b, x, x_zero), _bytes_of(b, w, w_zero)):
+        sums = product(left.values, right.values, (left.zero_point, right.zero_point))
+        terms.append(b.call("mul", b.cast(sums, INT64), 1 << (left.shift + right.shift)))
+    return functools.reduce(functools.partial(b.call, "add"), terms)
+
+
+def _matrix_product(
+    b: Builder, node: TfliteNode, left: Operand, right: Operand, zero_points: tuple[int, int]
+) -> Operand:
+    depth = left.shape[-1]
+    if node[0].dtype != INT16 or depth <= _MOST_TERMS or depth != right.shape[-2]:
+        return b.apply(MatMul(zero_points), left, right)
+    parts = []
+    for start in range(0, depth, _MOST_TERMS):
+        kept = range(depth)[start : start + _MOST_TERMS]
+        factors = b.slice(left, {left.rank - 1: kept}), b.slice(right, {right.rank - 2: kept})
+        parts.append(b.cast(b.apply(MatMul(zero_points), *factors), INT64))
+    return functools.reduce(functools.partial(b.call, "add"), parts)
+
+
+def _check_filter(node: TfliteNode, x: Operand, terms: int) -> None:
+    if x.dtype == INT16 and (terms > 2 * _MOST_TERMS or node[1].dtype != INT8):
+        raise UnsupportedError(
+            f"beside int16, a filter must be int8, with at most {2 * _MOST_TERMS} weights an output"
+        )
 
 
 def _biased(b: Builder, y: Operand, bias: Operand | None) -> Operand:
     if bias is None:
         return y
     require(bias.size == y.shape[-1], f"expected one bias for each channel of {y!r}, got {bias!r}")
+    bias = b.cast(bias, INT64) if (y.dtype, bias.dtype) == (INT64, INT32) else bias
     return b.call("add", y, b.reshape(bias, (bias.size,)))
 
 
@@ -66,11 +120,16 @@ def _factors(node: TfliteNode, y: Operand, data: int = 0) -> np.ndarray:
     return np.asarray(scales / node.output_scheme.scale)
 
 
-def _finished(b: Builder, node: TfliteNode, y: Operand, data: int = 0) -> Operand:
+def _finished(
+    b: Builder, node: TfliteNode, y: Operand, bias: Operand | None, data: int = 0
+) -> Operand:
+    """A convolution's output. The bias's type is that of the sums, which decides their rounding."""
     if not node.is_quantized(data):
         return node.activated(b, y)
-    factors = _factors(node, y, data)
-    return store(b, rescale(b, y, factors), node.output_scheme, node.clamp)
+    wide = node.option("quantized_bias_type", 0) != tflite.TensorType.INT32
+    if not (wide if bias is None else bias.dtype == INT64):
+        y = b.cast(y, INT32)
+    return store(b, rescale(b, y, _factors(node, y, data)), node.output_scheme, node.clamp)
 
 
 @operator(*_FILTER_AXES)
@@ -78,11 +137,17 @@ def _finished(b: Builder, node: TfliteNode, y: Operand, data: int = 0) -> Operan
 def conv(b: Builder, node: TfliteNode) -> Operand:
     axes = _FILTER_AXES[node.type]
     node.ranked(0, len(axes))
-    x, w, zero_points = _multiplied(b, node)
-    w = b.transpose(w, axes)
-    groups = x.shape[-1] // max(w.shape[-1], 1)
-    op = Conv(window_of(node, x, w.shape[1:-1]), groups, zero_points)
-    return _finished(b, node, _biased(b, b.conv(op, x, w, NHWC, OHWI), node.optional(2)))
+
+    def product(x: Operand, w: Operand, zero_points: tuple[int, int]) -> Operand:
+        w = b.transpose(w, axes)
+        _check_filter(node, node[0], math.prod(w.shape[1:]))
+        groups = x.shape[-1] // max(w.shape[-1], 1)
+        return b.conv(
+            Conv(window_of(node, x, w.shape[1:-1]), groups, zero_points), x, w, NHWC, OHWI
+        )
+
+    bias = node.optional(2)
+    return _finished(b, node, _biased(b, _multiplied(b, node, product), bias), bias)
 
 
 def _transposed(
@@ -109,20 +174,25 @@ def _transposed(
 @quantized_operator("TRANSPOSE_CONV")
 def transpose_conv(b: Builder, node: TfliteNode) -> Operand:
     axes = (3, 0, 1, 2) if node.type == "TRANSPOSE_CONV" else (4, 3, 0, 1, 2)
-    node.ranked(2, len(axes))
-    x, w, (zero_point, _) = _multiplied(b, node, data=2, symmetric=True)
-    y = _transposed(
-        b,
-        x,
-        b.transpose(w, axes),
-        node.optional(3),
-        node.integers(b, 0, x.rank)[1:-1],
-        per_axis(node, "stride_{}", x.rank),
-        same=node.option("padding") == 0,
-        dilations=per_axis(node, "dilation_{}_factor", x.rank),
-        zero_point=zero_point,
-    )
-    return _finished(b, node, y, data=2)
+    bias, by_bytes = node.optional(3), node.ranked(2, len(axes)).dtype == INT16
+
+    def product(x: Operand, w: Operand, zero_points: tuple[int, int]) -> Operand:
+        w = b.transpose(w, axes)
+        _check_filter(node, node[2], w.shape[0] * math.prod(w.shape[2:]))
+        return _transposed(
+            b,
+            x,
+            w,
+            None if by_bytes else bias,
+            node.integers(b, 0, x.rank)[1:-1],
+            per_axis(node, "stride_{}", x.rank),
+            same=node.option("padding") == 0,
+            dilations=per_axis(node, "dilation_{}_factor", x.rank),
+            zero_point=zero_points[0],
+        )
+
+    y = _multiplied(b, node, product, data=2, symmetric=True)
+    return _finished(b, node, _biased(b, y, bias if by_bytes else None), bias, data=2)
 
 
 @operator("Convolution2DTransposeBias")
@@ -143,30 +213,39 @@ def mediapipe_transpose_conv(b: Builder, node: TfliteNode) -> Operand:
 def fully_connected(b: Builder, node: TfliteNode) -> Operand:
     if node.option("weights_format", 0):
         raise UnsupportedError("shuffled weights are not supported")
-    (units, depth), (x, w, zero_points) = node.ranked(1, 2).shape, _multiplied(b, node)
-    sums = b.apply(MatMul(zero_points), b.reshape(x, (-1, depth)), b.transpose(w, (1, 0)))
-    y = _biased(b, sums, node.optional(2))
+    (units, depth), leading = node.ranked(1, 2).shape, node[0].shape[:-1]
+
+    def product(x: Operand, w: Operand, zero_points: tuple[int, int]) -> Operand:
+        rows, columns = b.reshape(x, (-1, depth)), b.transpose(w, (1, 0))
+        return _matrix_product(b, node, rows, columns, zero_points)
+
+    y = _biased(b, _multiplied(b, node, product), node.optional(2))
     if node.is_quantized():
+        y = y if is_8_bit(node.output_dtype) else b.cast(y, INT64)
         y = store(b, rescale_in_double(b, y, _factors(node, y)), node.output_scheme, node.clamp)
     else:
         y = node.activated(b, y)
-    return b.reshape(y, (*x.shape[:-1], units)) if node.option("keep_num_dims", False) else y
+    return b.reshape(y, (*leading, units)) if node.option("keep_num_dims", False) else y
 
 
 def _batch_product(b: Builder, node: TfliteNode, adjoints: Sequence[bool]) -> Operand:
-    left, right, zero_points = _multiplied(b, node)
-    require(min(left.rank, right.rank) >= 2, "its inputs must be matrices")
-    factors = (
-        b.transpose(x, (*range(x.rank - 2), -1, -2)) if adjoint else x
-        for x, adjoint in zip((left, right), adjoints, strict=True)
-    )
-    return b.apply(MatMul(zero_points), *factors)
+    require(min(node[0].rank, node[1].rank) >= 2, "its inputs must be matrices")
+
+    def product(x: Operand, w: Operand, zero_points: tuple[int, int]) -> Operand:
+        left, right = (
+            b.transpose(factor, (*range(factor.rank - 2), -1, -2)) if adjoint else factor
+            for factor, adjoint in zip((x, w), adjoints, strict=True)
+        )
+        return _matrix_product(b, node, left, right, zero_points)
+
+    return _multiplied(b, node, product)
 
 
 @operator("BATCH_MATMUL")
 @quantized_operator("BATCH_MATMUL")
 def batch_matmul(b: Builder, node: TfliteNode) -> Operand:
-    y = _batch_product(b, node, [node.option("adj_x", False), node.option("adj_y", False)])
+    names = ("adj_x", "adjoint_lhs"), ("adj_y", "adjoint_rhs")  # TFLite's and Circle's
+    y = _batch_product(b, node, [any(node.option(name, False) for name in pair) for pair in names])
     if not node.is_quantized() or node.output_dtype == INT32:
         return y
     return store(b, rescale(b, y, _factors(node, y)), node.output_scheme)
@@ -175,9 +254,4 @@ def batch_matmul(b: Builder, node: TfliteNode) -> Operand:
 @operator("BatchMatMulV2")
 def tensorflow_batch_matmul(b: Builder, node: TfliteNode) -> Operand:
     """What ONE's converter leaves in a Circle file until its optimiser has run."""
-    try:
-        options = flexbuffers.GetRoot(node.operator.custom_options).AsMap
-        adjoints = [options[name].AsBool for name in ("adj_x", "adj_y")]
-    except (LookupError, ValueError, TypeError, struct.error):
-        raise ModelError("its options are damaged") from None
-    return _batch_product(b, node, adjoints)
+    return _batch_product(b, node, [node.custom_option(name, bool) for name in ("adj_x", "adj_y")])

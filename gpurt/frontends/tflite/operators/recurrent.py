@@ -11,11 +11,11 @@ from gpurt.ops.checks import require
 from gpurt.ops.norm import Norm
 
 # Where an LSTM's inputs start. Weights, biases and norms come for the four gates in turn.
-_INPUT_WEIGHTS, _STATE_WEIGHTS, _BIASES, _PROJECTION, _OUTPUT_STATE, _CELL, _NORMS = (
+INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, PROJECTION, OUTPUT_STATE, CELL, NORMS = (
     1, 5, 12, 16, 18, 19, 20
 )  # fmt: skip
-_INPUT_GATE, _FORGET_GATE, _CELL_GATE, _OUTPUT_GATE = range(4)
-_PEEPHOLES = {_INPUT_GATE: 9, _FORGET_GATE: 10, _OUTPUT_GATE: 11}
+INPUT_GATE, FORGET_GATE, CELL_GATE, OUTPUT_GATE = range(4)
+PEEPHOLES = {INPUT_GATE: 9, FORGET_GATE: 10, OUTPUT_GATE: 11}
 _LONGEST_SEQUENCE = 1 << 14
 
 
@@ -24,13 +24,13 @@ def _matrix(b: Builder, node: TfliteNode, *positions: int) -> Operand:
     return b.transpose(b.concat([real_weights(b, node, i) for i in positions], 0), (1, 0))
 
 
-def _state(b: Builder, node: TfliteNode, position: int, width: int) -> Operand:
+def state_of(b: Builder, node: TfliteNode, position: int, width: int) -> Operand:
     tensor = node.operator.inputs[position] if node.optional(position) else None
     require(tensor is not None and tensor.is_variable, f"input {position} must be a variable")
     return b.reshape(node[position], (-1, width))
 
 
-def _unrolled(
+def unrolled(
     b: Builder, node: TfliteNode, driven: Operand, step: Callable[[Operand], Operand]
 ) -> Operand:
     """`step` takes one time step of `driven`, the input times its weights, and gives the output."""
@@ -51,14 +51,14 @@ def _unrolled(
 def rnn(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     driven = b.call("add", b.matmul(node.ranked(0, 2, 3), _matrix(b, node, 1)), node[3])
     recurrence = _matrix(b, node, 2)
-    state = _state(b, node, 4, recurrence.shape[0])
+    state = state_of(b, node, 4, recurrence.shape[0])
 
     def step(part: Operand) -> Operand:
         nonlocal state
         state = node.activated(b, b.call("add", b.matmul(state, recurrence), part))
         return state
 
-    return _unrolled(b, node, driven, step), state
+    return unrolled(b, node, driven, step), state
 
 
 @operator("SVDF", stateful=True)
@@ -66,7 +66,7 @@ def svdf(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     """Each filter keeps its last features, and weighs them over time."""
     features = b.matmul(node.ranked(0, 2), _matrix(b, node, 1))
     (batch, filters), memory, rank = features.shape, node.ranked(2, 2).shape[1], node.option("rank")
-    before = b.reshape(_state(b, node, 4, filters * memory), (batch, filters, memory))
+    before = b.reshape(state_of(b, node, 4, filters * memory), (batch, filters, memory))
     newest = b.reshape(features, (batch, filters, 1))
     history = b.concat([b.slice(before, {2: range(1, memory)}), newest], 2)
     weighted = b.call("mul", history, real_weights(b, node, 2))
@@ -75,42 +75,44 @@ def svdf(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     return node.activated(b, y), b.reshape(history, node[4].shape)
 
 
-@operator("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", stateful=True)
-def lstm(b: Builder, node: TfliteNode) -> Sequence[Operand]:
+def gates_of(node: TfliteNode) -> range:
+    """Without an input gate, what is not forgotten is not replaced."""
     if node.option("kernel_type", 0) or node.option("diagonal_recurrent_tensors", False):
         raise UnsupportedError("only the full LSTM with dense recurrent weights is supported")
+    return range(INPUT_GATE if node.optional(INPUT_WEIGHTS) else FORGET_GATE, 4)
+
+
+@operator("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", stateful=True)
+def lstm(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     cell = _LstmCell(b, node)
     driven = b.matmul(
-        node.ranked(0, 2, 3), _matrix(b, node, *(_INPUT_WEIGHTS + g for g in cell.gates))
+        node.ranked(0, 2, 3), _matrix(b, node, *(INPUT_WEIGHTS + g for g in cell.gates))
     )
-    return _unrolled(b, node, driven, cell.step), cell.output, cell.memory
+    return unrolled(b, node, driven, cell.step), cell.output, cell.memory
 
 
 class _LstmCell:
     def __init__(self, b: Builder, node: TfliteNode) -> None:
         self.b, self.node = b, node
-        # Without an input gate, what is not forgotten is not replaced.
-        self.gates = range(_INPUT_GATE if node.optional(_INPUT_WEIGHTS) else _FORGET_GATE, 4)
-        self.recurrence = _matrix(b, node, *(_STATE_WEIGHTS + gate for gate in self.gates))
+        self.gates = gates_of(node)
+        self.recurrence = _matrix(b, node, *(STATE_WEIGHTS + gate for gate in self.gates))
         self.units = self.recurrence.shape[1] // len(self.gates)
-        self.output = _state(b, node, _OUTPUT_STATE, self.recurrence.shape[0])
-        self.memory = _state(b, node, _CELL, self.units)
+        self.output = state_of(b, node, OUTPUT_STATE, self.recurrence.shape[0])
+        self.memory = state_of(b, node, CELL, self.units)
 
     def step(self, driven: Operand) -> Operand:
         b, node = self.b, self.node
         sums = b.call("add", b.matmul(self.output, self.recurrence), driven)
-        kept = self.gate(sums, _FORGET_GATE)
-        added = (
-            self.gate(sums, _INPUT_GATE) if _INPUT_GATE in self.gates else b.call("sub", 1, kept)
-        )
-        new = b.call("mul", added, self.gate(sums, _CELL_GATE))
+        kept = self.gate(sums, FORGET_GATE)
+        added = self.gate(sums, INPUT_GATE) if INPUT_GATE in self.gates else b.call("sub", 1, kept)
+        new = b.call("mul", added, self.gate(sums, CELL_GATE))
         self.memory = self.clipped(
             b.call("add", b.call("mul", kept, self.memory), new), "cell_clip"
         )
-        y = b.call("mul", self.gate(sums, _OUTPUT_GATE), node.activated(b, self.memory))
-        if node.optional(_PROJECTION):
-            y = b.matmul(y, _matrix(b, node, _PROJECTION))
-            bias = node.optional(_PROJECTION + 1)
+        y = b.call("mul", self.gate(sums, OUTPUT_GATE), node.activated(b, self.memory))
+        if node.optional(PROJECTION):
+            y = b.matmul(y, _matrix(b, node, PROJECTION))
+            bias = node.optional(PROJECTION + 1)
             y = self.clipped(y if bias is None else b.call("add", y, bias), "proj_clip")
         self.output = y
         return y
@@ -118,14 +120,12 @@ class _LstmCell:
     def gate(self, sums: Operand, gate: int) -> Operand:
         b, node, first = self.b, self.node, self.gates.index(gate) * self.units
         x = b.slice(sums, {1: range(first, first + self.units)})
-        if gate in _PEEPHOLES and node.optional(_PEEPHOLES[gate]):
-            x = b.call(
-                "add", x, b.call("mul", self.memory, real_weights(b, node, _PEEPHOLES[gate]))
-            )
-        if node.optional(_NORMS + gate):
-            x = b.call("mul", b.apply(Norm((1,), 1e-8), x), node[_NORMS + gate])
-        x = b.call("add", x, node[_BIASES + gate])
-        return node.activated(b, x) if gate == _CELL_GATE else b.call("sigmoid", x)
+        if gate in PEEPHOLES and node.optional(PEEPHOLES[gate]):
+            x = b.call("add", x, b.call("mul", self.memory, real_weights(b, node, PEEPHOLES[gate])))
+        if node.optional(NORMS + gate):
+            x = b.call("mul", b.apply(Norm((1,), 1e-8), x), node[NORMS + gate])
+        x = b.call("add", x, node[BIASES + gate])
+        return node.activated(b, x) if gate == CELL_GATE else b.call("sigmoid", x)
 
     def clipped(self, x: Operand, option: str) -> Operand:
         limit = self.node.option(option, 0.0)

@@ -2,12 +2,18 @@
 
 import math
 
-from gpurt.frontends.tflite.fixed_point import inverse_sqrt, rescale_by, split_factor, store
+from gpurt.frontends.tflite.fixed_point import (
+    inverse_sqrt,
+    rescale_by,
+    split_factor,
+    store,
+    summable,
+)
 from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
 from gpurt.frontends.tflite.operators.quantized_arithmetic import steps_of
 from gpurt.ir.codecs import NHWC
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import INT32, UINT8
+from gpurt.ir.types import UINT8
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.norm import Norm
@@ -50,7 +56,7 @@ def quantized_mean(b: Builder, node: TfliteNode) -> Operand:
     x, axes, source, target = node[0], _axes(b, node), node.scheme(), node.output_scheme
     count = math.prod(x.shape[axis] for axis in axes)
     require(0 < count < 2**23, f"cannot sum {count} quantised values")
-    sums = b.cast(b.reduce("sum", x, axes), INT32)
+    sums = b.reduce("sum", summable(b, x), axes)
     mantissa, exponent = map(int, split_factor(source.scale / target.scale))
     if node.type == "MEAN":
         bits = min(count.bit_length() - 1, 31 + exponent)
@@ -63,7 +69,7 @@ def quantized_mean(b: Builder, node: TfliteNode) -> Operand:
 def arg_extreme(b: Builder, node: TfliteNode) -> Operand:
     (axis,) = node.integers(b, 1, 1)
     y = arg_reduce(b, "max" if node.type == "ARG_MAX" else "min", node[0], axis)
-    return b.cast(y, node.output_dtype)
+    return b.cast(y, node.index_dtype("output_type"))
 
 
 @operator("L2_NORMALIZATION")
@@ -73,7 +79,7 @@ def l2_normalization(b: Builder, node: TfliteNode) -> Operand:
     return node.activated(b, b.call("div", x, b.call("max", length, 1e-6)))
 
 
-@quantized_operator("L2_NORMALIZATION")
+@quantized_operator("L2_NORMALIZATION", bits=[8])
 def quantized_l2_normalization(b: Builder, node: TfliteNode) -> Operand:
     x, target = steps_of(b, node), node.output_scheme
     require(x.rank and x.shape[-1] <= 2**13, f"cannot normalise {x!r} in 32 bits")
@@ -83,7 +89,8 @@ def quantized_l2_normalization(b: Builder, node: TfliteNode) -> Operand:
     else:  # the same factor of 128, which its int8 kernel puts into the shift
         x = b.call("shift_left", x, b.call("max", b.call("sub", 7, shift), 0))
         shift = b.call("max", b.call("sub", shift, 7), 0)
-    return store(b, b.call("rounding_shift", b.call("fixed_mul", x, mantissa), shift), target)
+    steps = b.call("rounding_shift", b.call("fixed_mul", x, mantissa), shift)
+    return store(b, steps, target, node.clamp)
 
 
 @operator("LOCAL_RESPONSE_NORMALIZATION")

@@ -7,13 +7,13 @@ import numpy as np
 from gpurt.frontends.tflite.fixed_point import round_away
 from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, INT32, UINT8
+from gpurt.ir.types import FLOAT32, INT16, INT32, INT64, UINT8
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.indexing import Gather
 from gpurt.ops.resize import Interpolation, Sampling, resize
 
-_ONE = 1 << 10  # in the positions of the int8 kernel
+_ONE = 1 << 10  # in the positions of the fixed-point kernel
 _LARGEST_SIZE = 1 << 16
 
 
@@ -80,9 +80,10 @@ def bilinear(b: Builder, node: TfliteNode) -> Operand:
 
 @quantized_operator("RESIZE_BILINEAR")
 def quantized_bilinear(b: Builder, node: TfliteNode) -> Operand:
-    """uint8 is weighted in fp32 and int8 in fixed point. The order of the four terms matters."""
+    """uint8 is weighted in fp32 and others in fixed point. The order of the terms matters."""
     x, in_floats = node[0], node[0].dtype == UINT8
-    dtype, times = (FLOAT32, "strict_mul") if in_floats else (INT32, "mul")
+    dtype = FLOAT32 if in_floats else INT64 if x.dtype == INT16 else INT32
+    times = "strict_mul" if in_floats else "mul"
     down, across = (axis.neighbours(in_floats) for axis in _axes(b, node))
     total = None
     for columns, column_weights in across:
@@ -92,5 +93,7 @@ def quantized_bilinear(b: Builder, node: TfliteNode) -> Operand:
             term = b.call(times, term, b.constant(column_weights[:, None], dtype))
             total = term if total is None else b.call("add", total, term)
     assert total is not None
-    rounded = b.call("add", total, 0.5) if in_floats else b.call("rounding_shift", total, 20)
-    return b.cast(rounded, x.dtype)
+    if in_floats:
+        return b.cast(b.call("add", total, 0.5), x.dtype)
+    half = b.call("add", b.cast(b.call("less_equal", 0, total), dtype), 2**19 - 1)  # away from zero
+    return b.cast(b.call("shift_right", b.call("add", total, half), 20), x.dtype)

@@ -19,20 +19,16 @@ from gpurt.ops.scan import scan
 _SEGMENTS: dict[str, Combination] = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 
-def _as_last_output(b: Builder, node: TfliteNode, positions: Operand) -> Operand:
-    return b.cast(positions, dtype_of(node.operator.outputs[-1]))
-
-
 @operator("TOPK_V2", data_input=None)
 def top_k(b: Builder, node: TfliteNode) -> list[Operand]:
     values, order = sort(b, node[0], descending=True, kept=node.integers(b, 1, 1)[0])
-    return [values, _as_last_output(b, node, order)]
+    return [values, b.cast(order, dtype_of(node.operator.outputs[-1]))]
 
 
 @operator("UNIQUE", data_input=None)
 def unique(b: Builder, node: TfliteNode) -> list[Operand]:
     found = selection.unique(b, node.ranked(0, 1), 0, in_sorted_order=False)
-    return [found.values, _as_last_output(b, node, found.inverse)]
+    return [found.values, b.cast(found.inverse, node.index_dtype("idx_out_type"))]
 
 
 @operator("WHERE", data_input=None)

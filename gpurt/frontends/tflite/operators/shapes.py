@@ -26,7 +26,7 @@ def identity(b: Builder, node: TfliteNode) -> Operand:
 
 @operator("SHAPE", data_input=None)
 def shape(b: Builder, node: TfliteNode) -> Operand:
-    return b.constant(node[0].shape, node.output_dtype)
+    return b.constant(node[0].shape, node.index_dtype("out_type"))
 
 
 @operator("RANK", data_input=None)

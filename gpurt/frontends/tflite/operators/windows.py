@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.frontends.tflite.fixed_point import stored_bounds
+from gpurt.frontends.tflite.fixed_point import clamped, stored_bounds, summable
 from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
 from gpurt.ir.codecs import NHWC
 from gpurt.ir.graph import Operand
@@ -57,15 +57,14 @@ def l2_pool(b: Builder, node: TfliteNode) -> Operand:
 @quantized_operator("MAX_POOL_2D")
 def quantized_max_pool(b: Builder, node: TfliteNode) -> Operand:
     y = _pooled(b, "max", node[0], _pool_window(node))
-    bounds = stored_bounds(node.output_scheme, node.clamp)
-    return y if bounds == node.output_scheme.bounds else b.clip(y, *bounds)
+    return clamped(b, y, node.output_scheme, node.clamp)
 
 
 @quantized_operator("AVERAGE_POOL_2D")
 def quantized_average_pool(b: Builder, node: TfliteNode) -> Operand:
     """The mean of the stored integers, with ties away from zero."""
     x, window = node[0], _pool_window(node)
-    sums, counts = _pooled(b, "sum", x, window), _taps_inside(window, x.shape[1:3])
+    sums, counts = _pooled(b, "sum", summable(b, x), window), _taps_inside(window, x.shape[1:3])
     half = b.call("mul", b.call("sign", sums), per_channel(b, counts // 2, INT32))
     means = b.call("div", b.call("add", sums, half), per_channel(b, counts, INT32))
     return b.cast(b.clip(means, *stored_bounds(node.output_scheme, node.clamp)), x.dtype)
