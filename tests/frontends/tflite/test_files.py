@@ -152,7 +152,7 @@ def test_a_file_cut_anywhere_is_refused():
         ("operator", "inputs", [0, 99, 2], "refers to tensor 99, and has 4"),
         ("operator", "inputs", [0, -2, 2], "refers to tensor -2"),
         ("operator", "inputs", [3, 1, 2], "uses 't3' before anything defines it"),
-        ("operator", "inputs", [0], "CONV_2D node 't3': its input is quantised, and its weights"),
+        ("operator", "inputs", [0], "CONV_2D node 't3': input 1 is missing"),
         ("operator", "outputs", [0], "defines 't0' twice"),
         ("operator", "opcodeIndex", 5, "refers to operator code 5"),
         ("operator", "builtinOptions", None, "the option padding is missing"),
