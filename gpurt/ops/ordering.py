@@ -23,8 +23,9 @@ class ArgReduce(Op):
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
-        require(x.shape[self.axis], f"an empty axis has no {self.kind}")
-        return [TensorType(INT64, (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]))]
+        shape = (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])
+        require(x.shape[self.axis] or 0 in shape, f"an empty axis has no {self.kind}")
+        return [TensorType(INT64, shape)]
 
     def reduction_length(self, *inputs: TensorType) -> int:
         return inputs[0].shape[self.axis]

@@ -10,6 +10,8 @@ from gpurt.ops.ordering import ArgReduce, Sort
 
 @reference(ArgReduce)
 def arg_reduce(op: ArgReduce, x: np.ndarray) -> Any:
+    if not x.shape[op.axis]:  # then the result is empty too
+        return x.sum(op.axis, keepdims=True)
     find = np.argmax if op.kind == "max" else np.argmin
     if op.last:
         return x.shape[op.axis] - 1 - find(np.flip(x, op.axis), op.axis, keepdims=True)

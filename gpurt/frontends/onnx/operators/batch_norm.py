@@ -33,6 +33,9 @@ def batch_norm(b: Builder, node: OnnxNode) -> Operand:
 @operator("LRN")
 def local_response_norm(b: Builder, node: OnnxNode) -> Operand:
     x, size = b.cast(node[0], np.promote_types(node[0].dtype, FLOAT32)), node.attribute("size")
+    if not x.size:
+        node.ignore("alpha", "beta", "bias")
+        return node[0]
     # A sum over channels is a pool over a feature in which the channels are a spatial axis.
     squares = b.reshape(b.call("mul", x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     window = Window.over(

@@ -54,6 +54,10 @@ def pad(b: Builder, node: OnnxNode) -> Operand:
     fill = (
         node.attribute("value", 0) if value is None or not value.size else b.value_of(value).item()
     )
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pads, strict=True))
+    require(min(shape, default=0) >= 0, f"the pads {pads} remove more than {x!r} has")
+    if 0 in shape:  # nothing is repeated, so the padded axes may be empty too
+        return b.full(shape, 0, x.dtype)
     added = [(max(before, 0), max(after, 0)) for before, after in pads]
 
     def cropped(y: Operand) -> Operand:

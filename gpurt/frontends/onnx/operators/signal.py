@@ -27,7 +27,10 @@ def dft(b: Builder, node: OnnxNode) -> Operand:
     axis = normalize_axis(axis, x.rank)
     inverse, one_sided = bool(node.attribute("inverse", 0)), bool(node.attribute("onesided", 0))
     whole = 2 * (x.shape[axis] - 1) if inverse and one_sided else x.shape[axis]
-    return b.apply(Fourier(axis, _number(b, node.optional(1), whole), inverse, one_sided), x)
+    length = _number(b, node.optional(1), whole)
+    if length == 0 == x.size and not one_sided:
+        return b.full((*x.shape[:axis], 0, *x.shape[axis + 1 : -1], 2), 0, x.dtype)
+    return b.apply(Fourier(axis, length, inverse, one_sided), x)
 
 
 @operator("STFT")
