@@ -23,6 +23,19 @@ def elu(b: Builder, x: Operand, alpha: float = 1.0) -> Operand:
     return b.call("where", b.call("less", x, 0), b.call("mul", b.call("expm1", x), alpha), x)
 
 
+def selu(b: Builder, x: Operand, alpha: float, gamma: float) -> Operand:
+    return b.call("mul", elu(b, x, alpha), gamma)
+
+
+def celu(b: Builder, x: Operand, alpha: float) -> Operand:
+    negative = b.call("mul", b.call("expm1", b.call("div", x, alpha)), alpha)
+    return b.call("add", b.call("max", x, 0), b.call("min", negative, 0))
+
+
+def thresholded_relu(b: Builder, x: Operand, threshold: float) -> Operand:
+    return b.call("where", b.call("less", threshold, x), x, 0)
+
+
 def hard_sigmoid(b: Builder, x: Operand, slope: float = 1 / 6, offset: float = 0.5) -> Operand:
     return b.clip(b.call("add", b.call("mul", x, slope), offset), 0, 1)
 

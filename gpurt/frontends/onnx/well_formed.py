@@ -10,6 +10,7 @@ import onnx
 
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.onnx.functions import Schema
+from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.frontends.onnx.scope import all_nodes, domain_of, opsets_of
 from gpurt.ir.limits import MAX_CALL_DEPTH, MAX_CALLS, MAX_NESTING
 from gpurt.ops.checks import require
@@ -17,6 +18,35 @@ from gpurt.ops.checks import require
 _Key = tuple[str, str, str]  # a function's domain, name and overload
 
 _LARGEST_OPSET = 2**31 - 1  # onnx takes it as an int
+# onnxruntime adds inputs to its operators without a new opset. A later one must not be ignored.
+_CONTRIB_INPUTS = {
+    op_type: most
+    for most, op_types in (
+        (1, "Gelu QuickGelu"),
+        (2, "BiasGelu BiasSplitGelu FastGelu FusedMatMul"),
+        (
+            3,
+            "BiasAdd DequantizeLinear FusedGemm GroupNorm MatMulBnb4 NhwcConv QuantizeLinear "
+            "RelativePositionBias",
+        ),
+        (4, "FusedConv GatherBlockQuantized RotaryEmbedding SkipSimplifiedLayerNormalization"),
+        (
+            5,
+            "DynamicQuantizeMatMul QLinearAveragePool QLinearGlobalAveragePool "
+            "QLinearLeakyRelu QLinearReduceMean QLinearSigmoid QLinearSoftmax SkipGroupNorm "
+            "SkipLayerNormalization",
+        ),
+        (6, "MatMulNBits"),
+        (7, "Attention MatMulIntegerToFloat"),
+        (8, "QLinearAdd QLinearMul"),
+        (9, "EmbedLayerNormalization QAttention QGemm QLinearWhere"),
+        (10, "MultiHeadAttention"),
+        (12, "DynamicQuantizeLSTM"),
+        (17, "GroupQueryAttention"),
+        (18, "QEmbedLayerNormalization"),
+    )
+    for op_type in op_types.split()
+}
 
 
 def check_well_formed(model: onnx.ModelProto) -> None:
@@ -60,11 +90,17 @@ def _check_graph(graph: onnx.GraphProto, opsets: Mapping[str, int], depth: int) 
         domain = domain_of(node.domain)
         schema = _schema(node.op_type, opsets.get(domain, 0), domain)
         if problem := schema and _contradiction(node, schema):
-            name = node.name or next(iter(node.output), "")
-            raise ModelError(f"{node.op_type} node {name!r}: {problem}")
+            raise ModelError(f"{_described(node)}: {problem}")
+        most = _CONTRIB_INPUTS.get(node.op_type) if domain == MICROSOFT else None
+        if most and any(node.input[most:]):
+            raise UnsupportedError(f"{_described(node)}: only {most} input(s) are supported")
         for attribute in node.attribute:
             if attribute.type == onnx.AttributeProto.GRAPH:
                 _check_graph(attribute.g, opsets, depth + 1)
+
+
+def _described(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
 
 
 def _require_text(*names: str | bytes) -> None:

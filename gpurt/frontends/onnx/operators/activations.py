@@ -37,20 +37,18 @@ def elu(b: Builder, node: OnnxNode) -> Operand:
 
 @operator("Selu")
 def selu(b: Builder, node: OnnxNode) -> Operand:
-    y = activations.elu(b, node[0], node.attribute("alpha", 1.67326319217681884765625))
-    return b.call("mul", y, node.attribute("gamma", 1.05070102214813232421875))
+    alpha = node.attribute("alpha", 1.67326319217681884765625)
+    return activations.selu(b, node[0], alpha, node.attribute("gamma", 1.05070102214813232421875))
 
 
 @operator("Celu")
 def celu(b: Builder, node: OnnxNode) -> Operand:
-    x, alpha = node[0], node.attribute("alpha", 1.0)
-    negative = b.call("mul", b.call("expm1", b.call("div", x, alpha)), alpha)
-    return b.call("add", b.call("max", x, 0), b.call("min", negative, 0))
+    return activations.celu(b, node[0], node.attribute("alpha", 1.0))
 
 
 @operator("ThresholdedRelu")
 def thresholded_relu(b: Builder, node: OnnxNode) -> Operand:
-    return b.call("where", b.call("less", node.attribute("alpha", 1.0), node[0]), node[0], 0)
+    return activations.thresholded_relu(b, node[0], node.attribute("alpha", 1.0))
 
 
 @operator("Shrink")

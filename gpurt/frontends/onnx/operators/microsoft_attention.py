@@ -30,7 +30,7 @@ from gpurt.ops.norm import Norm
 
 # Exporters write these out even where they change nothing.
 _PLAIN_GROUP_QUERY_ATTRIBUTES = {
-    "causal": 1,
+    "kv_cache_bit_width": 0,
     "qk_output": 0,
     "sliding_window_cache": 0,
     "k_quant_type": "NONE",
@@ -126,6 +126,9 @@ def multi_head_attention(b: Builder, node: OnnxNode) -> list[Operand]:
         parts += [b.transpose(part, (0, 2, 1, 3)) for part in packed] or [x]
     require(len(parts) == 3, "it needs queries, keys and values")
     parts = [split_heads(b, x, node.attribute("num_heads")) for x in parts]
+    if node.attribute("unidirectional", 0) and 1 < parts[0].shape[2] < parts[1].shape[2]:
+        # The schema does not say which keys such queries follow.
+        raise UnsupportedError("unidirectional with more new keys than queries is not supported")
     if bias is not None:
         biases = _thirds(b, bias, [x.shape[1] * x.shape[3] for x in parts])
         is_cached = node.optional(1) is not None and node[1].rank == 4  # and so has its bias
@@ -148,8 +151,14 @@ def _cache(
     )
 
 
-@operator("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
+def _head_norm(b: Builder, node: OnnxNode, x: Operand, side: str, position: int) -> Operand:
+    epsilon = node.attribute(f"{side}_norm_epsilon", node.attribute("qk_norm_epsilon", 1e-6))
+    if not any(node.inputs[14:16]):
+        return x
+    return b.call("mul", b.apply(Norm((3,), epsilon, centred=False), x), node[position])
+
+
+def _refuse_group_query_options(node: OnnxNode) -> None:
     if any(node.inputs[11:14]) or node.attribute("smooth_softmax", 0) > 0:
         raise UnsupportedError("head sinks, smooth softmax and quantised caches are not supported")
     if any(node.inputs[16:]):
@@ -157,16 +166,23 @@ def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     for name, plain in _PLAIN_GROUP_QUERY_ATTRIBUTES.items():
         if (given := node.attribute(name, plain)) != plain:
             raise UnsupportedError(f"{name}={given} is not supported")
+    if node.attribute("local_window_size", -1) == 0:
+        raise UnsupportedError("local_window_size=0 is not supported; -1 means no window")
+
+
+@operator("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
+    _refuse_group_query_options(node)
     heads = (node.attribute("num_heads"), *[node.attribute("kv_num_heads")] * 2)
     parts = [x for x in node.inputs[:3] if x is not None]
     if len(parts) < 3:
         parts = _thirds(b, node[0], [n * (node[0].shape[-1] // max(sum(heads), 1)) for n in heads])
     q, k, v = (split_heads(b, x, n) for x, n in zip(parts, heads, strict=True))
-    norm = Norm((3,), node.attribute("qk_norm_epsilon", 1e-6), centred=False)
-    if any(node.inputs[14:16]):
-        q, k = (b.call("mul", b.apply(norm, x), node[i]) for x, i in ((q, 14), (k, 15)))
+    q, k = _head_norm(b, node, q, "q", 14), _head_norm(b, node, k, "k", 15)
     past_k, past_v, position_ids, bias = map(node.optional, (3, 4, 9, 10))
     (batch, _, tokens, _), (total,) = q.shape, b.integers_of(node[6])
+    borrows = past_k is not None and not k.shape[2]  # its past is another layer's whole cache
+    require(borrows or k.shape[2] == tokens, f"the keys {k!r} do not fit the queries {q!r}")
 
     # A first prompt starts at 0, and may be padded on the right. Later tokens end each item.
     ends = b.call("add", b.reshape(b.cast(node[5], INT64), (batch, 1, 1, 1)), 1)
@@ -174,14 +190,21 @@ def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     query = b.call("add", positions(b, tokens, 2), starts)
     interleaved = node.attribute("rotary_interleaved", 0)
     if node.attribute("do_rotary", 0):
-        ids = position_ids or b.reshape(query, (batch, tokens))
+        ids = b.reshape(query, (batch, tokens))
+        if position_ids is not None:  # a first prompt counts on from the first of them
+            first = b.slice(b.reshape(position_ids, (-1,)), {0: range(1)})
+            ids = position_ids if tokens < total else b.call("add", ids, first)
         cos, sin = (gather(b, node[i], ids, 0) for i in (7, 8))
-        q, k = (rotated(b, x, cos, sin, interleaved) for x in (q, k))
+        q = rotated(b, q, cos, sin, interleaved)
+        k = k if borrows else rotated(b, k, cos, sin, interleaved)
     capacity = max(total, 0 if past_k is None else past_k.shape[2])
-    k, v = (_cache(b, past, x, starts, capacity) for past, x in ((past_k, k), (past_v, v)))
+    kept = ends if borrows else starts
+    k, v = (_cache(b, past, x, kept, capacity) for past, x in ((past_k, k), (past_v, v)))
 
     key = positions(b, total, 3)
-    seen = b.call("bit_and", b.call("less_equal", key, query), b.call("less", key, ends))
+    seen = b.call("less", key, ends)
+    if node.attribute("causal", 1):
+        seen = b.call("bit_and", b.call("less_equal", key, query), seen)
     if (window := node.attribute("local_window_size", -1)) > 0:
         seen = b.call("bit_and", seen, b.call("less", b.call("sub", query, window), key))
     masks = [penalty(b, seen, q.dtype), *([bias] if bias else [])]
@@ -196,11 +219,19 @@ def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
     if node.attribute("is_packed_batching", 0) or node.attribute("scale", 1.0) != 1:
         raise UnsupportedError("packed batches and scales are not supported")
     x, ids = node[0], node[1]
-    heads = node.attribute("num_heads", 0) or x.shape[-1] // max(2 * node[2].shape[-1], 1)
+    require(
+        node[2].rank == 2 and node[2].shape == node[3].shape, "expected two caches of one shape"
+    )
+    length, width = node[2].shape
+    heads = node.attribute("num_heads", 0) or x.shape[-1] // max(2 * width, 1)
     x = split_heads(b, x, heads)
     if ids.rank < 2:  # the first position
         ids = b.call("add", b.reshape(positions(b, x.shape[2], 3), (1, x.shape[2])), ids)
-    return rotary_output(b, node, x, gather(b, node[2], ids, 0), gather(b, node[3], ids, 0))
+    # Where a cache is wider than the rotation, onnxruntime reads it as rows that are just as wide.
+    pairs = min(node.attribute("rotary_embedding_dim", 0) // 2 or width, width)
+    flat = (b.slice(b.reshape(node[i], (-1,)), {0: range(length * pairs)}) for i in (2, 3))
+    cos, sin = (gather(b, b.reshape(cache, (length, pairs)), ids, 0) for cache in flat)
+    return rotary_output(b, node, x, cos, sin)
 
 
 @operator("RelativePositionBias", domain=MICROSOFT)

@@ -1,5 +1,6 @@
 """Activations and products that onnxruntime's optimiser has fused. Fusion joins them again."""
 
+import functools
 from collections.abc import Callable
 
 from gpurt.errors import UnsupportedError
@@ -12,6 +13,11 @@ from gpurt.ops import activations
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 
+
+def _scaled(function: str, b: Builder, x: Operand, alpha: float, beta: float) -> Operand:
+    return b.call("mul", b.call(function, b.call("mul", x, beta)), alpha)
+
+
 # Each with the number of its parameters.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Operand], int]] = {
     "": (lambda b, x: x, 0),
@@ -19,20 +25,28 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Operand], int]] = {
     "Sigmoid": (lambda b, x: b.call("sigmoid", x), 0),
     "Tanh": (lambda b, x: b.call("tanh", x), 0),
     "HardSwish": (activations.hard_swish, 0),
+    "Softplus": (lambda b, x: b.call("softplus", x), 0),
+    "Softsign": (activations.softsign, 0),
     "LeakyRelu": (activations.leaky_relu, 1),
     "Elu": (activations.elu, 1),
+    "Celu": (activations.celu, 1),
+    "ThresholdedRelu": (activations.thresholded_relu, 1),
+    "Selu": (activations.selu, 2),
+    "ScaledTanh": (functools.partial(_scaled, "tanh"), 2),
+    "ParametricSoftplus": (functools.partial(_scaled, "softplus"), 2),
     "HardSigmoid": (activations.hard_sigmoid, 2),
     "Clip": (Builder.clip, 2),
 }
 
 
-def _activated(b: Builder, node: OnnxNode, x: Operand, parameters: list[float]) -> Operand:
+def _activated(b: Builder, node: OnnxNode, x: Operand, parameters: list[float | None]) -> Operand:
     name = node.attribute("activation", "")
     if name not in _ACTIVATIONS:
         raise UnsupportedError(f"the activation {name!r} is not supported")
     function, count = _ACTIVATIONS[name]
-    require(len(parameters) >= count, f"{name} needs {count} parameter(s)")
-    return function(b, x, *parameters[:count])
+    given = [value for value in parameters[:count] if value is not None]
+    require(len(given) == count, f"{name} needs {count} parameter(s)")
+    return function(b, x, *given)
 
 
 @operator("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
@@ -58,8 +72,12 @@ def fused_conv(b: Builder, node: OnnxNode) -> Operand:
 def fused_gemm(b: Builder, node: OnnxNode) -> Operand:
     y = gemm(b, node)
     assert isinstance(y, Operand)
-    given = (node.attribute(f"activation_{name}", None) for name in ("alpha", "beta"))
-    return _activated(b, node, y, [value for value in given if value is not None])
+    alpha, beta, gamma = (
+        node.attribute(f"activation_{x}", None) for x in ("alpha", "beta", "gamma")
+    )
+    return _activated(
+        b, node, y, [alpha, gamma if node.attribute("activation", "") == "Selu" else beta]
+    )
 
 
 @operator("FusedMatMul", domain=MICROSOFT)

@@ -87,6 +87,8 @@ def through_floats(b: Builder, node: OnnxNode) -> Operand:
     channels_last = node.attribute("channels_last", 0)
     x = b.transpose(x, NCHW.decoding(x.rank)) if channels_last else x
     plain = replace(node, op_type=op_type, opset=node.attribute("opset", 13), inputs=[x])
+    if op_type == "Softmax":  # the last axis is its default in every opset
+        plain.attributes = {"axis": -1, **node.attributes}
     y = OPERATORS["", op_type](b, plain)
     y = y if isinstance(y, Operand) else y[0]
     y = b.transpose(y, NCHW.encoding(y.rank)) if channels_last else y

@@ -30,7 +30,16 @@ def matmul_n_bits(b: Builder, node: OnnxNode) -> Operand:
     node.ignore("accuracy_level")  # the least that is asked for
     if node.attribute("weight_prepacked", 0) or node.optional(4):
         raise UnsupportedError("prepacked weights and g_idx are not supported")
-    (columns, depth, block), bits = _sizes(node), node.attribute("bits", 4)
+    (columns, _, _), bits = _sizes(node), node.attribute("bits", 4)
+    if node[1].size:
+        y = b.matmul(node[0], b.transpose(_n_bit_weights(b, node, bits), (1, 0)))
+    else:  # a projection that is left out
+        y = b.full((*node[0].shape[:-1], columns), 0, node[0].dtype)
+    return y if node.optional(5) is None else b.call("add", y, node[5])
+
+
+def _n_bit_weights(b: Builder, node: OnnxNode, bits: int) -> Operand:
+    columns, depth, block = _sizes(node)
     blocks = ceil_div(depth, block)
     codes = unpack(b, b.reshape(node[1], (columns, blocks * block * bits // 8)), bits, depth)
     zeros = node.optional(3) or b.constant(1 << bits - 1, UINT8)
@@ -38,9 +47,7 @@ def matmul_n_bits(b: Builder, node: OnnxNode) -> Operand:
         zeros = b.reshape(zeros, (columns, -1))
         zeros = unpack(b, zeros, bits, blocks) if zeros.dtype == UINT8 else zeros
     scales = b.reshape(node[2], (columns, blocks))
-    weights = dequantize_blocks(b, codes, scales, zeros, 1, block, node[0].dtype)
-    y = b.matmul(node[0], b.transpose(weights, (1, 0)))
-    return y if node.optional(5) is None else b.call("add", y, node[5])
+    return dequantize_blocks(b, codes, scales, zeros, 1, block, node[0].dtype)
 
 
 @operator("MatMulBnb4", domain=MICROSOFT)
@@ -66,4 +73,8 @@ def gather_block_quantized(b: Builder, node: OnnxNode) -> Operand:
         zeros = unpack(b, zeros, bits, scales.shape[-1]) if zeros else None
     zeros = zeros or b.constant(1 << bits - 1 if codes.dtype == UINT8 else 0, codes.dtype)
     table = dequantize_blocks(b, codes, scales, zeros, axis, block, scales.dtype)
-    return gather(b, table, node[1], node.attribute("gather_axis", 0))
+    at, indices = normalize_axis(node.attribute("gather_axis", 0), table.rank), node[1]
+    inside = b.clip(indices, -table.shape[at], table.shape[at] - 1)
+    found = b.call("equal", inside, indices)  # any other index gives zeros
+    found = b.reshape(found, (*indices.shape, *(1,) * (table.rank - 1 - at)))
+    return b.call("where", found, gather(b, table, inside, at), 0)

@@ -36,6 +36,7 @@ def _statistics(b: Builder, x: Operand, op: Norm) -> list[Operand]:
     """The mean and the inverse standard deviation, for those who ask for them."""
     wide = b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
     mean = b.reduce("mean", wide, op.axes)
+    mean = mean if op.centred else b.full(mean.shape, 0, mean.dtype)
     deviation = b.call("sub", wide, mean) if op.centred else wide
     variance = b.reduce("mean", b.call("mul", deviation, deviation), op.axes)
     inverse = b.call("reciprocal", b.call("sqrt", b.call("add", variance, op.epsilon)))
@@ -108,4 +109,4 @@ def embed_layer_normalization(b: Builder, node: OnnxNode) -> list[Operand]:
     y = _affine(b, _norm(b, x, [2], _epsilon(node, 1e-12)), node[5], node[6])
     if mask is None:
         return [y, b.full(words.shape[:1], 0, INT32), x]
-    return [y, b.reduce("sum", mask, [1], keep_axes=False), x]
+    return [y, b.reduce("sum", b.cast(b.call("equal", mask, 1), INT32), [1], keep_axes=False), x]

@@ -138,8 +138,9 @@ def qgemm(b: Builder, node: OnnxNode) -> Operand:
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(b: Builder, node: OnnxNode) -> Operand:
     sums = _matrix_sums(b, node[0], node[1], _zero_point(b, node, 4), _zero_point(b, node, 5))
-    scale = b.call("strict_mul", uniform(b, node[2]), uniform(b, node[3]))
-    return _rescaled(b, sums, scale, node.optional(6), None)
+    scale = b.call("strict_mul", *(b.cast(uniform(b, node[i]), FLOAT32) for i in (2, 3)))
+    bias = node.optional(6) and b.cast(node[6], FLOAT32)
+    return b.cast(_rescaled(b, sums, scale, bias, None), node[2].dtype)
 
 
 @operator("DynamicQuantizeMatMul", domain=MICROSOFT)
