@@ -60,11 +60,13 @@ def _rounding(random, node, inputs):
     if isinstance(node.op, Softmax):
         return y + noise(y) * (1 if node.op.log else y)
     grid = random.uniform(1, 2)
+    if random.random() < 0.25:  # the type's own grid may part two values that a coarser one joins
+        grid, step = 1, float(np.finfo(node.output.dtype).eps) / 2
     fraction, exponent = np.frexp(y * grid)
     return np.ldexp(np.round(fraction / step) * step, exponent) / grid
 
 
-def _overflowing(marker, node, inputs):
+def _overflowing(marker, node, inputs, headroom=1):
     """Puts `marker` where a result, or some order of a sum's terms, passes its type's range."""
     y = _exactly(node, inputs)
     if y.dtype.kind != "f":
@@ -81,7 +83,7 @@ def _overflowing(marker, node, inputs):
         is_mean = getattr(node.op, "kind", "") in ("mean", "average")
         terms = node.op.reduction_length(node.inputs[0].type) if is_mean else 1
         bound = _exactly(node, sizes) * terms
-    return np.where(np.isfinite(bound) & (bound > largest), np.copysign(marker, y), y)
+    return np.where(np.isfinite(bound) & (bound > largest / headroom), np.copysign(marker, y), y)
 
 
 def _underflowing(node, inputs):
@@ -131,6 +133,11 @@ class Explainer:
         yield (
             "overflow or underflow in a rewrite that is right in float64",
             equivalent & moved(self.rewritten, *overflows, _underflowing),
+        )
+        nearly = moved(self.written, functools.partial(_overflowing, np.nan, headroom=16))
+        yield (
+            "onnxruntime overflows inside an operator",
+            nearly & ~np.isfinite(expected) & same(actual, exact, slack),
         )
         (reference,) = ReferenceEvaluator(self.model).run([name], self.feeds)
         yield (
