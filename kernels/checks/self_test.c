@@ -14,9 +14,14 @@ KERNEL self_test(INPUT x, INPUT a, INPUT b, INPUT unrounded,
     COMBINE_TEAM(total, float_add, scratch)
     combined_store(i, total + 1024.0f * largest);
 
+    // A value from another thread must outlast the shared memory that it came through.
     scratch[LID] = x_load(i);
     BARRIER();
-    swapped_store(i, scratch[LID ^ 63]);
+    float other = scratch[LID ^ 63];
+    BARRIER();
+    scratch[LID] = 1.0f;
+    BARRIER();
+    swapped_store(i, other * scratch[0]);
 
     quotients_store(i, float_div(a_load(i), b_load(i)));
     halves_store(i, unrounded_load(i));
