@@ -64,4 +64,4 @@ def _two_over_one_plus(x: np.ndarray) -> np.ndarray:
     estimate = round(48 / 17 * 2**13) + fixed_mul(half, round(-32 / 17 * 2**13), 15)
     for _ in range(3):
         estimate += shifted(fixed_mul(estimate, 2**13 - fixed_mul(half, estimate, 15), 15), 2)
-    return estimate
+    return np.asarray(estimate)

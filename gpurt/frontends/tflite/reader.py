@@ -164,7 +164,9 @@ def _refuse_newer_fields(options: Any) -> None:
     """An option that the schema's package does not know could change the result."""
     kind, table = type(options).__name__, options._tab
     vtable = table.Pos - table.Get(SOffsetTFlags, table.Pos)
-    for field in range(4 + 2 * _field_count(type(options)), table.Get(VOffsetTFlags, vtable), 2):
+    for field in range(
+        4 + 2 * _field_count(type(options).__module__, kind), table.Get(VOffsetTFlags, vtable), 2
+    ):
         if not (at := table.Offset(field)):
             continue
         is_quant_spec = (kind, field) == ("FullyConnectedOptions", _QUANT_SPEC_FIELD)
@@ -177,10 +179,10 @@ def _refuse_newer_fields(options: Any) -> None:
 
 
 @functools.cache
-def _field_count(table: type) -> int:
+def _field_count(module: str, table: str) -> int:
     """With the deprecated fields, which have places but no accessors."""
     builder = flatbuffers.Builder(0)
-    getattr(sys.modules[table.__module__], f"{table.__name__}Start")(builder)
+    getattr(sys.modules[module], f"{table}Start")(builder)
     return len(builder.current_vtable)
 
 
