@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,12 +22,19 @@ from gpurt.compat import onnx_backend
 
 PASSED, REFUSED, RANDOM = "passed", "refused", "random"
 SOUND = (PASSED, REFUSED, RANDOM)
+REFUSALS = Path(__file__).with_name("refused_node_tests.txt")
 
 
 @functools.cache
 def node_cases():
     with warnings.catch_warnings(action="ignore"):
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+@functools.cache
+def may_be_refused(backend):
+    rows = (line.split() for line in REFUSALS.read_text().splitlines() if line.startswith("test_"))
+    return {name for name, *only_kernels in rows if backend != "cpu" or not only_kernels}
 
 
 def _array(value):
@@ -46,8 +54,9 @@ def outcome(case, backend):
                     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
                     continue
                 np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
-    except gpurt.UnsupportedError:
-        return REFUSED
+    except gpurt.UnsupportedError as error:
+        is_listed = case.name in may_be_refused(backend)
+        return REFUSED if is_listed else f"refused, and not in {REFUSALS.name}: {error}"
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
     return RANDOM if is_random else PASSED
