@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpurt.ir.graph import Op, Operand
-from gpurt.ir.types import FLOAT32, INT64, TensorType
+from gpurt.ir.types import FLOAT32, INT16, INT64, TensorType
 from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -127,23 +127,28 @@ def resize(
     """Any number of axes. Interpolated integers are rounded and saturated."""
     changing = [s for s in samplings if not np.array_equal(s.positions, range(x.shape[s.axis]))]
     as_floats = changing and interpolation.kind != "nearest" and x.dtype.kind in "iu"
+    if as_floats and x.dtype.itemsize >= 4 and x.size:
+        return _wide_integers(b, x, interpolation, changing)
     y = b.cast(x, FLOAT32) if as_floats else x
     for first in range(0, len(changing), 2):
         y = b.apply(Resize(interpolation, tuple(changing[first : first + 2])), y)
     if not as_floats:
         return y
     limits = np.iinfo(x.dtype)
-    if x.dtype.itemsize < 4 or not y.size:
-        return b.cast(b.clip(b.call("round", y), limits.min, limits.max), x.dtype)
-    exact = _in_fixed_point(b, x, interpolation, changing)
-    if x.dtype.itemsize == 4:
-        return b.cast(b.clip(exact, limits.min, limits.max), x.dtype)
-    if interpolation.kind == "linear":
-        return exact
-    # A cubic may overshoot 64 bits. The floats show where it has wrapped.
-    lost = b.call("sub", y, b.cast(exact, FLOAT32))
-    exact = b.call("where", b.call("less", 2.0**62, lost), limits.max, exact)
-    return b.call("where", b.call("less", lost, -(2.0**62)), limits.min, exact)
+    return b.cast(b.clip(b.call("round", y), limits.min, limits.max), x.dtype)
+
+
+def _wide_integers(
+    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
+) -> Operand:
+    y, limits = _in_fixed_point(b, x, interpolation, samplings), np.iinfo(x.dtype)
+    if interpolation.kind == "linear" or x.dtype.itemsize == 4:
+        return b.cast(b.clip(y, limits.min, limits.max), x.dtype)
+    # A cubic may overshoot 64 bits. Resizing the top bytes alone shows where it has wrapped.
+    top, given = (b.cast(b.call("shift_right", values, 56), INT16) for values in (x, y))
+    lost = b.call("sub", resize(b, top, interpolation, samplings), given)
+    y = b.call("where", b.call("less", 128, lost), limits.max, y)
+    return b.call("where", b.call("less", lost, -128), limits.min, y)
 
 
 def _in_fixed_point(
