@@ -34,7 +34,7 @@ def originals():
     makers, draw = test_quantized_operators.MAKERS, test_quantized_operators.Draw
     graphs = [make(op_type, draw(dtype, 1)) for (op_type, dtype), make in makers.items()]
     graphs += [*test_plain_operators.GRAPHS, *test_programs.SPARSE.values()]
-    graphs += [test_integer_lstm.lstm(form, 3, steps=2) for form in test_integer_lstm.FORMS]
+    graphs += [test_integer_lstm.lstm(form, 3) for form in test_integer_lstm.FORMS]
     graphs += [test_detection.detector(count=9, use_regular_nms=mode) for mode in (False, True)]
     nested = tflite_file(test_programs.composite(1), test_programs.unary_graph("NEG"))
     return [

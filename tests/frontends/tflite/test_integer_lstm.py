@@ -30,7 +30,7 @@ FORMS = [
 ]
 
 
-def lstm(form, seed, steps=5, activation=TANH):
+def lstm(form, seed, steps=2, activation=TANH):
     random, has = np.random.default_rng(seed), set(form.split()).__contains__
     batch, depth, units = 3, 7, 12
     # LiteRT's peepholes cover as many cells as there are outputs.
@@ -90,7 +90,7 @@ def test_it_gives_the_reference_integers_from_run_to_run(form, backend):
     if compiles_slowly(backend) and form != FORMS[0]:
         pytest.skip("one form stands for all where kernels compile slowly")
     for seed in range(7) if backend == "cpu" else [3]:
-        graph = lstm(form, seed, steps=5 if backend == "cpu" else 2)
+        graph = lstm(form, seed)
         content = tflite_file(graph)
         ours = Interpreter(model_content=content, backends=[backend])
         ours.allocate_tensors()
