@@ -14,6 +14,7 @@ import gpurt
 from gpurt.backends import registry, self_test
 from gpurt.backends.base import DeviceInfo
 from gpurt.backends.gpu import kernel_files
+from gpurt.backends.gpu.device import Source
 from gpurt.backends.probes import devices_of
 from gpurt.errors import DeviceError
 from tests.support import onnx_model, require_backend
@@ -120,3 +121,11 @@ main()
     assert done.returncode == 0, done.stderr
     assert "gpurt skips opencl" in done.stderr
     assert "failed to compile" in json.loads(done.stdout)["unavailable"]["opencl:0"]
+
+
+def test_a_pocl_that_does_not_know_the_cpu_names_another():
+    device = devices_of(require_backend("opencl"))[0]
+    if "Portable Computing Language" not in device.info.driver:
+        pytest.skip("this is not PoCL")
+    with pytest.raises(DeviceError, match=r"too old to compile for this CPU.*pocl-opencl-icd"):
+        device.build(Source("kernel", "#error unknown target CPU 'generic'", [], []))
