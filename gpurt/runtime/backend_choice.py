@@ -8,8 +8,9 @@ from gpurt.backends import registry
 from gpurt.backends.base import Backend, BackendOptions
 from gpurt.errors import InputError
 from gpurt.ir.codecs import NCHW, NHWC, Codec
-from gpurt.ops.program import Computation, ControlFlow, Program
+from gpurt.ops.program import Program
 from gpurt.runtime.feeds import suggestion
+from gpurt.runtime.node_keys import check_keys, inherited_keys
 
 _LAYOUTS = {"NCHW": NCHW, "NHWC": NHWC}
 
@@ -32,8 +33,10 @@ def choose_backends(
     if backends is not None and not _is_list_of_names(backends):
         raise InputError(f"backends must be a list of names, such as ['cuda'], got {backends!r}")
     placement = _names_by_name("placement", placement, {"Softmax": "cpu"})
-    _check_placement_keys(program, placement)
-    placement = _inherited(program, placement, None) | placement
+    check_keys("placement", program, placement)
+    placement = {
+        name: placement[key] for name, key in inherited_keys(program, placement)
+    } | placement
     listed = list(backends or registry.default_backends())
     names: dict[str, str] = {}
     for name in [*listed, *placement.values()]:
@@ -67,34 +70,6 @@ def _names_by_name(option: str, value: object, example: dict[str, str]) -> dict[
     if isinstance(value, Mapping) and all(isinstance(x, str) for x in [*value, *value.values()]):
         return dict(value)
     raise InputError(f"{option} must be a dict of names, such as {example}, got {value!r}")
-
-
-def _check_placement_keys(program: Program, placement: Mapping[str, str]) -> None:
-    sources = program.sources() if placement else []
-    op_types = sorted({source.op_type for source in sources})
-    known = dict.fromkeys([*op_types, *(source.name for source in sources)])
-    for key in placement:
-        if key not in known:
-            alike = [name for name in known if name.lower() == key.lower()]
-            hint = suggestion(alike[0], alike) if alike else suggestion(key, known)
-            raise InputError(
-                f"the placement key {key!r} is no op type or node of the model{hint}; "
-                f"its op types are {', '.join(op_types)}, "
-                "and `gpurt inspect --json` lists its nodes"
-            )
-
-
-def _inherited(program: Program, placement: Mapping[str, str], outer: str | None) -> dict[str, str]:
-    """By name, for the nodes inside a placed loop, whose bodies are compiled on their own."""
-    found: dict[str, str] = {}
-    for statement in program.statements if placement else ():
-        own = next((placement[key] for key in statement.source if key in placement), None)
-        if outer and not own:
-            found[statement.source.name] = outer
-        if isinstance(statement, ControlFlow) or (outer and isinstance(statement, Computation)):
-            for body in statement.bodies:
-                found |= _inherited(body, placement, own or outer)
-    return found
 
 
 def _layouts_by_device(layout: Mapping[str, str], names: Mapping[str, str]) -> dict[str, Codec]:

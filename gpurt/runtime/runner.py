@@ -180,8 +180,8 @@ class Runner:
                 self._finish()
                 for other in self._segments.values():
                     if other.loaded is not None:
-                        release(other.loaded.plan)
-                        other.loaded = None
+                        plan, other.loaded = other.loaded.plan, None  # first, in case of Ctrl-C
+                        release(plan)
             segment.loaded = LoadedPlan(segment.plan, self.arena)
         return segment.loaded
 

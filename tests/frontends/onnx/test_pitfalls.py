@@ -180,6 +180,12 @@ def test_a_selection_may_be_empty(backend, threshold):
     check(backend, graph, t=np.float32(threshold), zero=[0], w=(4, 3))
 
 
+@pytest.mark.parametrize("corners", [0, 1])
+def test_an_affine_grid_may_have_a_batch_of_one(backend, corners):
+    graph = f"(float[1,2,3] t) => (float[] y) {{ y = AffineGrid<align_corners={corners}>(t, s) }}"
+    check(backend, graph, 20, s=[1, 3, 2, 8])
+
+
 def test_a_batch_may_exceed_65535(backend):
     graph = """(float[66000,2,2] x) => (float[] y) {
         n = BatchNormalization(x, g, b, m, v) p = MatMul(n, x) y = Softmax(p) }"""

@@ -22,6 +22,25 @@ def _last_axis(b: Builder, x: Operand, index: int) -> Operand:
     return b.reshape(b.slice(x, {x.rank - 1: range(index, index + 1)}), x.shape[:-1])
 
 
+@operator("AffineGrid")
+def affine_grid(b: Builder, node: OnnxNode) -> Operand:
+    """The standard's own definition squeezes a batch of 1 away."""
+    theta, (count, _, *extent) = _widened(b, node[0]), b.integers_of(node[1])
+    rank, corners = len(extent), node.attribute("align_corners", 0)
+    require(theta.shape == (count, rank, rank + 1), f"{theta!r} does not fit {rank} spatial axes")
+    columns = b.reshape(theta, (count, *(1,) * rank, rank, rank + 1))
+    grid = _last_axis(b, columns, rank)
+    for axis, size in enumerate(extent):
+        places = b.constant(_normalised_places(size, corners), theta.dtype)
+        places = b.reshape(places, (size, *(1,) * (rank - axis)))
+        grid = b.call("add", grid, b.call("mul", places, _last_axis(b, columns, rank - 1 - axis)))
+    return b.cast(grid, node[0].dtype)
+
+
+def _normalised_places(size: int, corners: bool) -> np.ndarray:
+    return np.linspace(-1, 1, size) if corners else (2 * np.arange(size) + 1) / size - 1
+
+
 @operator("GridSample")
 def grid_sample(b: Builder, node: OnnxNode) -> Operand:
     x, grid, rank = node[0], _widened(b, node[1]), node[0].rank - 2
