@@ -6,7 +6,7 @@ FUNCTION uint shared_address(const void* pointer) { return (uint)__cvta_generic_
 FUNCTION void copy_chunk(uint to, const void* from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
-FUNCTION void prefetch_line(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+FUNCTION void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 FUNCTION void commit_chunks() { asm volatile("cp.async.commit_group;"); }
 template <int PENDING> FUNCTION void wait_for_chunks() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
@@ -41,21 +41,21 @@ FUNCTION void prefetch_bulk(const void* from, int bytes) {
 FUNCTION void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // The map's box of a matrix. Whatever lies outside the tensor arrives as zeros.
-FUNCTION void copy_box(uint to, const TensorMap& map, int row, int col, uint barrier) {
+FUNCTION void tma_load(uint to, const TensorMap& map, int row, int col, uint barrier) {
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
         ::"r"(to), "l"(&map), "r"(barrier), "r"(col), "r"(row) : "memory");
 }
 
 // The same, of the matrix [i, j] among many.
-FUNCTION void copy_box(uint to, const TensorMap& map, int i, int j, int row, int col, uint barrier) {
+FUNCTION void tma_load(uint to, const TensorMap& map, int i, int j, int row, int col, uint barrier) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];"
         ::"r"(to), "l"(&map), "r"(barrier), "r"(col), "r"(row), "r"(j), "r"(i) : "memory");
 }
 
 // One tap (tap_h, tap_w) of the successive windows from the one whose corner is at (n, h, w).
-FUNCTION void copy_taps(uint to, const TensorMap& map, int n, int h, int w, int channel,
+FUNCTION void tma_load_im2col(uint to, const TensorMap& map, int n, int h, int w, int channel,
                         ushort tap_h, ushort tap_w, uint barrier) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -72,13 +72,13 @@ FUNCTION void barrier_arrive_at(int rank, uint barrier) {
                  ::"r"(rank), "r"(barrier) : "memory");
 }
 
-// One read of memory, which arrives at the same place and barrier in both groups of a cluster of two.
-FUNCTION void copy_bulk_to_both(uint to, const void* from, int bytes, uint barrier) {
+// One read of memory, which arrives at the same place and barrier in both workgroups of a cluster of two.
+FUNCTION void copy_bulk_multicast(uint to, const void* from, int bytes, uint barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
                  ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"((ushort)3) : "memory");
 }
 
-// Stores four words in the shared memory of the cluster's group `rank`, and tells its barrier.
+// Stores four words in the shared memory of the cluster's workgroup `rank`, and tells its barrier.
 FUNCTION void send_words(int rank, uint to, uint barrier, const uint* words) {
     asm volatile(
         "{ .reg .b32 place, bell;"

@@ -24,21 +24,21 @@ FUNCTION int run_col(int run, int lane) { return run / (2 * M_BLOCKS) * (4 * RUN
 // A piece is VEC values of a run. The kernel defines PIECE_ROW(piece), PIECE_COL(piece), and
 // ROW_SHIFT and COL_SHIFT from there to y. Clamping lets the loads be issued without a branch.
 #define FETCH_PIECE(piece) \
-    y_fetch(piece, ROW_SHIFT + min(PIECE_ROW(piece), rows - 1), COL_SHIFT + min(PIECE_COL(piece), cols - VEC))
+    y_fetch(piece, ROW_SHIFT + min(PIECE_ROW(piece), M - 1), COL_SHIFT + min(PIECE_COL(piece), N - VEC))
 
-#define EMIT_PIECE(piece, values)                              \
-    if (PIECE_ROW(piece) < rows && PIECE_COL(piece) < cols)    \
+#define EMIT_PIECE(piece, values)                     \
+    if (PIECE_ROW(piece) < M && PIECE_COL(piece) < N) \
         y_emit(values, piece, ROW_SHIFT + PIECE_ROW(piece), COL_SHIFT + PIECE_COL(piece))
 
 // The epilogue's inputs are loaded AHEAD pieces before they are needed.
 #define FETCH_FIRST_PIECES() UNROLL for (int piece = 0; piece < AHEAD && piece < PIECES; ++piece) FETCH_PIECE(piece)
 
-#define EMIT_ALL_PIECES()                                                                        \
-    UNROLL for (int piece = 0; piece < PIECES; ++piece) {                                        \
-        if (piece + AHEAD < PIECES) FETCH_PIECE(piece + AHEAD)                                   \
-        SUM values[VEC];                                                                         \
+#define EMIT_ALL_PIECES()                                                                              \
+    UNROLL for (int piece = 0; piece < PIECES; ++piece) {                                              \
+        if (piece + AHEAD < PIECES) FETCH_PIECE(piece + AHEAD)                                         \
+        SUM values[VEC];                                                                               \
         EACH_LANE values[lane] = RUN_SUM(piece / PIECES_PER_RUN, piece % PIECES_PER_RUN * VEC + lane); \
-        EMIT_PIECE(piece, values)                                                                \
+        EMIT_PIECE(piece, values)                                                                      \
     }
 
 // 8-bit factors. Tensor cores multiply them as stored, with zeros for the padding, so

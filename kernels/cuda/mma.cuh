@@ -1,4 +1,4 @@
-// One warp's product of 16 rows by 8 columns, over 32 bytes of each. MMA_SHAPE names the types.
+// One warp's mma.sync of 16 rows by 8 columns, over 32 bytes of each. MMA_SHAPE names the types.
 
 FUNCTION uint round_to_tf32(float value) {  // tensor cores would cut the extra bits off
     uint rounded;

@@ -1,4 +1,4 @@
-// A ring of COUNT buffers of BYTES in shared memory, which a loader fills and readers empty.
+// A ring of COUNT buffers of BYTES in shared memory, which a producer fills and consumers empty.
 // Each side walks it with a copy of its own.
 
 template <int COUNT, int BYTES> struct Ring {

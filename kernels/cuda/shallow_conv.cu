@@ -1,9 +1,9 @@
 // The convolution of an image of up to four channels, on the tensor cores of sm_80 and later.
 // It reads the image in whatever type and layout it has.
 //
-// A group takes one tile of 16 x TILE_H output pixels after another, and each warp M_BLOCKS of its
-// lines. The patch of the image under the tile lies in shared memory, with pixels of four elements.
-// A product sums over 32 bytes of the window's pixels, and each thread supplies 8 of them, so the
+// A workgroup takes one tile of 16 x TILE_H output pixels after another, and each warp M_BLOCKS of its
+// rows. The patch of the image under the tile lies in shared memory, with pixels of four elements.
+// An mma.sync sums over 32 bytes of the window's pixels, and each thread supplies 8 of them, so the
 // windows are never copied. w is packed as [column tile, step, pair of blocks, lane, 16 bytes].
 
 #define BLOCK_SPACING 16
@@ -29,10 +29,10 @@ FUNCTION int patch_offset(int byte) {
     return (tap / KERNEL_W * DILATION_H * PATCH_W + tap % KERNEL_W * DILATION_W) * PIXEL_BYTES + byte % PIXEL_BYTES;
 }
 
-KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int rows, int cols, int pad_h, int pad_w) {
+KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int M, int N, int pad_h, int pad_w) {
     extern __shared__ __align__(16) uchar memory[];
     uchar* const patch = memory + WEIGHT_BYTES;
-    const int lane_id = LID % 32, warp_line = LID / 32 * M_BLOCKS;
+    const int lane_id = LID % 32, warp_h = LID / 32 * M_BLOCKS;
     const int tiles_w = CEIL_DIVIDE(y_size2, 16), tiles_h = CEIL_DIVIDE(y_size1, TILE_H);
 
     for (int at = LID * 16; at < WEIGHT_BYTES; at += WG * 16) copy_chunk(shared_address(memory) + at, (const uchar*)w + at, 16);
@@ -60,12 +60,12 @@ KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int rows, int cols, int pad_h, i
         BARRIER();
 
         auto row_of = [&](int in_warp) {
-            const int h = first_h + warp_line + in_warp / 16, v = first_w + in_warp % 16;
-            return h < y_size1 && v < y_size2 ? (n * y_size1 + h) * y_size2 + v : rows;
+            const int h = first_h + warp_h + in_warp / 16, v = first_w + in_warp % 16;
+            return h < y_size1 && v < y_size2 ? (n * y_size1 + h) * y_size2 + v : M;
         };
 #define PIECE_ROW(piece) row_of(run_row((piece) / PIECES_PER_RUN, lane_id))
 #define PIECE_COL(piece) (col_tile * WARP_N + run_col((piece) / PIECES_PER_RUN, lane_id) + (piece) % PIECES_PER_RUN * VEC)
-        const uchar* const corner = patch + (warp_line * STRIDE_H * PATCH_W + lane_id / 4 * STRIDE_W) * PIXEL_BYTES;
+        const uchar* const corner = patch + (warp_h * STRIDE_H * PATCH_W + lane_id / 4 * STRIDE_W) * PIXEL_BYTES;
         NO_UNROLL for (int col_tile = 0; col_tile < COL_TILES; ++col_tile) {
             y_declare(PIECES);
             FETCH_FIRST_PIECES();

@@ -1,4 +1,4 @@
-// Hopper's warpgroup product: sums[64, TILE_N] += A[64, 32 bytes] * B[TILE_N, 32 bytes], with A and B
+// Hopper's wgmma: sums[64, TILE_N] += A[64, 32 bytes] * B[TILE_N, 32 bytes], with A and B
 // in shared memory. MMA_SHAPE, MMA_OPTIONS and SUM_CONSTRAINT name the element types.
 
 #define REGISTERS_32 "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18"
@@ -36,7 +36,7 @@ FUNCTION void multiply(SUM (&sums)[TILE_N / 2], uint64 a, uint64 b, int accumula
 }
 
 #if TILE_N == 64
-// sums += A * B in fp16, where A is in registers, and B has a row for each of the 16 terms.
+// sums += A * B in fp16, where A is in registers, and B has a row for each of the 16 k.
 FUNCTION void multiply_by_rows(SUM (&sums)[32], const uint (&a)[4], uint64 b) {
     uint unused = 0, accumulate = 1;  // outputs only to keep the operand numbers as above
     asm volatile(
@@ -56,18 +56,18 @@ FUNCTION void multiply_by_ones(int (&sums)[4], uint64 a, uint64 ones, int accumu
 FUNCTION void pin_four(int (&sums)[4]) { asm volatile("" : FOUR(0)::"memory"); }
 #endif
 
-FUNCTION void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FUNCTION void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> FUNCTION void wait_for_products() {
+FUNCTION void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> FUNCTION void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 // Keeps the compiler from reading sums before the wait that makes them valid.
 FUNCTION void pin(SUM (&sums)[TILE_N / 2]) { asm volatile("" : JOIN(OPERANDS_, TILE_N)::"memory"); }
 
-// Describes rows of SLICE_BYTES, swizzled as the tensor maps and the packed weights are.
+// Describes rows of K_TILE_BYTES, swizzled as the tensor maps and the packed weights are.
 FUNCTION uint64 describe_rows(uint address) {
-    const uint64 swizzle = SLICE_BYTES == 128 ? 1 : SLICE_BYTES == 64 ? 2 : 3;
-    const uint64 eight_rows = 8 * SLICE_BYTES / 16;
+    const uint64 swizzle = K_TILE_BYTES == 128 ? 1 : K_TILE_BYTES == 64 ? 2 : 3;
+    const uint64 eight_rows = 8 * K_TILE_BYTES / 16;
     return swizzle << 62 | eight_rows << 32 | (1u << 16 | (address & 0x3ffff) / 16);
 }

@@ -6,7 +6,7 @@
 // The other defines are those of portable/attention.c.
 
 #define TILE_N 64
-#define SLICE_BYTES 128
+#define K_TILE_BYTES 128
 
 #include "async.cuh"
 #include "online_softmax.cuh"
@@ -15,7 +15,7 @@
 
 #define QUERIES (64 * WARPGROUPS)
 #define LOADER (128 * WARPGROUPS)
-#define PART_BYTES (64 * SLICE_BYTES)
+#define PART_BYTES (64 * K_TILE_BYTES)
 #define KEY_STEPS ((KEY_SIZE + 15) / 16)
 #define VALUE_PARTS ((VALUE_SIZE + 63) / 64)
 
@@ -54,7 +54,7 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
             into.wait_until_emptied();
             barrier_expect(into.filled(), (size + 63) / 64 * part_bytes);
             EACH_OF(part, (size + 63) / 64)
-                copy_box(into.buffer() + part * part_bytes, map, item, head, row, part * 64, into.filled());
+                tma_load(into.buffer() + part * part_bytes, map, item, head, row, part * 64, into.filled());
             into.advance();
         };
         for (int number = GROUP_ID; number < jobs; number += gridDim.x) {
@@ -108,12 +108,12 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
 #endif
             ring.wait_until_filled();
             pin(as_tile(scores));
-            begin_products();
+            wgmma_fence();
             EACH_OF(step, KEY_STEPS) multiply(
                 as_tile(scores), own_queries + (step / 4 * WARPGROUPS * PART_BYTES + step % 4 * 32) / 16,
                 describe_rows(ring.buffer()) + (step / 4 * PART_BYTES + step % 4 * 32) / 16, step > 0);
-            commit_products();
-            wait_for_products<0>();
+            wgmma_commit();
+            wgmma_wait<0>();
             pin(as_tile(scores));
             release(ring);
 
@@ -128,12 +128,12 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
             ring.wait_until_filled();
             EACH_OF(step, 4) pin(weights[step]);
             EACH_OF(part, VALUE_PARTS) pin(as_tile(softmax.sums + 8 * part));
-            begin_products();
+            wgmma_fence();
             EACH_OF(step, 4) EACH_OF(part, VALUE_PARTS) multiply_by_rows(
                 as_tile(softmax.sums + 8 * part), weights[step],
-                describe_rows(ring.buffer()) + (part * PART_BYTES + step * 16 * SLICE_BYTES) / 16);
-            commit_products();
-            wait_for_products<0>();
+                describe_rows(ring.buffer()) + (part * PART_BYTES + step * 16 * K_TILE_BYTES) / 16);
+            wgmma_commit();
+            wgmma_wait<0>();
             EACH_OF(part, VALUE_PARTS) pin(as_tile(softmax.sums + 8 * part));
             release(ring);
         };

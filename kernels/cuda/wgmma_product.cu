@@ -1,21 +1,21 @@
-// Convolutions and matrix products with constant weights, on Hopper's tensor cores:
-//   y[row, col] = sum over slices s of A[row, s] . w[s, col]
-// A slice is SLICE_BYTES of one tap's channels. The copy engine gathers A from x (with WINDOWED, as
-// im2col), and w is packed as the very bytes that shared memory should hold.
+// The implicit GEMM with constant weights, on Hopper's wgmma:
+//   y[row, col] = sum over K-tiles t of A[row, t] . w[t, col],   row < M, col < N
+// A K-tile is K_TILE_BYTES of one tap's channels. TMA gathers A from x (with IM2COL, from the windows of
+// an image), and w is packed as the very bytes that shared memory should hold.
 //
-// One warp loads slices into a ring of STAGES, running ahead across tiles, while WARPGROUPS groups of
-// four warps each multiply 64 * M_BLOCKS rows by TILE_N columns. With SPLIT > 1, a cluster of that
-// many groups shares one tile's slices, and each finishes a part of the tile.
-// With TEAMS = 2 there are two sets of multipliers, which take tiles in turn: one stores while the
-// other multiplies. For large tiles the loader is a whole warpgroup, so that it can hand the others
-// its registers.
-// With ACROSS > 1, a slice serves that many taps along W: each reads A from a later row on. Tiles then
-// count positions in lines that are HALO longer than y's, and the sums for those extra are dropped.
-// In a grouped convolution, each BAND_COLS columns read their own BAND_DEPTH channels, and w has zeros
-// for those of other conv groups. A zero does not hide an infinity, so a thread that finds a NaN among
-// its sums makes them again, from `image` and `filters`, over their own conv groups alone.
-// With PAIR = 2, a cluster makes two tiles of the same columns. Each group loads half of the weights
-// for both, so a stage is empty only when both have read it.
+// A producer warp loads K-tiles into a ring of STAGES, running ahead across tiles, while WARPGROUPS consumer
+// warpgroups each multiply 64 * M_BLOCKS rows by TILE_N columns. For large tiles the producer is a whole
+// warpgroup, so that it can hand the consumers its registers.
+//
+// SPLIT > 1      Split-K over a cluster of that many workgroups, each of which finishes a part of the tile.
+// TEAMS = 2      Ping-pong: two teams of consumers take tiles in turn, and one stores while the other multiplies.
+// PAIR = 2       A cluster makes two tiles of the same columns. Each workgroup multicasts half of the
+//                weights to both, so a stage is empty only when both have read it.
+// TILE_TAPS > 1  One load of A serves that many taps along W, each of which starts at a later row of it.
+//                Tiles then count positions in image rows that are HALO longer than y's, and drop the extra sums.
+// BAND_N > 1     A grouped convolution: each BAND_N columns read their own BAND_CHANNELS, and w has zeros
+//                for those of other conv groups. A zero does not hide an infinity, so a thread that finds a NaN
+//                among its sums makes them again, from `image` and `filters`, over their own conv groups alone.
 
 #include "async.cuh"
 #include "ring.cuh"
@@ -25,13 +25,13 @@
 #include "fragments.cuh"
 
 #define TILE_M (64 * M_BLOCKS * WARPGROUPS)
-#define MULTIPLIERS (128 * WARPGROUPS)
-#define LOADER (TEAMS * MULTIPLIERS)
-#define MEMBER (TEAMS > 1 ? LID % MULTIPLIERS : LID)
-#define HALO ((ACROSS - 1) * DILATION_W)
-#define A_BYTES ((TILE_M + HALO + 7) / 8 * 8 * SLICE_BYTES)
-#define B_BYTES (TILE_N * SLICE_BYTES)
-#define STAGE_BYTES (A_BYTES + ACROSS * B_BYTES)
+#define CONSUMERS (128 * WARPGROUPS)
+#define PRODUCER (TEAMS * CONSUMERS)
+#define MEMBER (TEAMS > 1 ? LID % CONSUMERS : LID)
+#define HALO ((TILE_TAPS - 1) * DILATION_W)
+#define A_BYTES ((TILE_M + HALO + 7) / 8 * 8 * K_TILE_BYTES)
+#define B_BYTES (TILE_N * K_TILE_BYTES)
+#define STAGE_BYTES (A_BYTES + TILE_TAPS * B_BYTES)
 #define ONES_BYTES (HAS_W_ZERO ? 1024 : 0)
 #define ROW_SHIFT 0
 #define COL_SHIFT 0
@@ -43,30 +43,30 @@ FUNCTION void release(uint emptied) {
 
 FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thread / 32 % 4 * 16; }
 
-KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL starts,
-                     OPTIONAL edges, OPTIONAL image, OPTIONAL filters, int w_zero, int rows, int cols,
-                     int slices, int slices_per_tap, int out_h, int out_w, int pad_h, int pad_w) {
+KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL starts,
+                     OPTIONAL edges, OPTIONAL image, OPTIONAL filters, int w_zero, int M, int N,
+                     int k_tiles, int k_tiles_per_tap, int out_h, int out_w, int pad_h, int pad_w) {
     extern __shared__ __align__(1024) uchar memory[];
     const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
     const uint turns = inbox_filled + 16;  // a barrier for each team
     Ring<STAGES, STAGE_BYTES> ring{shared_address(memory), turns + 16};
 
-    const int line = out_w + HALO, positions = HALO ? DIVIDE(rows, out_w) * line : rows;
+    const int padded_w = out_w + HALO, positions = HALO ? DIVIDE(M, out_w) * padded_w : M;
     auto row_at = [&](int position) {
-        const int across = MODULO(position, line);
-        return !HALO ? position : across < out_w ? DIVIDE(position, line) * out_w + across : rows;
+        const int across = MODULO(position, padded_w);
+        return !HALO ? position : across < out_w ? DIVIDE(position, padded_w) * out_w + across : M;
     };
-    const int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles = CEIL_DIVIDE(positions, PAIR * TILE_M) * tiles_n;
+    const int tiles_n = CEIL_DIVIDE(N, TILE_N), tiles = CEIL_DIVIDE(positions, PAIR * TILE_M) * tiles_n;
     const int rank = MODULO(GROUP_ID, SPLIT), side = MODULO(GROUP_ID, PAIR), first_tile = DIVIDE(GROUP_ID, SPLIT * PAIR);
-    const int first_slice = DIVIDE(rank * slices, SPLIT), end_slice = DIVIDE((rank + 1) * slices, SPLIT);
+    const int first_k_tile = DIVIDE(rank * k_tiles, SPLIT), end_k_tile = DIVIDE((rank + 1) * k_tiles, SPLIT);
     const int tile_step = PERSISTENT ? DIVIDE(gridDim.x, PAIR) : tiles;
     auto start_of = [&](int tile) { return (DIVIDE(tile, tiles_n) * PAIR + side) * TILE_M; };
 #if filters_present
-    auto finish_within_groups = [&](int row, int col) {
-        if (row >= rows || col >= cols) return;
+    auto finish_within_conv_groups = [&](int row, int col) {
+        if (row >= M || col >= N) return;
         const int top = MODULO(DIVIDE(row, out_w), out_h) * STRIDE_H - pad_h, left = MODULO(row, out_w) * STRIDE_W - pad_w;
-        const int n = DIVIDE(row, out_w * out_h), group_cols = DIVIDE(cols, DIVIDE(image_size4, filters_size4));
+        const int n = DIVIDE(row, out_w * out_h), group_cols = DIVIDE(N, DIVIDE(image_size4, filters_size4));
         float values[VEC] = {};
         NO_UNROLL for (int term = 0; term < KERNEL_H * KERNEL_W * filters_size4; ++term) {
             const int tap = DIVIDE(term, filters_size4), channel = MODULO(term, filters_size4);
@@ -82,14 +82,14 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
     };
 #endif
 
-    if (LID == LOADER) {
+    if (LID == PRODUCER) {
         prefetch_map(x);
-        ring.init(PAIR * MULTIPLIERS / 32);
+        ring.init(PAIR * CONSUMERS / 32);
         if (SPLIT > 1) {
             barrier_init(inbox_filled, 1);
             barrier_expect(inbox_filled, TILE_M * TILE_N * 4);
         }
-        if (TEAMS > 1) barrier_init(turns, MULTIPLIERS / 32), barrier_init(turns + 8, MULTIPLIERS / 32);
+        if (TEAMS > 1) barrier_init(turns, CONSUMERS / 32), barrier_init(turns + 8, CONSUMERS / 32);
         publish_barriers();
     }
 #if HAS_W_ZERO
@@ -98,74 +98,74 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #endif
     BARRIER();
     if (SPLIT * PAIR > 1) cluster_arrive();
-    if (PAIR > 1) cluster_wait();  // after this, the other group's barriers exist
+    if (PAIR > 1) cluster_wait();  // after this, the other workgroup's barriers exist
 
-    if (LID >= LOADER) {
-#if MULTIPLIER_REGISTERS
+    if (LID >= PRODUCER) {
+#if CONSUMER_REGISTERS
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
 #endif
-        if (LID > LOADER) return;
-        const int packed_cols = CEIL_DIVIDE(cols, 32) * 32;
-        auto weights = [&](int slice, int tap, int col) {
-            return (const uchar*)w + (uint64)((slice * ACROSS + tap) * packed_cols + col) * SLICE_BYTES;
+        if (LID > PRODUCER) return;
+        const int packed_cols = CEIL_DIVIDE(N, 32) * 32;
+        auto weights = [&](int k_tile, int tap, int col) {
+            return (const uchar*)w + (uint64)((k_tile * TILE_TAPS + tap) * packed_cols + col) * K_TILE_BYTES;
         };
-        auto weight_bytes = [&](int col) { return min(TILE_N, packed_cols - col) * SLICE_BYTES; };
-        auto load_weights = [&](const auto& into, int slice, int col) {
-            barrier_expect(into.filled(), (TILE_M + HALO) * SLICE_BYTES + ACROSS * weight_bytes(col));
+        auto weight_bytes = [&](int col) { return min(TILE_N, packed_cols - col) * K_TILE_BYTES; };
+        auto load_weights = [&](const auto& into, int k_tile, int col) {
+            barrier_expect(into.filled(), (TILE_M + HALO) * K_TILE_BYTES + TILE_TAPS * weight_bytes(col));
             const int bytes = weight_bytes(col) / PAIR;
-            UNROLL for (int tap = 0; tap < ACROSS; ++tap)
-                (PAIR > 1 ? copy_bulk_to_both : copy_bulk)(into.buffer() + A_BYTES + tap * B_BYTES + side * bytes,
-                                                           weights(slice, tap, col) + side * bytes, bytes, into.filled());
+            UNROLL for (int tap = 0; tap < TILE_TAPS; ++tap)
+                (PAIR > 1 ? copy_bulk_multicast : copy_bulk)(into.buffer() + A_BYTES + tap * B_BYTES + side * bytes,
+                                                           weights(k_tile, tap, col) + side * bytes, bytes, into.filled());
         };
 
         // Weights depend on no earlier kernel, so they are on their way while that still runs.
-        int early = min(STAGES, end_slice - first_slice);
+        int early = min(STAGES, end_k_tile - first_k_tile);
         const int early_col = MODULO(first_tile, tiles_n) * TILE_N;
         NO_UNROLL for (auto each = ring; each.stage < early && each.parity == 0; each.advance())
-            load_weights(each, first_slice + each.stage, early_col);
+            load_weights(each, first_k_tile + each.stage, early_col);
         if (first_tile < tiles_n && side == 0)
-            NO_UNROLL for (int slice = first_slice + early; slice < end_slice; ++slice)
-                UNROLL for (int tap = 0; tap < ACROSS; ++tap) prefetch_bulk(weights(slice, tap, early_col), weight_bytes(early_col));
+            NO_UNROLL for (int k_tile = first_k_tile + early; k_tile < end_k_tile; ++k_tile)
+                UNROLL for (int tap = 0; tap < TILE_TAPS; ++tap) prefetch_bulk(weights(k_tile, tap, early_col), weight_bytes(early_col));
         wait_for_inputs();
 
         for (int tile = first_tile; tile < tiles; tile += tile_step) {
             // The second tile of a pair may lie past the end. It is multiplied, but never stored.
             const int start = PAIR > 1 ? min(start_of(tile), positions - 1) : start_of(tile), col = MODULO(tile, tiles_n) * TILE_N;
-#if WINDOWED
-            const int w0 = MODULO(start, line) * STRIDE_W - pad_w;
-            const int h0 = MODULO(DIVIDE(start, line), out_h) * STRIDE_H - pad_h, n = DIVIDE(start, line * out_h);
+#if IM2COL
+            const int w0 = MODULO(start, padded_w) * STRIDE_W - pad_w;
+            const int h0 = MODULO(DIVIDE(start, padded_w), out_h) * STRIDE_H - pad_h, n = DIVIDE(start, padded_w * out_h);
 #endif
-            int tap = DIVIDE(first_slice, slices_per_tap) * ACROSS, part = MODULO(first_slice, slices_per_tap);
-            NO_UNROLL for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
+            int tap = DIVIDE(first_k_tile, k_tiles_per_tap) * TILE_TAPS, part = MODULO(first_k_tile, k_tiles_per_tap);
+            NO_UNROLL for (int k_tile = first_k_tile; k_tile < end_k_tile; ++k_tile, ring.advance()) {
                 if (early > 0) {
                     --early;
                 } else {
                     ring.wait_until_emptied();
-                    load_weights(ring, slice, col);
+                    load_weights(ring, k_tile, col);
                 }
-                const int channel = DIVIDE(col, BAND_COLS) * BAND_DEPTH + part * (SLICE_BYTES / sizeof(w_storage));
-#if WINDOWED
-                copy_taps(ring.buffer(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
+                const int channel = DIVIDE(col, BAND_N) * BAND_CHANNELS + part * (K_TILE_BYTES / sizeof(w_storage));
+#if IM2COL
+                tma_load_im2col(ring.buffer(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
                           MODULO(tap, KERNEL_W) * DILATION_W, ring.filled());
 #else
-                copy_box(ring.buffer(), x, start, channel, ring.filled());
+                tma_load(ring.buffer(), x, start, channel, ring.filled());
 #endif
-                if (++part == slices_per_tap) part = 0, tap += ACROSS;
+                if (++part == k_tiles_per_tap) part = 0, tap += TILE_TAPS;
             }
         }
-        // The other group still signals to this one's barriers.
+        // The other workgroup still signals to this one's barriers.
         if (PAIR > 1) for (int stage = 0; stage < STAGES; ++stage, ring.advance()) ring.wait_until_emptied();
         return;
     }
 
-#if MULTIPLIER_REGISTERS
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MULTIPLIER_REGISTERS));
+#if CONSUMER_REGISTERS
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
 #endif
-    if (SPLIT > 1) cluster_wait();  // after this, the other groups' inboxes exist
+    if (SPLIT > 1) cluster_wait();  // after this, the other workgroups' inboxes exist
     wait_for_inputs();
-    const int team = TEAMS > 1 ? LID / MULTIPLIERS : 0;
+    const int team = TEAMS > 1 ? LID / CONSUMERS : 0;
     int turn_parity = team ^ 1;  // the first team does not wait: see Ring
-    if (TEAMS > 1) ring.skip(team * slices);
+    if (TEAMS > 1) ring.skip(team * k_tiles);
     for (int tile = first_tile + team * tile_step; tile < tiles; tile += TEAMS * tile_step) {
         const int start = start_of(tile), first_col = MODULO(tile, tiles_n) * TILE_N;
 #define PIECE_ROW(piece) row_at(start + warp_row(MEMBER) + run_row((piece) / PIECES_PER_RUN, LID % 32))
@@ -181,52 +181,52 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #if residual_present && PIECES > AHEAD
         // Registers hold too little of this input of the epilogue to cover the latency of memory.
         const int per_line = 128 / sizeof(residual_storage), per_row = (TILE_N + per_line - 1) / per_line;
-        UNROLL for (int i = MEMBER; i < TILE_M * per_row; i += MULTIPLIERS) {
+        UNROLL for (int i = MEMBER; i < TILE_M * per_row; i += CONSUMERS) {
             const int row = row_at(start + i / per_row), col = first_col + i % per_row * per_line;
-            if (row < rows && col < cols) prefetch_line(residual + residual_row(row) + col * residual_step);
+            if (row < M && col < N) prefetch_l2(residual + residual_row(row) + col * residual_step);
         }
 #endif
 #else
-        // This group finishes all the runs of SENDERS threads, and its threads take turns at them.
+        // This workgroup finishes all the runs of SENDERS threads, and its threads take turns at them.
 #undef PIECE_ROW
 #undef PIECE_COL
-#define SENDERS (MULTIPLIERS / SPLIT)
+#define SENDERS (CONSUMERS / SPLIT)
 #define TURNS ((RUNS + SPLIT - 1) / SPLIT)
 #define TURN_RUN(piece) ((piece) / PIECES_PER_RUN * SPLIT + LID / SENDERS)
 #define PIECE_ROW(piece) row_at(start + warp_row(sender) + run_row(TURN_RUN(piece), sender % 32))
 #define PIECE_COL(piece) (first_col + run_col(TURN_RUN(piece), sender % 32) + (piece) % PIECES_PER_RUN * VEC)
-#define INBOX_SLOT(from, run, quad) ((((from) * RUNS + (run)) * (RUN / 4) + (quad)) * SENDERS + LID % SENDERS)
+#define INBOX_SLOT(from, run, vec) ((((from) * RUNS + (run)) * (RUN / 4) + (vec)) * SENDERS + LID % SENDERS)
         const int sender = rank * SENDERS + LID % SENDERS;
         y_declare(TURNS * PIECES_PER_RUN);
         UNROLL for (int piece = 0; piece < TURNS * PIECES_PER_RUN; ++piece) FETCH_PIECE(piece)
 #endif
 
         if (TEAMS > 1) barrier_wait(turns + 8 * team, turn_parity), turn_parity ^= 1;
-        uint in_use = 0;  // the barrier of the stage that the products in flight still read
-        NO_UNROLL for (int slice = first_slice; slice < end_slice; ++slice, ring.advance()) {
+        uint in_use = 0;  // the barrier of the stage that the wgmmas in flight still read
+        NO_UNROLL for (int k_tile = first_k_tile; k_tile < end_k_tile; ++k_tile, ring.advance()) {
             ring.wait_until_filled();
-            const uint64 a = describe_rows(ring.buffer() + MEMBER / 128 * (64 * M_BLOCKS * SLICE_BYTES));
+            const uint64 a = describe_rows(ring.buffer() + MEMBER / 128 * (64 * M_BLOCKS * K_TILE_BYTES));
             const uint64 b = describe_rows(ring.buffer() + A_BYTES);
-            begin_products();
-            UNROLL for (int tap = 0; tap < ACROSS; ++tap) UNROLL for (int step = 0; step < STEPS; ++step)
+            wgmma_fence();
+            UNROLL for (int tap = 0; tap < TILE_TAPS; ++tap) UNROLL for (int step = 0; step < STEPS; ++step)
                 UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
-                    const uint64 left = a + ((block * 64 + tap * DILATION_W) * SLICE_BYTES + step * 32) / 16;
-                    const bool begun = tap > 0 || step > 0 || slice > first_slice;
+                    const uint64 left = a + ((block * 64 + tap * DILATION_W) * K_TILE_BYTES + step * 32) / 16;
+                    const bool begun = tap > 0 || step > 0 || k_tile > first_k_tile;
                     multiply(sums[block], left, b + (tap * B_BYTES + step * 32) / 16, starts_present || begun);
 #if HAS_W_ZERO
                     multiply_by_ones(x_sums[block], left, describe_rows(ones), begun);
 #endif
                 }
-            commit_products();
-            wait_for_products<1>();
-            if (slice > first_slice) release(in_use);
+            wgmma_commit();
+            wgmma_wait<1>();
+            if (k_tile > first_k_tile) release(in_use);
             in_use = ring.emptied();
         }
         if (TEAMS > 1) {
             if (LID % 32 == 0) barrier_arrive(turns + 8 * (team ^ 1));
-            ring.skip(slices);
+            ring.skip(k_tiles);
         }
-        wait_for_products<0>();
+        wgmma_wait<0>();
         UNROLL for (int block = 0; block < M_BLOCKS; ++block) pin(sums[block]);
         if (PERSISTENT || PAIR > 1) release(in_use);
 #if HAS_W_ZERO
@@ -239,14 +239,14 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
 #if filters_present
         float all = 0;
         UNROLL for (int i = 0; i < M_BLOCKS * SUMS_PER_BLOCK; ++i) all += sums[i / SUMS_PER_BLOCK][i % SUMS_PER_BLOCK];
-        if (isnan(all)) NO_UNROLL for (int piece = 0; piece < PIECES; ++piece) finish_within_groups(PIECE_ROW(piece), PIECE_COL(piece));
+        if (isnan(all)) NO_UNROLL for (int piece = 0; piece < PIECES; ++piece) finish_within_conv_groups(PIECE_ROW(piece), PIECE_COL(piece));
 #endif
 #else
         UNROLL for (int run = 0; run < RUNS; ++run)
-            UNROLL for (int quad = 0; quad < RUN / 4; ++quad) {
+            UNROLL for (int vec = 0; vec < RUN / 4; ++vec) {
                 SUM four[4];
-                UNROLL for (int i = 0; i < 4; ++i) four[i] = RUN_SUM(run, quad * 4 + i);
-                send_words(LID / SENDERS, inbox + 16 * INBOX_SLOT(rank, run, quad), inbox_filled, (const uint*)four);
+                UNROLL for (int i = 0; i < 4; ++i) four[i] = RUN_SUM(run, vec * 4 + i);
+                send_words(LID / SENDERS, inbox + 16 * INBOX_SLOT(rank, run, vec), inbox_filled, (const uint*)four);
             }
         barrier_wait(inbox_filled, 0);
         const SUM* received = (const SUM*)(memory + STAGES * STAGE_BYTES + ONES_BYTES);
@@ -254,17 +254,17 @@ KERNEL wgmma_product(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONA
             if (TURN_RUN(first) >= RUNS) break;
             SUM totals[RUN] = {};
             UNROLL for (int from = 0; from < SPLIT; ++from)
-                UNROLL for (int quad = 0; quad < RUN / 4; ++quad) {
+                UNROLL for (int vec = 0; vec < RUN / 4; ++vec) {
                     SUM four[4];
-                    load_vector<4>(received + 4 * INBOX_SLOT(from, TURN_RUN(first), quad), four);
-                    UNROLL for (int i = 0; i < 4; ++i) totals[quad * 4 + i] += four[i];
+                    load_vector<4>(received + 4 * INBOX_SLOT(from, TURN_RUN(first), vec), four);
+                    UNROLL for (int i = 0; i < 4; ++i) totals[vec * 4 + i] += four[i];
                 }
             UNROLL for (int part = 0; part < PIECES_PER_RUN; ++part) EMIT_PIECE(first + part, totals + part * VEC)
 #if filters_present
             float all = 0;
             UNROLL for (int i = 0; i < RUN; ++i) all += totals[i];
             if (isnan(all))
-                NO_UNROLL for (int piece = first; piece < first + PIECES_PER_RUN; ++piece) finish_within_groups(PIECE_ROW(piece), PIECE_COL(piece));
+                NO_UNROLL for (int piece = first; piece < first + PIECES_PER_RUN; ++piece) finish_within_conv_groups(PIECE_ROW(piece), PIECE_COL(piece));
 #endif
         }
 #endif

@@ -1,36 +1,37 @@
-// Convolutions and matrix products as one sum, for each of a batch of matrices w:
-//   y[row, col] = sum over k < TERMS of x[row, k] * w[k, col]
-// In a convolution a row is an output pixel, and k = tap * depth + channel. With POINTWISE there is
-// one tap, and no window. With GROUPED a batch moves along channels; otherwise it moves along rows.
+// The frame of the portable GEMMs, for convolutions and matrix multiplications alike. For each batch:
+//   y[row, col] = sum over k < K of x[row, k] * w[k, col],   row < M, col < N
+// In a convolution a row is an output pixel, and k = tap * channels + channel. With POINTWISE there is
+// one tap, and no window. With CONV_GROUPS the batches lie along the channels; otherwise along M.
 //
-// A group makes TILE_M x TILE_N outputs, in steps of TILE_K terms. With `splits` > 1 it takes only
-// `share` of the steps, and stores into y[split, ...] for a second kernel to add up.
+// A workgroup makes TILE_M x TILE_N outputs, one K-tile of TILE_K at a time. With split-K
+// (`splits` > 1) it stores a partial sum into y[split, ...], for a second kernel to add up.
 
 #include "window.h"
 
-#define TERMS (TAPS * depth)
-#define CLAMPED_ROW(row) (MODULO(rows, TILE_M) == 0 ? (row) : min(row, rows - 1))
-#define WITHIN_TERMS(k) (MODULO(TERMS, TILE_K) == 0 || (k) < TERMS)
+#define K (TAPS * channels)
+#define CLAMPED_ROW(row) (MODULO(M, TILE_M) == 0 ? (row) : min(row, M - 1))
+#define WITHIN_K(k) (MODULO(K, TILE_K) == 0 || (k) < K)
 
 // The remainder only tells a compiler that a single split is number 0. Vulkan is not told: knowing
-// the count of steps, NVIDIA's compiler has put a thread's sums in memory, at ten times the cost.
+// the count of K-tiles, NVIDIA's compiler has put a thread's sums in memory, at ten times the cost.
 #ifdef VULKAN
 #define SPLIT(number) (number)
 #else
 #define SPLIT(number) MODULO(number, splits)
 #endif
 
-// Declares the group's place: batch, first_row, first_col, first_step and steps, and what to add
+// Declares the workgroup's place: batch, first_row, first_col, first_k_tile and k_tiles, and what to add
 // to its rows and columns in y.
-#define LOCATE_TILE()                                                                   \
-    int tiles_n = CEIL_DIVIDE(cols, TILE_N), tiles_m = CEIL_DIVIDE(rows, TILE_M);       \
-    int first_col = MODULO(GROUP_ID, tiles_n) * TILE_N;                                 \
-    int first_row = MODULO(DIVIDE(GROUP_ID, tiles_n), tiles_m) * TILE_M;                \
-    int batch = MODULO(DIVIDE(GROUP_ID, tiles_n * tiles_m), batches);                   \
-    int split = SPLIT(DIVIDE(GROUP_ID, tiles_n * tiles_m * batches));                   \
-    int first_step = split * share, steps = min(share, CEIL_DIVIDE(TERMS, TILE_K) - first_step); \
-    int row_shift = (GROUPED != 0 ? split : split * batches + batch) * rows;            \
-    int col_shift = GROUPED != 0 ? batch * cols : 0
+#define LOCATE_TILE()                                                            \
+    int tiles_n = CEIL_DIVIDE(N, TILE_N), tiles_m = CEIL_DIVIDE(M, TILE_M);      \
+    int first_col = MODULO(GROUP_ID, tiles_n) * TILE_N;                          \
+    int first_row = MODULO(DIVIDE(GROUP_ID, tiles_n), tiles_m) * TILE_M;         \
+    int batch = MODULO(DIVIDE(GROUP_ID, tiles_n * tiles_m), batches);            \
+    int split = SPLIT(DIVIDE(GROUP_ID, tiles_n * tiles_m * batches));            \
+    int first_k_tile = split * k_tiles_per_split;                                \
+    int k_tiles = min(k_tiles_per_split, CEIL_DIVIDE(K, TILE_K) - first_k_tile); \
+    int row_shift = (CONV_GROUPS != 0 ? split : split * batches + batch) * M;    \
+    int col_shift = CONV_GROUPS != 0 ? batch * N : 0
 
 // Where a row's window starts: its position in x, which may lie outside, and its coordinates.
 struct Corner { int at, d, h, w; };
@@ -38,36 +39,36 @@ struct Corner { int at, d, h, w; };
 typedef struct Corner Corner;
 #endif
 
-// LOCATE_TERM declares `term`, how far term k lies from a corner, for IS_THERE and POSITION.
+// LOCATE_K declares `offset`, how far element k lies from a corner, for IS_THERE and POSITION.
 #if POINTWISE
 #define LOCATE_ROW(corner, row) \
-    corner.at = GROUPED != 0 ? x_row(row) + batch * depth * x_step : x_row(batch * rows + row);
-#define LOCATE_TERM(k) Corner term; term.at = (k) * x_step
-#define IS_THERE(corner, k) WITHIN_TERMS(k)
+    corner.at = CONV_GROUPS != 0 ? x_row(row) + batch * channels * x_step : x_row(batch * M + row);
+#define LOCATE_K(k) Corner offset; offset.at = (k) * x_step
+#define IS_THERE(corner, k) WITHIN_K(k)
 #else
-#define LOCATE_ROW(corner, row) {                         \
-    LOCATE_WINDOW(row);                                   \
-    corner.at = x_at(n, d0, h0, w0, batch * depth);       \
-    corner.d = d0; corner.h = h0; corner.w = w0;          \
+#define LOCATE_ROW(corner, row) {                      \
+    LOCATE_WINDOW(row);                                \
+    corner.at = x_at(n, d0, h0, w0, batch * channels); \
+    corner.d = d0; corner.h = h0; corner.w = w0;       \
 }
-#define LOCATE_TERM(k)                                                          \
-    int tap = DIVIDE(k, depth);                                                 \
-    Corner term;                                                         \
-    term.d = MODULO(DIVIDE(tap, KERNEL_W * KERNEL_H), KERNEL_D) * DILATION_D;   \
-    term.h = MODULO(DIVIDE(tap, KERNEL_W), KERNEL_H) * DILATION_H;              \
-    term.w = MODULO(tap, KERNEL_W) * DILATION_W;                                \
-    term.at = x_at(0, term.d, term.h, term.w, (k) - tap * depth)
+#define LOCATE_K(k)                                                             \
+    int tap = DIVIDE(k, channels);                                              \
+    Corner offset;                                                              \
+    offset.d = MODULO(DIVIDE(tap, KERNEL_W * KERNEL_H), KERNEL_D) * DILATION_D; \
+    offset.h = MODULO(DIVIDE(tap, KERNEL_W), KERNEL_H) * DILATION_H;            \
+    offset.w = MODULO(tap, KERNEL_W) * DILATION_W;                              \
+    offset.at = x_at(0, offset.d, offset.h, offset.w, (k) - tap * channels)
 #define IS_THERE(corner, k) \
-    (WITHIN_TERMS(k) && INSIDE_X(corner.d + term.d, corner.h + term.h, corner.w + term.w))
+    (WITHIN_K(k) && INSIDE_X(corner.d + offset.d, corner.h + offset.h, corner.w + offset.w))
 #endif
 
-// Loading regardless, from a safe place, lets all of a step's loads be in flight together.
-#define POSITION(corner, there) ((there) ? corner.at + term.at : 0)
+// Loading regardless, from a safe place, lets all of a K-tile's loads be in flight together.
+#define POSITION(corner, there) ((there) ? corner.at + offset.at : 0)
 
-// A group stages `count` items in PASSES, and thread LID takes ITEM(pass). In lines of `width`
-// items it keeps to one place, of line LINE(pass, width).
+// A workgroup stages `count` items in PASSES, and thread LID takes ITEM(pass). In rows of `width`
+// items it keeps to one column, of the row STAGED_ROW(pass, width).
 #define PASSES(count) (((count) + WG - 1) / WG)
 #define ITEM(pass) ((pass) * WG + LID)
-#define LINE(pass, width) (DIVIDE(LID, width) + (pass) * (WG / (width)))
+#define STAGED_ROW(pass, width) (DIVIDE(LID, width) + (pass) * (WG / (width)))
 #define EACH_PASS(count) \
     UNROLL for (int pass = 0; pass < PASSES(count); ++pass) if ((count) % WG == 0 || ITEM(pass) < (count))

@@ -11,7 +11,9 @@ import numpy as np
 
 from gpurt.backends.base import Backend, BackendOptions, Fit, Form, Replay, Task
 from gpurt.backends.gpu import forks, lowering, workgroups
-from gpurt.backends.gpu import lowerings as lowerings  # registers them
+from gpurt.backends.gpu import gemm as gemm  # these three register their lowerings
+from gpurt.backends.gpu import lowerings as lowerings
+from gpurt.backends.gpu import nvidia as nvidia
 from gpurt.backends.gpu.device import Command, Device, Source
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.kernel_files import KernelFiles

@@ -8,7 +8,7 @@ from gpurt.backends.base import Task
 from gpurt.ir.types import Shape
 from gpurt.ops.elementwise import Expression
 from gpurt.ops.window import Window
-from gpurt.tensor.tensor import RootTensor, Tensor, TensorView
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor, TensorView
 
 
 class IndexMap(NamedTuple):
@@ -38,6 +38,10 @@ class Result:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return (self.tensor, *self.sides)
+
+    @property
+    def residuals(self) -> list[Tensor]:
+        return [side for side in self.sides if not isinstance(side.root, ConstantTensor)]
 
     def named_sides(self, name: str) -> dict[str, Tensor]:
         return {f"{name}_side{position}": side for position, side in enumerate(self.sides)}

@@ -10,9 +10,9 @@ _SMALLEST = 64  # the GEMM kernels need so many threads to stage a tile
 # In these a workgroup keeps its tile. The define says how many of its rows a thread takes.
 _ROWS_PER_THREAD = {
     "portable/attention.c": "ROWS",
-    "portable/conv.c": "THREAD_ROWS",
-    "portable/matmul.c": "THREAD_ROWS",
-    "portable/product.c": "THREAD_ROWS",
+    "portable/conv.c": "THREAD_M",
+    "portable/matmul.c": "THREAD_M",
+    "portable/product.c": "THREAD_M",
 }
 
 
@@ -42,7 +42,7 @@ def _halved(launch: Launch, identifiers: frozenset[str]) -> Launch | None:
     if launch.file == "portable/permute.c":
         return scaled()
     if rows := _ROWS_PER_THREAD.get(launch.file):
-        return scaled(SLICES=0.5) if defines.get("SLICES", 1) != 1 else scaled(**{rows: 2})
+        return scaled(K_PARTS=0.5) if defines.get("K_PARTS", 1) != 1 else scaled(**{rows: 2})
     if defines.get("TEAM") == launch.group_size:
         return scaled(TEAM=0.5, HELD=2)
     ignores_groups = "GLOBAL_ID" in identifiers and not identifiers & {"GROUP_ID", "LID", "WG"}

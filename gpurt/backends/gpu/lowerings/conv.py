@@ -1,15 +1,21 @@
-"""The convolution that takes any strides: a tiled implicit matrix product."""
+"""Depthwise convolution. The other kinds are GEMMs, in ../gemm/."""
 
-import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from gpurt.backends.gpu.geometry import as_volume, widest_vector, window_defines, window_pads
+import numpy as np
+
+from gpurt.backends.gpu import geometry
+from gpurt.backends.gpu.geometry import as_volume, volume_window, widest_vector, window_defines
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.lowering import Site, Target, lowering, refusal
-from gpurt.backends.gpu.lowerings.tiling import best_tile
+from gpurt.backends.gpu.lowering import Site, Target, lowering, packed, refusal
 from gpurt.ir.graph import Node
+from gpurt.ir.types import Shape, ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.pool import Pool
+
+_GROUP_SIZE = 128
+_SMALL_WINDOW = 9  # taps
 
 
 @refusal(Conv)
@@ -19,29 +25,80 @@ def too_many_axes(op: Conv | Pool, node: Node, target: Target) -> str | None:
 
 
 def pads_and_zeros(op: Conv) -> dict[str, int]:
-    return {**window_pads(op.window), "x_zero": op.zero_points[0], "w_zero": op.zero_points[1]}
+    x_zero, w_zero = op.zero_points
+    return {**geometry.window_pads(op.window), "x_zero": x_zero, "w_zero": w_zero}
 
 
-@lowering(Conv)
-def implicit_gemm(op: Conv, site: Site) -> Iterator[Variant]:
-    x, w = map(as_volume, site.inputs)
-    y = site.result.viewed(as_volume)
-    pixels, depth_out = math.prod(y.shape[:-1]), y.shape[-1] // op.groups
-    tile = best_tile(site.device, pixels, depth_out, op.groups)
-    launch = Launch(
-        "portable/conv.c",
-        op.groups * tile.groups(pixels, depth_out),
-        tile.group_size,
-        {
-            "x": x,
-            "w": w,
-            "y": y,
-            "pixels": pixels,
-            "depth_in": w.shape[-1],
-            "depth_out": depth_out,
-            **pads_and_zeros(op),
-        },
-        tile.defines | window_defines(op.window),
-        math.gcd(widest_vector(y.tensor), tile.thread_cols, depth_out),
-    )
-    yield Variant(tile.name, launch)
+class Block(NamedTuple):
+    """What one thread of kernels/portable/depthwise_conv.c makes."""
+
+    lines: int
+    pixels: int
+    vector: int
+
+    def threads(self, shape: Shape) -> int:
+        count, depth, height, width, channels = shape
+        blocks = ceil_div(height, self.lines) * ceil_div(width, self.pixels)
+        return count * depth * blocks * (channels // self.vector)
+
+
+def _blocks(op: Conv, site: Site, shape: Shape, widest: int) -> list[Block]:
+    """The best first. Larger ones share more loads, but must leave the device enough threads."""
+    full = geometry.threads_to_fill(site.device)
+    runs = [Block(1, pixels, widest) for pixels in (4, 2, 1)]
+    runs.sort(key=lambda run: run.pixels > 1 and run.threads(shape) < full // 2)
+    window = volume_window(op.window)
+    if not site.device.is_gpu or window.size[1] == 1 or site.inputs[0].dtype.kind != "f":
+        return runs
+    # Fewer channels leave registers for more pixels, which convert each input less often.
+    if window.taps > _SMALL_WINDOW:
+        shapes = (Block(4, 4, 2), Block(2, 4, 2))
+    elif max(window.strides) > 1:
+        shapes = (Block(1, 2, 4), Block(1, 1, 4))
+    else:
+        shapes = (Block(2, 2, 4), Block(1, 2, 2))
+    large, small = (block._replace(vector=min(block.vector, widest)) for block in shapes)
+    ranked = (large, small) if large.threads(shape) >= full // 8 else (small, large)
+    return list(dict.fromkeys([*ranked, *runs]))
+
+
+def _register_budget(op: Conv, site: Site, threads: int) -> dict[str, int]:
+    """CUDA spends it on loading early. That pays unless many threads hide each other's waits."""
+    if op.window.taps > _SMALL_WINDOW:
+        return {"RESIDENT_GROUPS": 3}
+    few = site.sizes_are_fixed and threads <= geometry.threads_to_fill(site.device) // 2
+    return {"RESIDENT_GROUPS": 4} if few else {}
+
+
+def _depth_last(filters: np.ndarray) -> np.ndarray:
+    return np.moveaxis(filters, 0, -1)
+
+
+@lowering(Conv, priority=1)
+def depthwise(op: Conv, site: Site) -> Iterator[Variant]:
+    x, w = site.inputs
+    if op.groups == 1 or w.shape[-1] != 1:
+        return
+    w = w.transposed([*range(1, w.rank), 0]) if w.value is None else packed(w, _depth_last)
+    w = w.reshaped((*(1,) * (5 - w.rank), *w.shape[:-2], w.shape[-1]))
+    x, y = as_volume(x), site.result.viewed(as_volume)
+    multiplier = y.shape[-1] // op.groups
+    widest = widest_vector(y.tensor) if multiplier == 1 else 1
+    for block in _blocks(op, site, y.shape, widest):
+        (lines, pixels, vector), threads = block, block.threads(y.shape)
+        launch = Launch(
+            "portable/depthwise_conv.c",
+            geometry.groups_for(threads, _GROUP_SIZE),
+            _GROUP_SIZE,
+            {"x": x, "w": w, "y": y, "threads": threads, **pads_and_zeros(op)},
+            {
+                "LINES": lines,
+                "PIXELS": pixels,
+                "MULTIPLIER": multiplier,
+                **_register_budget(op, site, threads),
+                **window_defines(op.window),
+            },
+            vector,
+        )
+        is_run = lines == 1 and vector == widest
+        yield Variant(f"depthwise {pixels if is_run else f'{lines}x{pixels}x{vector}'}", launch)

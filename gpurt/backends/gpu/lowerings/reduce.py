@@ -113,9 +113,9 @@ def in_parts(kind: str, terms: Terms, y: Result, site: Site) -> tuple[list[Launc
     return [first, _launch(kind, rest, y, enough, count=terms.length)], shares
 
 
-def sum_shares(shares: Tensor, y: Result) -> Launch:
-    """Adds up a split product along its first axis, with a thread for each output."""
-    return _launch("sum", Terms(shares, 1), y, enough_threads=0)
+def sum_partials(partials: Tensor, y: Result) -> Launch:
+    """Adds up split-K's partial sums along their first axis, with a thread for each output."""
+    return _launch("sum", Terms(partials, 1), y, enough_threads=0)
 
 
 def _launch(

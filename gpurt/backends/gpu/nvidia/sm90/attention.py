@@ -7,9 +7,9 @@ from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import Site, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
-from gpurt.backends.gpu.lowerings.cuda_attention import attention_element
-from gpurt.backends.gpu.lowerings.tensor_cores import Element, in_chunks
-from gpurt.backends.gpu.lowerings.wgmma_tiles import shared_bytes_each
+from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
+from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
+from gpurt.backends.gpu.nvidia.tensor_cores import Element, in_chunks
 from gpurt.ir.types import FLOAT16, ceil_div
 from gpurt.ops.attention import Attention
 from gpurt.tensor.tensor import Tensor

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import Site, lowering, packed
-from gpurt.backends.gpu.lowerings.cuda_product import as_factors, dealt_columns, run_and_vector
-from gpurt.backends.gpu.lowerings.shallow_tiles import SHALLOW_DEPTH, ShallowTile, shallow_tiles
-from gpurt.backends.gpu.lowerings.tensor_cores import element_of
+from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
+from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, TILE_WIDTH, shallow_tiles
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of
 from gpurt.ir.types import DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
 
@@ -28,35 +29,35 @@ def _fragments(filters: np.ndarray, dtype: DType, tile_n: int, run: int) -> np.n
 @lowering(Conv, priority=40)
 def shallow_conv(op: Conv, site: Site) -> Iterator[Variant]:
     element = element_of(op, site.node, site.target)
-    tiles = [] if element is None else shallow_tiles(op, site.node, element.dtype)
+    tiles = {} if element is None else shallow_tiles(op, site.node, element.dtype)
     if element is None or not tiles:
         return
     (x, w), y, units = site.inputs, site.result, site.device.compute_units
     count, height, width, cols = y.shape
     run, vector = run_and_vector(y, cols)
 
-    def count_of(tile: ShallowTile) -> int:
-        return count * ceil_div(height, tile.height) * ceil_div(width, tile.WIDTH)
+    def count_of(tile: Tile) -> int:
+        return count * ceil_div(height, tile.m // TILE_WIDTH) * ceil_div(width, TILE_WIDTH)
 
     # Taller tiles load the weights less often, if there are enough to go round.
-    for tile in sorted(tiles, key=lambda t: t.blocks > 1 and count_of(t) < 2 * units * t.resident):
+    for tile in sorted(tiles, key=lambda t: t.m > 64 and count_of(t) < 2 * units * t.resident):
         launch = Launch(
             "cuda/shallow_conv.cu",
             min(count_of(tile), units * tile.resident),
-            tile.GROUP_SIZE,
+            32 * tile.parts,
             {
                 "x": x,
                 "w": packed(w, _fragments, element.weights, tile.n, run),
                 "y": y,
-                "rows": count * height * width,
-                "cols": cols,
+                "M": count * height * width,
+                "N": cols,
                 **window_pads(op.window),
             },
             {
                 **element.mma_defines,
                 **window_defines(op.window),
                 "DEPTH": x.shape[-1],
-                "M_BLOCKS": tile.blocks,
+                "M_BLOCKS": tile.sub_m // 16,
                 "WARP_N": tile.n,
                 "COL_TILES": round_up(cols, tile.n) // tile.n,
                 "RESIDENT_GROUPS": tile.resident,
@@ -64,6 +65,6 @@ def shallow_conv(op: Conv, site: Site) -> Iterator[Variant]:
                 "AHEAD": 2,
             },
             vector,
-            tile.shared_bytes,
+            tiles[tile],
         )
-        yield Variant(f"shallow {tile.height}x{tile.WIDTH}x{tile.n}", launch)
+        yield Variant(f"shallow {tile.m // TILE_WIDTH}x{TILE_WIDTH}x{tile.n}", launch)

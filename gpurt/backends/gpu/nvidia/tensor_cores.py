@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpurt.backends.base import Form
 from gpurt.backends.gpu.lowering import Target, input_form
-from gpurt.backends.gpu.lowerings.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
+from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
 from gpurt.backends.gpu.scalars import compute_type
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.graph import Node, Op

@@ -1,4 +1,4 @@
-"""The fast portable product: the tiles that only a GPU would get, and how they are chosen."""
+"""The fast portable GEMM: the tiles that only a GPU would get, and how they are chosen."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import pytest
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.device import MatrixUnits
-from gpurt.backends.gpu.lowerings import quad_product
+from gpurt.backends.gpu.gemm import chooser, vec4
 from gpurt.backends.registry import open_backend
 from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.tools.cases.conv import conv_case
@@ -16,12 +16,12 @@ from tests.support import require_backend
 RAGGED = conv_case("ragged", (1, 13, 11, 20), (132, 3, 3, 20), padding="same")
 
 
-@pytest.mark.parametrize("tile", quad_product._TILES, ids=lambda tile: tile.name)
+@pytest.mark.parametrize("tile", vec4.TILES, ids=vec4.VEC4.name)
 def test_every_gpu_tile_is_right(tile, monkeypatch):
-    monkeypatch.setattr(quad_product, "_tiles_for", lambda device: [tile])
+    monkeypatch.setattr(chooser, "ranked", lambda *problem: [tile])
     backend = open_backend(require_backend("opencl"), BackendOptions())
     ((name, fault),) = check_case(RAGGED, backend, "dense", slice(1))
-    assert name.startswith(tile.name)
+    assert name.startswith(vec4.VEC4.name(tile))
     assert fault is None
 
 
@@ -43,8 +43,8 @@ def test_a_small_batch_is_split_until_it_fills_the_device():
 
 def test_a_device_with_little_shared_memory_gets_a_tile_that_fits():
     name = best_variant(1, shared_bytes=20 << 10).name
-    (tile,) = (tile for tile in quad_product._TILES if name.startswith(tile.name))
-    assert tile.shared_bytes <= 20 << 10
+    (tile,) = (tile for tile in vec4.TILES if name.startswith(vec4.VEC4.name(tile)))
+    assert vec4.shared_bytes(tile) <= 20 << 10
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 """Attention on CUDA's tensor cores."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from gpurt.backends.base import Form
+from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import Site, Target, input_form, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
-from gpurt.backends.gpu.lowerings.tensor_cores import (
+from gpurt.backends.gpu.nvidia.tensor_cores import (
     CHUNK_BYTES,
     Element,
     chunked_form,
@@ -25,46 +25,30 @@ _LARGEST_HEAD = 256
 _MOST_SUMS = 128  # in a thread's registers, of scores and outputs together
 
 
-class Tile(NamedTuple):
-    """See kernels/cuda/attention.cu."""
-
-    warps_m: int
-    m_blocks: int
-    warps_n: int
-    warp_keys: int
-    stages: int
-
-    @property
-    def queries(self) -> int:
-        return 16 * self.warps_m * self.m_blocks
-
-    def sums(self, value_size: int) -> int:
-        return self.m_blocks * (self.warp_keys + value_size) // 2
-
-    def shared_bytes(self, keys: int, key_size: int, value_size: int, itemsize: int) -> int:
-        key_pitch = round_up(key_size * itemsize, 2 * CHUNK_BYTES) + CHUNK_BYTES
-        value_pitch = round_up(value_size, 16) * itemsize + CHUNK_BYTES
-        stage_keys = self.warps_n * self.warp_keys
-        staged = min(self.stages * stage_keys, round_up(keys, stage_keys))
-        shares = 4 * self.warps_n * self.queries * (round_up(value_size, 16) + 10)
-        return max(self.queries * key_pitch + staged * (key_pitch + value_pitch), shares)
+# M counts queries and N keys, and K is always the whole head. See kernels/cuda/attention.cu.
+_SINGLE = Tile(16, 128, 0, 16, 32, stages=3)
+_SHORT = Tile(32, 128, 0, 16, 64, stages=3)
+_SQUARE = Tile(64, 64, 0, 16, 64)
+_TALL = Tile(128, 32, 0, 32, 32, stages=3)
+_LEAN = Tile(32, 32, 0, 16, 32)  # for large heads, which leave no shared memory for the others
 
 
-_SINGLE = Tile(1, 1, 4, 32, 3)
-_SHORT = Tile(2, 1, 2, 64, 3)
-_SQUARE = Tile(4, 1, 1, 64, 2)
-_TALL = Tile(4, 2, 1, 32, 3)
-_LEAN = Tile(2, 1, 1, 32, 2)  # for large heads, which leave no shared memory for the others
+def _shared_bytes(tile: Tile, keys: int, key_size: int, value_size: int, itemsize: int) -> int:
+    key_pitch = round_up(key_size * itemsize, 2 * CHUNK_BYTES) + CHUNK_BYTES
+    value_pitch = round_up(value_size, 16) * itemsize + CHUNK_BYTES
+    staged = min(tile.stages * tile.n, round_up(keys, tile.n))
+    partials = 4 * (tile.n // tile.sub_n) * tile.m * (round_up(value_size, 16) + 10)
+    return max(tile.m * key_pitch + staged * (key_pitch + value_pitch), partials)
 
 
 def _tiles(all_heads: int, queries: int, units: int) -> tuple[Tile, ...]:
     """The best first. Taller tiles read the keys less often, if there are enough to go round."""
     blocks_per_unit = all_heads * ceil_div(queries, 16) / units
-    if queries <= _SINGLE.queries:
+    if queries <= _SINGLE.m:
         return (_SINGLE, _SHORT, _LEAN, _SQUARE, _TALL)
-    if queries <= _SHORT.queries or blocks_per_unit <= 2:
+    if queries <= _SHORT.m or blocks_per_unit <= 2:
         return (_SHORT, _SINGLE, _SQUARE, _LEAN, _TALL)
-    if queries <= _SQUARE.queries or blocks_per_unit <= 12:
+    if queries <= _SQUARE.m or blocks_per_unit <= 12:
         return (_SQUARE, _TALL, _SHORT, _LEAN, _SINGLE)
     return (_TALL, _SQUARE, _SHORT, _LEAN, _SINGLE)
 
@@ -92,22 +76,28 @@ def flash_attention(op: Attention, site: Site) -> Iterator[Variant]:
         return
     (batch, queries, heads, value_size), k = site.outputs[0].shape, site.inputs[1]
     for tile in _tiles(batch * heads, queries, site.device.compute_units):
-        shared_bytes = tile.shared_bytes(k.shape[2], k.shape[3], value_size, element.dtype.itemsize)
-        too_many_sums = tile.m_blocks > 1 and tile.sums(value_size) > _MOST_SUMS
+        shared_bytes = _shared_bytes(
+            tile, k.shape[2], k.shape[3], value_size, element.dtype.itemsize
+        )
+        too_many_sums = tile.sub_m > 16 and tile.sub_m * (tile.sub_n + value_size) / 32 > _MOST_SUMS
         if too_many_sums or shared_bytes > site.device.shared_bytes:
             continue
         launch = Launch(
             "cuda/attention.cu",
-            batch * heads * ceil_div(queries, tile.queries),
-            32 * tile.warps_m * tile.warps_n,
+            batch * heads * ceil_div(queries, tile.m),
+            32 * tile.parts,
             attention_arguments(op, site),
             {
-                **{name.upper(): value for name, value in tile._asdict().items()},
+                "WARPS_M": tile.m // tile.sub_m,
+                "M_BLOCKS": tile.sub_m // 16,
+                "WARPS_N": tile.n // tile.sub_n,
+                "WARP_KEYS": tile.sub_n,
+                "STAGES": tile.stages,
                 **attention_defines(op, site),
                 **element.mma_defines,
             },
             widest_vector(site.outputs[0]),
             shared_bytes,
         )
-        name = f"mma {tile.queries}x{tile.warps_n * tile.warp_keys}"
+        name = f"mma {tile.m}x{tile.n}"
         yield Variant(name, launch)

@@ -1,0 +1,115 @@
+"""The frame of kernels/portable/product.h, which the vec4 and cooperative-matrix GEMMs share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpurt.backends.gpu import geometry
+from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.gemm.chooser import Family, Rates
+from gpurt.backends.gpu.gemm.problem import Gemm
+from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
+from gpurt.backends.gpu.lowering import Site, packed
+from gpurt.ir.types import ceil_div
+from gpurt.ops.conv import Conv
+from gpurt.ops.matmul import MatMul
+from gpurt.tensor.tensor import Tensor
+
+# Microseconds, fitted to timings on an H100.
+FMA = 1 / 230e3  # a compute unit's time for each multiply-add, at its peak
+SHARED_RATES = Rates(
+    multiply=0,
+    stage=11 * FMA,
+    latency=0.1,
+    second_launch={"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0},
+    partial=1e-4,
+    clear_win=1.01,
+)
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+_MOST_VARIANTS, _MOST_CPU_VARIANTS = 8, 3  # for a tuner to try
+
+
+class PortableFamily(Family):
+    @abstractmethod
+    def shapes(self, device: Capabilities) -> Iterable[Tile]:
+        """The tiles that fit the device, before split-K."""
+
+    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterator[Tile]:
+        # Split-K brings two kernels of its own, which changing shapes would keep compiling.
+        wanted = _SPLITS if sizes_are_fixed else (1,)
+        for tile in self.shapes(device):
+            k_tiles = self.k_tiles(gemm, tile)
+            for split in sorted({ceil_div(k_tiles, ceil_div(k_tiles, n)) for n in wanted}):
+                yield tile._replace(split=split)
+
+    def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
+        # A CPU is easily filled and slow to compile for, so all shapes get the first tile.
+        return super().cost(gemm, tile, device) if device.is_gpu else tile.split
+
+    def shortlist(self, tiles: list[Tile], device: Capabilities, fixed: bool) -> list[Tile]:
+        # Among changing shapes, the one tile that is compiled already may rank last.
+        most = _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS
+        return tiles[:most] if fixed else tiles
+
+
+class Operands(NamedTuple):
+    gemm: Gemm
+    x: Tensor
+    w: Tensor  # [..., K, N], until a family packs it otherwise
+    y: Result
+    zero_points: tuple[int, int]
+
+    def launch(
+        self, file: str, tile: Tile, workgroup_size: int, y: Result, defines: dict[str, int | str]
+    ) -> Launch:
+        gemm, w = self.gemm, self.w
+        arguments: dict[str, Argument] = {
+            "x": self.x,
+            "w": w,
+            "y": y,
+            "w_matrix": IndexMap.over(w, range(w.rank - 2)),
+            "w_pitch": w.strides[-2],
+            "batches": gemm.batches,
+            "M": gemm.m,
+            "N": gemm.n,
+            "channels": gemm.channels,
+            "splits": tile.split,
+            "k_tiles_per_split": ceil_div(gemm.k, tile.k * tile.split),
+            "x_zero": self.zero_points[0],
+            "w_zero": self.zero_points[1],
+            **geometry.window_pads(gemm.window),
+        }
+        defines = {
+            "TILE_M": tile.m,
+            "TILE_N": tile.n,
+            "TILE_K": tile.k,
+            "POINTWISE": gemm.window.is_pointwise,
+            "CONV_GROUPS": gemm.batches_along_n,
+            **geometry.window_defines(gemm.window),
+            **defines,
+        }
+        vector = math.gcd(geometry.widest_vector(y.tensor), gemm.n, 4)
+        return Launch(file, tile.workgroups(gemm), workgroup_size, arguments, defines, vector)
+
+
+def operands_of(op: Conv | MatMul, site: Site) -> Operands | None:
+    """None for empty sums, and for filters that are not constants."""
+    (x, w), y = site.inputs, site.result
+    if 0 in (x.size, w.size) or (isinstance(op, Conv) and w.value is None):
+        return None
+    if isinstance(op, Conv):
+        x, y = geometry.as_volume(x), y.viewed(geometry.as_volume)
+        gemm = Gemm.into(y, w.shape[-1], x.dtype, op.window, op.groups, batches_along_n=True)
+        return Operands(gemm, x, packed(w, _filters_as_matrices, op.groups), y, op.zero_points)
+    x, batches = x.broadcast((*y.shape[:-2], *x.shape[-2:])), 1
+    if math.prod(w.shape[:-2]) != 1:  # otherwise the whole batch is a single tall GEMM
+        w, batches = w.broadcast((*y.shape[:-2], *w.shape[-2:])), math.prod(y.shape[:-2])
+    return Operands(Gemm.into(y, x.shape[-1], x.dtype, batches=batches), x, w, y, op.zero_points)
+
+
+def _filters_as_matrices(filters: np.ndarray, groups: int) -> np.ndarray:
+    return filters.reshape(groups, len(filters) // groups, -1).swapaxes(1, 2)

@@ -1,0 +1,83 @@
+"""The fast SIMT GEMM of every API: kernels/portable/product.c."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.gemm.chooser import variants
+from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, operands_of
+from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.launch import Launch, Result, Variant
+from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.scalars import compute_type
+from gpurt.ops.conv import Conv
+from gpurt.ops.matmul import MatMul
+
+TILES = (
+    Tile(128, 64, 16, 8, 8, resident=3),
+    Tile(64, 128, 16, 8, 8, resident=3),
+    Tile(64, 64, 16, 8, 8, resident=6),
+    Tile(128, 32, 16, 8, 4, resident=4),
+    Tile(64, 64, 16, 8, 4, resident=4),
+    Tile(64, 32, 32, 4, 4, k_parts=2, resident=2),
+    Tile(32, 32, 64, 4, 4, k_parts=4, resident=2),
+    Tile(32, 32, 32, 4, 4, k_parts=2, resident=4),
+    Tile(16, 32, 64, 4, 4, k_parts=8, resident=2),
+    Tile(8, 32, 64, 4, 4, k_parts=16, resident=2),
+)
+# On a CPU it is compiling that takes the time, and that grows with a thread's work on a K-tile.
+_CPU_TILES = (Tile(32, 32, 8, 4, 4, resident=8), Tile(8, 16, 8, 4, 4, k_parts=2, resident=32))
+
+
+def shared_bytes(tile: Tile) -> int:
+    stage = (tile.m + tile.n) * tile.k + max(tile.k, 32)
+    return 4 * max(tile.stages * stage, (tile.k_parts - 1) * tile.m * tile.n)
+
+
+class _Vec4(PortableFamily):
+    rates = SHARED_RATES._replace(
+        multiply=0.65 * FMA, read=1.4 * FMA, store=1e-4, fewest_threads=160
+    )
+
+    def name(self, tile: Tile) -> str:
+        return "vec4 {}x{}x{} {}x{} {}".format(*tile)
+
+    def shapes(self, device: Capabilities) -> Iterator[Tile]:
+        for tile in TILES if device.is_gpu else _CPU_TILES:
+            # Vulkan gains nothing from 64 sums a thread, and may fail to keep them in registers.
+            too_wide = device.api == "vulkan" and tile.sub_n > 4
+            if shared_bytes(tile) <= device.shared_bytes and not too_wide:
+                yield tile
+
+
+VEC4 = _Vec4()
+
+
+def _in_whole_vec4s(matrices: np.ndarray) -> np.ndarray:
+    return np.pad(matrices, [*[(0, 0)] * (matrices.ndim - 1), (0, -matrices.shape[-1] % 4)])
+
+
+@lowering(Conv, priority=1)
+@lowering(MatMul, priority=1)
+def vec4_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
+    type_name = compute_type(site.inputs[0].dtype)
+    is_depthwise = isinstance(op, Conv) and op.groups > 1 and site.inputs[1].shape[-1] == 1
+    given = operands_of(op, site) if type_name in ("float", "int") and not is_depthwise else None
+    if given is None or (given.gemm.n % 4 and given.w.value is None):
+        return
+    gemm = given.gemm
+    operands = given._replace(w=packed(given.w, _in_whole_vec4s)) if gemm.n % 4 else given
+
+    def launch(tile: Tile, y: Result) -> Launch:
+        defines: dict[str, int | str] = {
+            "THREAD_M": tile.sub_m,
+            "THREAD_N": tile.sub_n,
+            "K_PARTS": tile.k_parts,
+            "X_RUN": 1 if gemm.channels % 4 else 4,
+            "Vec4": f"{type_name}4",
+            "RESIDENT_GROUPS": tile.resident,
+        }
+        return operands.launch("portable/product.c", tile, tile.parts, y, defines)
+
+    yield from variants(VEC4, gemm, operands.y, site, launch)

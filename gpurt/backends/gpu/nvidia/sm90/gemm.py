@@ -1,0 +1,159 @@
+"""The GEMM with constant weights on wgmma, fed by TMA: kernels/cuda/wgmma_product.cu."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.gemm.chooser import Family, ranked, variants
+from gpurt.backends.gpu.gemm.problem import Gemm
+from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.geometry import window_defines, window_pads
+from gpurt.backends.gpu.launch import Launch, Result, TensorMap, Variant
+from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
+from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, operands_of
+from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
+from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
+from gpurt.ir.types import DType, ceil_div, round_up
+from gpurt.ops.conv import Conv
+from gpurt.ops.matmul import MatMul
+from gpurt.ops.views import coalesce
+
+# What a tensor map can express.
+_LARGEST_STRIDE = 8
+_LARGEST_REACH = 127
+_TYPICAL_M, _TYPICAL_WIDTH = 2048, 32
+
+
+class _Wgmma(Family):
+    splits_in_cluster = True
+
+    def name(self, tile: Tile) -> str:
+        split = f" split {tile.split}" if tile.split > 1 else ""
+        teams = " ping-pong" if tile.teams > 1 else ""
+        pair = " multicast" if tile.pair > 1 else ""
+        sliding = f" sliding {tile.k}" if tile.taps > 1 else ""
+        return f"wgmma {tile.parts}x{tile.sub_m}x{tile.n}{split}{teams}{pair}{sliding}"
+
+    def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
+        return costs.microseconds(gemm, tile, device)
+
+    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterable[Tile]:
+        if sizes_are_fixed:
+            return tiles.all_tiles(gemm, device)
+        # One whose kernel does not depend on M, so that new shapes compile nothing.
+        for tile in ranked(self, replace(gemm, m=_TYPICAL_M, width=_TYPICAL_WIDTH), device, True):
+            stages = tiles.most_stages(gemm, tile, device, tile.resident)
+            if tile.split == 1 and tile.resident > 1 and stages >= 2:
+                return [tile._replace(stages=stages, persistent=True)]
+        return []
+
+
+WGMMA = _Wgmma()
+
+
+def wgmma_operands(op: Conv | MatMul, site: Site) -> Operands | None:
+    if site.device.sm != 90:
+        return None
+    given = banded_operands_of(op, site) or operands_of(op, site)
+    fits = given and given.gemm.batches == 1 and given.w.value is not None and _mappable(given)
+    return given if fits else None
+
+
+@lowering(Conv, priority=30)
+@lowering(MatMul, priority=30)
+def wgmma_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
+    if operands := wgmma_operands(op, site):
+        launch = partial(_launch, operands, site.device)
+        yield from variants(WGMMA, operands.gemm, operands.y, site, launch)
+
+
+def _mappable(operands: Operands) -> bool:
+    x, window = operands.x, operands.gemm.window
+    if any(stride <= 0 for _, stride in coalesce(x.shape, x.strides)):
+        return False
+    flat = x.shape[1] == 1 and window.size[0] == 1 and not any(window.pads[0])
+    reach = max(*window.spans, *map(max, window.pads))
+    fits = max(window.strides) <= _LARGEST_STRIDE and reach <= _LARGEST_REACH
+    return operands.gemm.is_matrix or (flat and fits)
+
+
+def _shared_memory_image(
+    filters: np.ndarray, dtype: DType, k_bytes: int, taps: int, run: int
+) -> np.ndarray:
+    """[K-tile, tap, column, bytes]: columns dealt out as in fragments.cuh, and chunks swizzled."""
+    cols, depth = filters.shape[0], filters.shape[-1]
+    padded_depth = round_up(depth, k_bytes // dtype.itemsize)
+    padded = np.zeros((round_up(cols, 32), *filters.shape[1:-1], padded_depth), dtype)
+    padded[:cols, ..., :depth] = as_factors(filters, dtype)
+    per_k_tile = k_bytes // CHUNK_BYTES
+    by_tap = padded.reshape(len(padded), -1, taps, padded_depth).view(f"V{CHUNK_BYTES}")
+    by_k_tile = by_tap.reshape(*by_tap.shape[:3], -1, per_k_tile).swapaxes(2, 3)
+    chunks = by_k_tile.reshape(len(padded), -1, per_k_tile)
+    c = np.arange(len(padded))[:, None]
+    true_column = dealt_columns(len(padded), run)[:, None]
+    swizzled = np.arange(per_k_tile) ^ (c * k_bytes // 128 % per_k_tile)
+    image: np.ndarray = np.ascontiguousarray(chunks.transpose(1, 0, 2)[:, true_column, swizzled])
+    return image.view(dtype)
+
+
+def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> Launch:
+    gemm, x, window = operands.gemm, operands.x, operands.gemm.window
+    run, vector = run_and_vector(y, gemm.n)
+    rows = tile.m + tiles.halo(gemm, tile)
+    if gemm.is_matrix:
+        x_map = TensorMap(x.reshaped((gemm.m, x.shape[-1])), rows, tile.k, None)
+    else:
+        loaded = replace(window, size=(*window.size[:2], window.size[2] // tile.taps))
+        x_map = TensorMap(x, rows, tile.k, loaded)
+    members, registers = tile.split * tile.pair, tiles.consumer_registers(tile)
+    return Launch(
+        "cuda/wgmma_product.cu",
+        tiles.workgroups(gemm, tile, device),
+        128 * tile.teams * tile.parts + (128 if registers else 32),
+        {
+            "x": x_map,
+            "w": packed(operands.w, _shared_memory_image, operands.w.dtype, tile.k, tile.taps, run),
+            "y": y,
+            "residual": next(iter(y.residuals), None),
+            "image": x if gemm.band_n else None,
+            "filters": operands.filters,
+            **operands.zero_points,
+            "M": gemm.m,
+            "N": gemm.n,
+            "k_tiles": tiles.k_tiles(gemm, tile),
+            "k_tiles_per_tap": ceil_div(gemm.tap_bytes, tile.k),
+            "out_h": operands.extent[1],
+            "out_w": operands.extent[2],
+            **window_pads(window),
+        },
+        {
+            "WARPGROUPS": tile.parts,
+            "TEAMS": tile.teams,
+            "M_BLOCKS": tile.sub_m // 64,
+            "TILE_N": tile.n,
+            "RESIDENT_GROUPS": tile.resident,
+            "SPLIT": tile.split,
+            "PAIR": tile.pair,
+            "K_TILE_BYTES": tile.k,
+            "TILE_TAPS": tile.taps,
+            "STEPS": tiles.mma_steps(gemm, tile),
+            "STAGES": tile.stages,
+            "PERSISTENT": tile.persistent,
+            "CONSUMER_REGISTERS": registers,
+            "AHEAD": tiles.vectors_ahead(tile),
+            **({"CLUSTER": members} if members > 1 else {}),
+            **operands.element.wgmma_defines,
+            **window_defines(window),
+            "HAS_W_ZERO": operands.zero_points["w_zero"] != 0,
+            "IM2COL": not gemm.is_matrix,
+            "BAND_N": gemm.band_n or 1,
+            "BAND_CHANNELS": gemm.channels if gemm.band_n else 0,
+            "RUN": run,
+        },
+        vector,
+        tiles.shared_bytes(gemm, tile),
+    )
