@@ -28,8 +28,8 @@ import torch
 from torch.fx.experimental.optimization import fuse
 
 import gpurt
-from gpurt.compiler.timing import time_tasks
-from gpurt.tools.sessions import loaded_plans
+from gpurt.compiler.tuning.timing import time_tasks
+from gpurt.runtime.introspection import loaded_plans
 
 REPEATS = 60
 WARM_UP_SECONDS = 0.05  # an idle device's clock takes that long to rise
@@ -137,7 +137,7 @@ class Workload:
             with turn:
                 return time_tasks(*arguments)
 
-        with mock.patch("gpurt.compiler.tuner.time_tasks", time_alone):
+        with mock.patch("gpurt.compiler.tuning.tuner.time_tasks", time_alone):
             session = gpurt.Session(self.path, tune=True, **settings("fp16"))
         self.contenders["fp16 tuned"] = ours(session, self.inputs)
 

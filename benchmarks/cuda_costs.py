@@ -16,9 +16,9 @@ import cupy
 import numpy as np
 
 import gpurt
+from gpurt.runtime.introspection import loaded_plans
 from gpurt.runtime.loaded_plan import LoadedPlan
-from gpurt.tools.inputs import generate_inputs
-from gpurt.tools.sessions import loaded_plans
+from gpurt.runtime.sample_inputs import generate_inputs
 
 CALLS, ROUNDS = 100, 15
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import gpurt
+from gpurt.inspection.description import describe, plans_of_run
+from gpurt.profiling.latency import device_seconds, devices_used
 from gpurt.runtime.executors import EXECUTORS
-from gpurt.tools.inputs import generate_inputs
-from gpurt.tools.inspection import describe, plans_of_run
-from gpurt.tools.latency import device_seconds, devices_used
+from gpurt.runtime.sample_inputs import generate_inputs
 
 
 def compare(path: Path, backend: str, precision: str | None, runs: int) -> None:

@@ -23,14 +23,14 @@ from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import ranked
 from gpurt.backends.gpu.gemm.problem import Epilogue, Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
-from gpurt.backends.gpu.lowering import Site
+from gpurt.backends.gpu.lowering import LoweringContext
 from gpurt.backends.gpu.nvidia.sm90 import costs
 from gpurt.backends.gpu.nvidia.sm90.gemm import WGMMA, wgmma_operands
 from gpurt.compiler.plan import Step
-from gpurt.compiler.timing import time_tasks
+from gpurt.compiler.tuning.timing import time_tasks
 from gpurt.ops.window import Window
-from gpurt.tools.inputs import generate_inputs
-from gpurt.tools.sessions import loaded_plans
+from gpurt.runtime.introspection import loaded_plans
+from gpurt.runtime.sample_inputs import generate_inputs
 
 VERSION = 1
 SHARPNESS = 30  # of the soft choice, per unit of log time: a gap of 3% is odds of e to 1
@@ -49,8 +49,8 @@ def wgmma_steps(path: Path) -> Iterator[tuple[Gemm, Step]]:
     (loaded,) = loaded_plans(session, generate_inputs(session))
     for step in loaded.plan.steps:
         if step.task.kernel_files == ["cuda/wgmma_product.cu"]:
-            site = Site(step.backend.target, step.node, step.inputs, step.outputs)
-            yield wgmma_operands(step.node.op.head, site).gemm, step
+            context = LoweringContext(step.backend.target, step.node, step.inputs, step.outputs)
+            yield wgmma_operands(step.node.op.head, context).gemm, step
 
 
 def measure(output: Path, models: Sequence[Path], tiles_per_layer: int) -> None:

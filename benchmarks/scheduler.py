@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 
 import gpurt
+from gpurt.inspection.description import describe, plans_of_run
 from gpurt.ir.graph import Operand
-from gpurt.tools.inputs import generate_inputs
-from gpurt.tools.inspection import describe, plans_of_run
-from gpurt.tools.latency import end_to_end_seconds
+from gpurt.profiling.latency import end_to_end_seconds
+from gpurt.runtime.sample_inputs import generate_inputs
 
 TOLERATED = 1.05
 FEWEST_SAMPLES, FEWEST_SECONDS, RUNS_PER_TURN = 24, 3, 2

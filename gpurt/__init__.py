@@ -15,12 +15,12 @@ from gpurt.errors import (
 
 if TYPE_CHECKING:
     from gpurt.backends.registry import devices
+    from gpurt.custom_ops import register_op
     from gpurt.frontends.graph_builder import GraphBuilder
     from gpurt.ir.graph import Graph
+    from gpurt.profiling.run import profile
     from gpurt.runtime.session import Session
-    from gpurt.tools.custom_ops import register_op
-    from gpurt.tools.profiling.run import profile
-    from gpurt.tools.validation.run import validate
+    from gpurt.validation.run import validate
 
 __all__ = [
     "DeviceError",
@@ -43,9 +43,9 @@ _MODULES = {
     "GraphBuilder": "gpurt.frontends.graph_builder",
     "Session": "gpurt.runtime.session",
     "devices": "gpurt.backends.registry",
-    "profile": "gpurt.tools.profiling.run",
-    "register_op": "gpurt.tools.custom_ops",
-    "validate": "gpurt.tools.validation.run",
+    "profile": "gpurt.profiling.run",
+    "register_op": "gpurt.custom_ops",
+    "validate": "gpurt.validation.run",
 }
 
 

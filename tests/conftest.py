@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
 
+import onnx
 import pytest
 
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan_verifier import verify_plan
 from gpurt.ir.verifier import verify
+from tests.small_models import network
 from tests.support import BACKENDS, require_backend
 
 pytest_plugins = ["tests.vulkan_plugin"]
@@ -49,3 +51,9 @@ def _verify_after_every_pass():
         patch.setattr(Compiler, "checked", lambda self, graph: verify(graph) or graph)
         patch.setattr(Compiler, "checked_plan", lambda self, plan: verify_plan(plan) or plan)
         yield
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    onnx.save(network(), tmp_path / "network.onnx")
+    return tmp_path / "network.onnx"

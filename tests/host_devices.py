@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from gpurt.backends import registry
-from gpurt.backends.base import DeviceInfo, Form
+from gpurt.backends.base import DeviceInfo, StorageFormat
 from gpurt.backends.cpu.backend import CpuBackend
 from gpurt.ops.conv import Conv
 from gpurt.tensor.descriptor import Layout
@@ -21,10 +21,10 @@ class HostDevice(CpuBackend):
         self.name, self.info = name, DeviceInfo(name, name, is_gpu=True)
         self.random = random.Random(0)
 
-    def better_form(self, node, position, given):
+    def better_format(self, node, position, given):
         if isinstance(node.op.head, Conv) and position == 0 and given.strides[-1] != 1:
             padding = ((0, 0),) * (given.rank - 1) + ((0, 1),)
-            return Form(given.dtype, Layout(tuple(range(given.rank)), padding))
+            return StorageFormat(given.dtype, Layout(tuple(range(given.rank)), padding))
         return None
 
     def allocate(self, nbytes):

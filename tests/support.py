@@ -11,7 +11,7 @@ from PIL import Image
 
 from gpurt.backends import registry
 from gpurt.backends.base import BackendOptions
-from gpurt.tools.sessions import loaded_plans
+from gpurt.runtime.introspection import loaded_plans
 
 BACKENDS = ["cpu", *registry.GPU_APIS]
 

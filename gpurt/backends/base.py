@@ -38,7 +38,7 @@ class DeviceInfo:
     driver: str = ""
 
 
-class Form(NamedTuple):
+class StorageFormat(NamedTuple):
     """How a tensor should be stored."""
 
     dtype: DType
@@ -106,19 +106,19 @@ class Backend(ABC):
     def feature_layout(self) -> Codec:
         return self.options.feature_layout or NHWC
 
-    def better_form(self, node: Node, position: int, given: Descriptor) -> Form | None:
+    def better_format(self, node: Node, position: int, given: Descriptor) -> StorageFormat | None:
         """The form to which that input should be permuted first, or None if it will do."""
         return None
 
     def constant(self, operand: Operand, dtype: DType) -> Tensor:
         """The operand stored as `dtype`, shared by all the plans that use it."""
-        forms = self._constants.setdefault(operand, {})
-        if dtype not in forms:
+        formats = self._constants.setdefault(operand, {})
+        if dtype not in formats:
             value = operand.value
             assert value is not None
             distinct = value[(*(slice(None if s else 1) for s in value.strides), ...)]
-            forms[dtype] = ConstantTensor(self.name, dtype, distinct).broadcast(value.shape)
-        return forms[dtype]
+            formats[dtype] = ConstantTensor(self.name, dtype, distinct).broadcast(value.shape)
+        return formats[dtype]
 
     @abstractmethod
     def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:

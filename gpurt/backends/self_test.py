@@ -12,8 +12,8 @@ import numpy as np
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.backend import GpuBackend
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.device import Device
-from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.probes import devices_of
 from gpurt.cache import BinaryCache
@@ -22,7 +22,7 @@ from gpurt.tensor.tensor import RootTensor
 
 _CACHE_SECTION = "self-test-v1"  # raise the version with any change to the test's values
 _KERNEL = "checks/self_test.c"
-_GROUPS, _GROUP_SIZE, _TEAM = 2, 256, 64
+_GROUPS, _WORKGROUP_SIZE, _TEAM = 2, 256, 64
 _PATIENCE_SECONDS = 300
 _FAULTS = {
     "swapped": "threads read wrong values from shared memory",
@@ -63,7 +63,7 @@ def _fault(device: Device) -> str | None:
 
 def _values() -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The inputs, and the right outputs. None is subnormal, since a device may flush those."""
-    random, count = np.random.default_rng(0), _GROUPS * _GROUP_SIZE
+    random, count = np.random.default_rng(0), _GROUPS * _WORKGROUP_SIZE
     x = random.permutation(count).astype(np.float32).reshape(-1, _TEAM)
     largest = x.max(1, keepdims=True)
     a, b = random.uniform(-100, 100, (2, count)).astype(np.float32)
@@ -71,12 +71,12 @@ def _values() -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     unrounded = (2048 + np.arange(count, dtype=np.float32) / 4) * np.sign(a)
     unrounded[:2] = 65519, 65520
     with np.errstate(over="ignore"):
-        halves = unrounded.astype(np.float16)
+        in_fp16 = unrounded.astype(np.float16)
     return {"x": x.ravel(), "a": a, "b": b, "unrounded": unrounded}, {
         "swapped": x.ravel()[np.arange(count) ^ 63],
         "combined": np.repeat((x - largest).sum(1, keepdims=True) + 1024 * largest, _TEAM),
         "quotients": a / b,
-        "halves": halves,
+        "halves": in_fp16,
     }
 
 
@@ -86,7 +86,7 @@ def launch_for(backend: str) -> Launch:
     return Launch(
         _KERNEL,
         _GROUPS,
-        _GROUP_SIZE,
+        _WORKGROUP_SIZE,
         {name: RootTensor(backend, x.dtype, x.shape) for name, x in arrays.items()},
         {"TEAM": _TEAM, "TEAM_IS_ADJACENT": True},
     )

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from gpurt.cli.array_files import read_arrays
+from gpurt.cli.images import read_image
 from gpurt.cli.output import note
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import Shape, format_shape
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.session import Session
-from gpurt.tools.images import read_image
 
 
 def named(text: str, session: Session, flag: str) -> tuple[ValueInfo, str]:

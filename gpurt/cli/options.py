@@ -106,7 +106,7 @@ class ModelOptions:
         """Reads the given inputs and generates the rest. Says on stderr what it did."""
         from gpurt.cli.input_files import named, read_inputs
         from gpurt.ir.types import format_shape
-        from gpurt.tools.inputs import generate_inputs
+        from gpurt.runtime.sample_inputs import generate_inputs
 
         pairs = (named(text, session, "--shape") for text in self.shapes or ())
         shapes = {info.name: _shape(text) for info, text in pairs}

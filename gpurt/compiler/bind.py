@@ -11,7 +11,9 @@ from gpurt.ir.types import DType, Shape
 from gpurt.ops.builder import Builder, Constants, ValueNeeded
 from gpurt.ops.program import Computation, Program
 
-QUESTION = ""  # the output that holds the value on which binding stopped; no tensor has this name
+NEEDED_VALUE = (
+    ""  # the output that holds the value on which binding stopped; no tensor has this name
+)
 RANDOM_KEY = "\0random key"  # the input from which a graph draws its random numbers
 _DRAWS_PER_STATEMENT = 1 << 12
 
@@ -51,7 +53,7 @@ def bind(
         try:
             statement.add_to(builder, made, program.constants)
         except ValueNeeded as needed:
-            question[QUESTION] = needed.operand
+            question[NEEDED_VALUE] = needed.operand
             break
         end, answers_before_end = end + 1, builder.answers_used
     live = {name: x for name, x in made.items() if program.last_uses.get(name, -1) >= end}

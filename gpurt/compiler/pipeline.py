@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpurt.backends.base import Backend
-from gpurt.compiler.concurrency import best_executor
-from gpurt.compiler.costs import Costs
-from gpurt.compiler.fuse import fuse
-from gpurt.compiler.layout import choose_layouts
-from gpurt.compiler.measured_schedule import propose_schedules
-from gpurt.compiler.memory import plan_memory
+from gpurt.compiler.layout.formats import choose_layouts
+from gpurt.compiler.layout.precision import Exemptions
+from gpurt.compiler.layout.steps import Steps
+from gpurt.compiler.layout.sub_tensors import assign_tensors
+from gpurt.compiler.memory.lifetimes import plan_memory
 from gpurt.compiler.plan import Plan
-from gpurt.compiler.precision import Exemptions
-from gpurt.compiler.schedule import force_placements, schedule_by_priority
-from gpurt.compiler.simplify import simplify
-from gpurt.compiler.steps import Steps
-from gpurt.compiler.sub_tensors import assign_tensors
-from gpurt.compiler.tuner import Tuner
+from gpurt.compiler.rewrites.fuse import fuse
+from gpurt.compiler.rewrites.simplify import simplify
+from gpurt.compiler.schedule.concurrency import best_executor
+from gpurt.compiler.schedule.costs import Costs
+from gpurt.compiler.schedule.measured import propose_schedules
+from gpurt.compiler.schedule.priority import force_placements, schedule_by_priority
+from gpurt.compiler.tuning.tuner import Tuner
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ops.builder import Constants
 

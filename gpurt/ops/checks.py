@@ -24,7 +24,7 @@ def require_same_dtype(*operands: TensorType) -> None:
         raise ModelError(f"the inputs must have one type, got {types}")
 
 
-def product_dtype(a: TensorType, b: TensorType, zero_points: tuple[int, int]) -> DType:
+def gemm_dtype(a: TensorType, b: TensorType, zero_points: tuple[int, int]) -> DType:
     """The type of a sum of products. Only 8-bit factors may differ in type and have zero points."""
     for factor, zero_point in zip((a, b), zero_points, strict=True):
         fits = is_8_bit(factor.dtype) and 0 <= zero_point - np.iinfo(factor.dtype).min < 256

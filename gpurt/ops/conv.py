@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpurt.ir.graph import Op
 from gpurt.ir.types import Domain, TensorType, format_shape
-from gpurt.ops.checks import product_dtype, require, require_domain
+from gpurt.ops.checks import gemm_dtype, require, require_domain
 from gpurt.ops.window import Window
 
 
@@ -26,7 +26,7 @@ class Conv(Op):
         x, w = inputs
         require_domain("input", x, Domain.FEATURE)
         require_domain("filter", w, Domain.FILTER)
-        dtype = product_dtype(x, w, self.zero_points)
+        dtype = gemm_dtype(x, w, self.zero_points)
         require(
             w.shape[1:-1] == self.window.size,
             f"the filter is {format_shape(w.shape[1:-1])}, "

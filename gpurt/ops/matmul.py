@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpurt.ir.graph import Op
 from gpurt.ir.types import TensorType, format_shape
-from gpurt.ops.checks import broadcast_shapes, product_dtype, require
+from gpurt.ops.checks import broadcast_shapes, gemm_dtype, require
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class MatMul(Op):
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         a, b = inputs
-        dtype = product_dtype(a, b, self.zero_points)
+        dtype = gemm_dtype(a, b, self.zero_points)
         require(
             min(len(a.shape), len(b.shape)) >= 2 and a.shape[-1] == b.shape[-2],
             f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}",

@@ -41,9 +41,9 @@ class Recurrent(Op):
     couples_gates: bool = False  # an LSTM forgets as much as it takes in
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
-        shares, _, _, *states = inputs
+        projected, _, _, *states = inputs
         require_same_dtype(*inputs)
-        steps, batch, _, units = shares.shape
+        steps, batch, _, units = projected.shape
         gates = GATES[self.cell]
         expected = [(steps, batch, gates, units), (gates, units, units), (gates, units)]
         expected += [(batch, units)] * (2 if self.cell == "lstm" else 1)
@@ -51,7 +51,7 @@ class Recurrent(Op):
             require(
                 x.shape == shape, f"expected {format_shape(shape)}, got {format_shape(x.shape)}"
             )
-        return [TensorType(shares.dtype, (steps, batch, units))] * len(states)
+        return [TensorType(projected.dtype, (steps, batch, units))] * len(states)
 
     def reduction_length(self, *inputs: TensorType) -> int:
         """Errors pass from step to step."""

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gpurt.backends.base import Replay
-from gpurt.compiler.concurrency import ranks
 from gpurt.compiler.plan import Plan, Transfer
+from gpurt.compiler.schedule.concurrency import ranks
 from gpurt.runtime.recordings import Observer, in_sequence, record_steps
 from gpurt.runtime.workers import on_a_thread_per_backend
 

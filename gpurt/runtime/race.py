@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gpurt.compiler.plan import Plan
-from gpurt.compiler.timing import harmless_array, memory_restored
+from gpurt.compiler.tuning.timing import harmless_array, memory_restored
 from gpurt.errors import InputError
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.loaded_plan import LoadedPlan, release

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpurt.backends.base import Fit
 from gpurt.backends.cpu.reference import evaluate
-from gpurt.compiler.bind import QUESTION, RANDOM_KEY, Binding, bind
+from gpurt.compiler.bind import NEEDED_VALUE, RANDOM_KEY, Binding, bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan import Plan
 from gpurt.errors import Error
@@ -81,7 +81,7 @@ class Runner:
             graph, end, answers_used = segment.binding
             given = values | {RANDOM_KEY: key} if RANDOM_KEY in graph.inputs else values
             if segment.plan is None:
-                answers.append(_evaluate_on_host(graph, given)[QUESTION])
+                answers.append(_evaluate_on_host(graph, given)[NEEDED_VALUE])
                 continue
             computed = execute(self.load(segment), given)
             passed = {x: given[name] for name, x in graph.inputs.items()}
@@ -91,8 +91,8 @@ class Runner:
                 for name, y in graph.outputs.items()
                 if not y.is_constant
             }
-            if QUESTION in values:
-                start, answers = end, [*answers[answers_used:], _on_host(values.pop(QUESTION))]
+            if NEEDED_VALUE in values:
+                start, answers = end, [*answers[answers_used:], _on_host(values.pop(NEEDED_VALUE))]
                 continue
             if end == len(program.statements):
                 return {y.name: _look_up(y.name, values, known, program) for y in program.outputs}
@@ -193,9 +193,11 @@ class Runner:
 
 def _host_question(graph: Graph) -> Graph | None:
     """The part that answers the graph's question, if it is arithmetic on shapes and flags."""
-    if QUESTION not in graph.outputs:
+    if NEEDED_VALUE not in graph.outputs:
         return None
-    part = Graph(graph.inputs, (), {QUESTION: graph.outputs[QUESTION]}).with_nodes(graph.nodes)
+    part = Graph(graph.inputs, (), {NEEDED_VALUE: graph.outputs[NEEDED_VALUE]}).with_nodes(
+        graph.nodes
+    )
     cheap = all(
         node.op.only_moves or x.dtype.kind != "f" if x.size <= _LARGEST_HOST_QUESTION else False
         for node in part.nodes

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 
 from gpurt.backends.base import BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
-from gpurt.compiler.coordinates import coordinate_names
-from gpurt.compiler.costs import Costs
-from gpurt.compiler.packing import PLANNERS
+from gpurt.compiler.layout.coordinates import coordinate_names
+from gpurt.compiler.layout.precision import Exemptions
+from gpurt.compiler.memory.packing import PLANNERS
 from gpurt.compiler.pipeline import Compiler
-from gpurt.compiler.precision import Exemptions
-from gpurt.compiler.tuner import Tuner
+from gpurt.compiler.schedule.costs import Costs
+from gpurt.compiler.tuning.tuner import Tuner
 from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo

@@ -29,7 +29,7 @@ layout(local_size_x = WG) in;
 #define NO_UNROLL [[dont_unroll]]
 #define BARRIER() barrier()
 #define LID int(gl_LocalInvocationID.x)
-#define GROUP_ID int(gl_WorkGroupID.y * GROUPS_PER_ROW + gl_WorkGroupID.x)
+#define GROUP_ID int(gl_WorkGroupID.y * WORKGROUPS_PER_ROW + gl_WorkGroupID.x)
 
 #define to_float(value) float(value)
 #define to_int(value) int(value)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.registry import open_backend
-from gpurt.tools.arrangements import ARRANGEMENTS
-from gpurt.tools.check import arrange, check_case
-from gpurt.tools.sweep import cases_of
+from gpurt.validation.arrangements import ARRANGEMENTS
+from gpurt.validation.check import arrange, check_case
+from gpurt.validation.sweep import cases_of
 
 
 def paths_of(task):
@@ -36,7 +36,7 @@ def candidates(cases, backends):
         for arrangement in ARRANGEMENTS:
             tasks = backend.tasks(node, *arrange(case, node, backend, arrangement))
             for position, task in enumerate(tasks):
-                threads = sum(launch.groups * launch.group_size for launch in task.launches)
+                threads = sum(launch.workgroups * launch.workgroup_size for launch in task.launches)
                 yield node.flops + 50 * threads, case, arrangement, position, set(paths_of(task))
 
 

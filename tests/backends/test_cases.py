@@ -6,9 +6,9 @@ import pytest
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.registry import open_backend
-from gpurt.tools.arrangements import ARRANGEMENTS
-from gpurt.tools.cases.case import CASES
-from gpurt.tools.check import check_case
+from gpurt.validation.arrangements import ARRANGEMENTS
+from gpurt.validation.cases.case import CASES
+from gpurt.validation.check import check_case
 from tests.support import BACKENDS, require_backend
 
 

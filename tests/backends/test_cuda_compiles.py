@@ -11,17 +11,17 @@ from gpurt.backends.cpu.reference import evaluate
 from gpurt.backends.cuda import nvrtc
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.gpu.backend import GpuBackend
+from gpurt.backends.gpu.codegen.kernel_files import BUILT_IN
+from gpurt.backends.gpu.codegen.source import make_source
 from gpurt.backends.gpu.device import Capabilities, Device, Queue
-from gpurt.backends.gpu.kernel_files import BUILT_IN
-from gpurt.backends.gpu.source import make_source
 from gpurt.compiler.bind import bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.builder import Constants
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.program import program_of
-from gpurt.tools.cases.case import CASES, Case, Sample
-from gpurt.tools.check import arrange
+from gpurt.validation.cases.case import CASES, Case, Sample
+from gpurt.validation.check import arrange
 
 A100 = Capabilities("cuda", True, 108, 163 << 10, 40 << 30, sm=80)
 H100 = replace(A100, compute_units=132, shared_bytes=227 << 10, sm=90)

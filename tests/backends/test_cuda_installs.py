@@ -12,8 +12,8 @@ import pytest
 import quickstart
 from gpurt.backends import self_test
 from gpurt.backends.cuda.dialect import CudaDialect
-from gpurt.backends.gpu.kernel_files import KernelFiles
-from gpurt.backends.gpu.source import make_source
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
+from gpurt.backends.gpu.codegen.source import make_source
 
 MACHINE = """
 import importlib.machinery, sys

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from gpurt.backends.base import BackendOptions
-from gpurt.backends.gpu.device import MatrixUnits
+from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.gpu.gemm import chooser, vec4
 from gpurt.backends.registry import open_backend
 from gpurt.ir.types import FLOAT16, FLOAT32
-from gpurt.tools.cases.conv import conv_case
-from gpurt.tools.check import arrange, check_case
+from gpurt.validation.cases.conv import conv_case
+from gpurt.validation.check import arrange, check_case
 from tests.support import require_backend
 
 RAGGED = conv_case("ragged", (1, 13, 11, 20), (132, 3, 3, 20), padding="same")
@@ -28,7 +28,12 @@ def test_every_gpu_tile_is_right(tile, monkeypatch):
 def best_variant(batch, dtype=FLOAT32, **device):
     """For a late layer of ResNet-50, on a GPU of 132 compute units."""
     backend = open_backend(require_backend("opencl"), BackendOptions())
-    gpu = {"is_gpu": True, "compute_units": 132, "shared_bytes": 48 << 10, "matrix_units": None}
+    gpu = {
+        "is_gpu": True,
+        "compute_units": 132,
+        "shared_bytes": 48 << 10,
+        "cooperative_matrix": None,
+    }
     capabilities = replace(backend.target.device, **gpu | device)
     backend.target = replace(backend.target, device=capabilities)
     case = conv_case("late", (batch, 7, 7, 512), (512, 3, 3, 512), dtype, padding="same")
@@ -37,7 +42,7 @@ def best_variant(batch, dtype=FLOAT32, **device):
 
 
 def test_a_small_batch_is_split_until_it_fills_the_device():
-    assert best_variant(1).launches[0].groups >= 128
+    assert best_variant(1).launches[0].workgroups >= 128
     assert not best_variant(1, compute_units=2).scratch
 
 
@@ -50,10 +55,10 @@ def test_a_device_with_little_shared_memory_gets_a_tile_that_fits():
 @pytest.mark.parametrize(
     ("dtype", "units", "folder"),
     [
-        (FLOAT16, MatrixUnits(16, 16, 16, 64), "matrix_units"),
+        (FLOAT16, CooperativeMatrix(16, 16, 16, 64), "matrix_units"),
         (FLOAT16, None, "portable"),
-        (FLOAT32, MatrixUnits(16, 16, 16, 64), "portable"),
+        (FLOAT32, CooperativeMatrix(16, 16, 16, 64), "portable"),
     ],
 )
 def test_matrix_units_take_only_halves_and_only_where_they_exist(dtype, units, folder):
-    assert best_variant(1, dtype, matrix_units=units).kernel_files[0] == f"{folder}/product.c"
+    assert best_variant(1, dtype, cooperative_matrix=units).kernel_files[0] == f"{folder}/product.c"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gpurt.backends.gpu.kernel_files import BUILT_IN
-from tests.tools.support import planted
+from gpurt.backends.gpu.codegen.kernel_files import BUILT_IN
+from tests.small_models import planted
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
 

@@ -6,11 +6,11 @@ import pytest
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.gpu.backend import GpuBackend
-from gpurt.backends.gpu.kernel_files import KernelFiles
-from gpurt.backends.gpu.source import make_source
-from gpurt.backends.gpu.source_cache import SourceCache
-from gpurt.tools.cases.case import CASES
-from gpurt.tools.check import arrange
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
+from gpurt.backends.gpu.codegen.source import make_source
+from gpurt.backends.gpu.codegen.source_cache import SourceCache
+from gpurt.validation.cases.case import CASES
+from gpurt.validation.check import arrange
 from tests.backends.test_cuda_compiles import H100, AbsentDevice
 
 

@@ -11,9 +11,9 @@ from gpurt.backends.gpu.lowerings import quad_product
 from gpurt.backends.opencl import probe
 from gpurt.backends.registry import open_backend
 from gpurt.errors import UnsupportedError
-from gpurt.tools.cases.case import CASES
-from gpurt.tools.cases.conv import conv_case
-from gpurt.tools.check import arrange, check_case
+from gpurt.validation.cases.case import CASES
+from gpurt.validation.cases.conv import conv_case
+from gpurt.validation.check import arrange, check_case
 from tests.support import require_backend
 
 RAGGED = conv_case("ragged", (1, 13, 11, 20), (132, 3, 3, 20), padding="same")
@@ -22,13 +22,15 @@ RAGGED = conv_case("ragged", (1, 13, 11, 20), (132, 3, 3, 20), padding="same")
 def limited(monkeypatch, limit, precision=None):
     """An OpenCL backend whose queue insists on the device's limit."""
     backend = open_backend(require_backend("opencl"), BackendOptions(precision))
-    capabilities = replace(backend.device.capabilities, max_group_size=limit, matrix_units=None)
+    capabilities = replace(
+        backend.device.capabilities, max_workgroup_size=limit, cooperative_matrix=None
+    )
     monkeypatch.setattr(backend.device, "capabilities", capabilities)
     backend.target, backend.sizes = replace(backend.target, device=capabilities), []
     record = backend.queue.record
 
     def noting(commands):
-        backend.sizes += [command.launch.group_size for command in commands]
+        backend.sizes += [command.launch.workgroup_size for command in commands]
         return record(commands)
 
     backend.queue.record = noting
@@ -46,7 +48,7 @@ def test_every_kernel_is_right_in_workgroups_of_64(monkeypatch):
     for case in (case for case in CASES if not case.apis):
         backend = limited(monkeypatch, 64, case.precision)
         for position, task in enumerate(lowered(case, backend)):
-            wide = [launch for launch in task.launches if launch.group_size > 64]
+            wide = [launch for launch in task.launches if launch.workgroup_size > 64]
             kinds = {(x.file, x.defines.get("TEAM", 0) > 64) for x in wide}
             if kinds - seen:
                 seen |= kinds

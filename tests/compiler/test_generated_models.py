@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from gpurt.compiler import find_attention, fold_batch_norm
+from gpurt.compiler.rewrites import find_attention, fold_batch_norm
 from gpurt.frontends.onnx import qdq
 from tests.differential import models, quantized, transformers
 from tests.differential.comparison import compare

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import gpurt
-from gpurt.compiler import costs
+from gpurt.compiler.schedule import costs
 from gpurt.runtime import session as session_module
 from tests import host_devices
 from tests.random_graphs import RandomGraph, unoptimised_outputs

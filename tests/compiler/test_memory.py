@@ -1,7 +1,7 @@
 import math
 
 import gpurt
-from gpurt.compiler.packing import Block, reuse
+from gpurt.compiler.memory.packing import Block, reuse
 from tests import host_devices
 from tests.random_graphs import unoptimised_outputs
 from tests.support import assert_close, normal, plans_of

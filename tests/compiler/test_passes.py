@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpurt import Session
-from gpurt.compiler.fuse import MAX_INPUTS
+from gpurt.compiler.rewrites.fuse import MAX_INPUTS
 from tests.support import assert_close, onnx_model, onnxruntime_outputs, plans_of, random_feeds
 
 WEIGHTS = {"w": (4, 4, 1, 1), "u": (4, 4, 1, 1), "s": (4,), "b": (4,), "v": np.ones(4, "f4")}

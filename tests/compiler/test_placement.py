@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.compiler.frontend_layout import frontend_layouts
+from gpurt.compiler.layout.frontend import frontend_layouts
 from tests import host_devices
 from tests.support import normal, onnx_model, plans_of, require_backend
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpurt
+from tests.small_models import planted
 from tests.support import normal, onnx_model, onnxruntime_outputs, plans_of
-from tests.tools.support import planted
 
 F32, I8, U8 = np.float32, np.int8, np.uint8
 LOWEST = np.finfo(F32).min

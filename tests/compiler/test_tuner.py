@@ -3,9 +3,9 @@ import json
 import pytest
 
 import gpurt
-from gpurt.compiler import tuner
-from gpurt.compiler.timing import time_step
-from gpurt.tools.cases.case import CASES
+from gpurt.compiler.tuning import tuner
+from gpurt.compiler.tuning.timing import time_step
+from gpurt.validation.cases.case import CASES
 from tests.random_graphs import unoptimised_outputs
 from tests.support import assert_close, normal, plans_of, require_backend
 

@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from gpurt.backends.cpu.reference import evaluate, evaluate_in_float64
 from gpurt.compiler.bind import bind
-from gpurt.compiler.simplify import simplify
+from gpurt.compiler.rewrites.simplify import simplify
 from gpurt.frontends.loader import load_program
 from gpurt.frontends.onnx import importer
 from gpurt.ops.attention import Attention

@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from unittest import mock
 
-from gpurt.compiler import fuse, matcher, projections, simplify
+from gpurt.compiler.rewrites import fuse, matcher, projections, simplify
 from gpurt.frontends.onnx import importer
 
 

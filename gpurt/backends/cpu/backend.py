@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpurt.backends.base import Backend, DeviceInfo, Form, Replay, Task
+from gpurt.backends.base import Backend, DeviceInfo, Replay, StorageFormat, Task
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.errors import DeviceError, InputError
 from gpurt.ir.graph import Node
@@ -55,11 +55,11 @@ class CpuBackend(Backend):
     def refusal(self, node: Node) -> str | None:
         return None
 
-    def better_form(self, node: Node, position: int, given: Descriptor) -> Form | None:
+    def better_format(self, node: Node, position: int, given: Descriptor) -> StorageFormat | None:
         """Tensor cores take both factors in fp16, even one that was stored in fp32."""
         narrows = self.narrows_to_fp16 and self.options.precision == "fp16" and not node.keeps_fp32
         if narrows and position < node.op.head.matrix_inputs and given.dtype == FLOAT32:
-            return Form(FLOAT16, Layout(given.order))
+            return StorageFormat(FLOAT16, Layout(given.order))
         return None
 
     def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:

@@ -26,14 +26,14 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray, float, float], Any]] = {
 
 @reference(Recurrent)
 def recurrent(
-    op: Recurrent, shares: np.ndarray, w: np.ndarray, extra: np.ndarray, *states: np.ndarray
+    op: Recurrent, projected: np.ndarray, w: np.ndarray, extra: np.ndarray, *states: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     def activated(role: int, x: np.ndarray) -> Any:
         name, alpha, beta = op.activations[role]
         return _ACTIVATIONS[name](x if role == 2 else x.clip(-op.clip, op.clip), alpha, beta)
 
-    history = np.empty((len(states), len(shares), *states[0].shape), shares.dtype)
-    for step, share in enumerate(shares.transpose(0, 2, 1, 3)):
+    history = np.empty((len(states), len(projected), *states[0].shape), projected.dtype)
+    for step, share in enumerate(projected.transpose(0, 2, 1, 3)):
         h = states[0]
         fed_back = h @ w.transpose(0, 2, 1)
         total = share + fed_back

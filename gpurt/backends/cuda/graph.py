@@ -109,8 +109,8 @@ def _launch(command: Command, stream: int, start_early: bool) -> None:
 
 def _set_shape(settings: Any, command: Command) -> None:
     launch = command.launch
-    settings.gridDimX, settings.gridDimY, settings.gridDimZ = launch.groups, 1, 1
-    settings.blockDimX, settings.blockDimY, settings.blockDimZ = launch.group_size, 1, 1
+    settings.gridDimX, settings.gridDimY, settings.gridDimZ = launch.workgroups, 1, 1
+    settings.blockDimX, settings.blockDimY, settings.blockDimZ = launch.workgroup_size, 1, 1
     settings.sharedMemBytes = launch.shared_bytes
 
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BackendOptions, Fit, Form, Replay, Task
+from gpurt.backends.base import Backend, BackendOptions, Fit, Replay, StorageFormat, Task
 from gpurt.backends.gpu import forks, lowering, workgroups
 from gpurt.backends.gpu import gemm as gemm  # these three register their lowerings
 from gpurt.backends.gpu import lowerings as lowerings
 from gpurt.backends.gpu import nvidia as nvidia
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
+from gpurt.backends.gpu.codegen.source_cache import SourceCache
 from gpurt.backends.gpu.device import Command, Device, Source
 from gpurt.backends.gpu.faults import Faults
-from gpurt.backends.gpu.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.source_cache import SourceCache
 from gpurt.errors import UnsupportedError
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, UINT64
@@ -44,7 +44,9 @@ class GpuBackend(Backend):
         self._sources = weakref.WeakKeyDictionary[Task, list[tuple[Launch, Source]]]()
         self._source_cache = SourceCache(self.files, device.dialect)
         self._kernels: dict[str, Any] = {}
-        self._group_limits: dict[str, int] = {}  # of the kernels that allow less than the device
+        self._workgroup_limits: dict[
+            str, int
+        ] = {}  # of the kernels that allow less than the device
         self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
 
     def refusal(self, node: Node) -> str | None:
@@ -62,12 +64,12 @@ class GpuBackend(Backend):
         reasons = (rule(op, node, self.target) for rule in lowering.refusal.of(op))
         return next(filter(None, reasons), None)
 
-    def better_form(self, node: Node, position: int, given: Descriptor) -> Form | None:
+    def better_format(self, node: Node, position: int, given: Descriptor) -> StorageFormat | None:
         op = node.op.head
-        forms = (
-            rule(op, node, position, given, self.target) for rule in lowering.input_form.of(op)
+        formats = (
+            rule(op, node, position, given, self.target) for rule in lowering.input_format.of(op)
         )
-        return next(filter(None, forms), None)
+        return next(filter(None, formats), None)
 
     def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:
         return list(self._variants(node, inputs, outputs))
@@ -98,11 +100,13 @@ class GpuBackend(Backend):
                 f"{MAX_ELEMENTS:,}; use a smaller batch, or `cpu`"
             )
         tensors = _doubles_as_bits(inputs), _doubles_as_bits(outputs)
-        site = lowering.Site(self.target, node, *tensors, sizes_are_fixed=self.fit is Fit.SIZES)
+        context = lowering.LoweringContext(
+            self.target, node, *tensors, sizes_are_fixed=self.fit is Fit.SIZES
+        )
         for lower in lowering.lowering.of(node.op.head):
-            for variant in lower(node.op.head, site):
+            for variant in lower(node.op.head, context):
                 # On a CPU, compiling costs more than division does, so sizes stay arguments.
-                variant.bakes_sizes = site.sizes_are_fixed and self.info.is_gpu
+                variant.bakes_sizes = context.sizes_are_fixed and self.info.is_gpu
                 yield variant
 
     def allocate(self, nbytes: int) -> Any:
@@ -133,9 +137,9 @@ class GpuBackend(Backend):
             )
             kernels = dict(zip(missing, built, strict=True))
         for text, kernel in kernels.items():
-            limit = self.device.max_group_size(kernel, missing[text])
-            if limit < self.device.capabilities.max_group_size:
-                self._group_limits[text] = limit
+            limit = self.device.max_workgroup_size(kernel, missing[text])
+            if limit < self.device.capabilities.max_workgroup_size:
+                self._workgroup_limits[text] = limit
                 self._sources.clear()
             self._kernels[text] = kernel
         self._outlines.update(launch.outline for task in tasks for launch in _launches(task))
@@ -149,12 +153,12 @@ class GpuBackend(Backend):
 
     def _fitted(self, launch: Launch, bake_sizes: bool) -> tuple[Launch, Source]:
         """Within the workgroup limits of the device and, once it is built, of the kernel."""
-        limit = self.device.capabilities.max_group_size
+        limit = self.device.capabilities.max_workgroup_size
         while True:
             launch = workgroups.within(limit, launch, self.files)
             source = self._source_cache.source(launch, bake_sizes)
-            limit = self._group_limits.get(source.text, limit)
-            if launch.group_size <= limit:
+            limit = self._workgroup_limits.get(source.text, limit)
+            if launch.workgroup_size <= limit:
                 return launch, source
 
     def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:

@@ -18,7 +18,7 @@ class MismatchError(DeviceError):
     """An API has a GPU here, and the installed packages do not fit it."""
 
 
-class MatrixUnits(NamedTuple):
+class CooperativeMatrix(NamedTuple):
     """A subgroup of `lanes` threads multiplies m x k halves by k x n halves, into floats."""
 
     m: int
@@ -38,8 +38,10 @@ class Capabilities:
     max_buffer_bytes: int
     sm: int = 0  # NVIDIA's compute capability, as 80 or 90; 0 on other devices
     features: frozenset[str] = frozenset()
-    matrix_units: MatrixUnits | None = None  # for kernels/matrix_units/; CUDA has its own kernels
-    max_group_size: int = 1024  # the backend fits launches to it, so lowerings need not
+    cooperative_matrix: CooperativeMatrix | None = (
+        None  # for kernels/matrix_units/; CUDA has its own kernels
+    )
+    max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
 
 
 class BufferParameter(NamedTuple):
@@ -165,9 +167,9 @@ class Device(ABC):
     def build(self, source: Source) -> Any:
         """A kernel, from the disk cache or the compiler. Called from many threads at once."""
 
-    def max_group_size(self, kernel: Any, source: Source) -> int:
+    def max_workgroup_size(self, kernel: Any, source: Source) -> int:
         """A kernel that needs many registers may allow less than its device."""
-        return self.capabilities.max_group_size
+        return self.capabilities.max_workgroup_size
 
     @abstractmethod
     def queue(self) -> Queue: ...

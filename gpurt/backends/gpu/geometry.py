@@ -8,12 +8,12 @@ from gpurt.ir.types import ceil_div
 from gpurt.ops.window import Window
 from gpurt.tensor.tensor import Tensor, TensorView
 
-GROUP_SIZE = 256
+WORKGROUP_SIZE = 256
 THREADS_PER_UNIT = 1024  # about what a compute unit needs in flight to hide memory latency
 
 
-def groups_for(threads: int, group_size: int = GROUP_SIZE) -> int:
-    return ceil_div(threads, group_size)
+def workgroups_for(threads: int, workgroup_size: int = WORKGROUP_SIZE) -> int:
+    return ceil_div(threads, workgroup_size)
 
 
 def power_of_two_at_least(value: int) -> int:

@@ -72,8 +72,8 @@ Argument = Tensor | Result | IndexMap | int | float | None
 @dataclass(frozen=True)
 class Launch:
     file: str  # under kernels/
-    groups: int
-    group_size: int
+    workgroups: int
+    workgroup_size: int
     arguments: dict[str, Argument]  # by the names in the kernel's signature
     defines: dict[str, int | str] = field(default_factory=dict)  # always compiled in
     vector: int = 1  # VEC: how many elements the _read, _write and _finish accessors move
@@ -82,7 +82,7 @@ class Launch:
     @property
     def outline(self) -> Hashable:
         """Launches that differ in this have different sources. It is much quicker to make."""
-        return (self.file, self.group_size, self.vector, *self.defines.items())
+        return (self.file, self.workgroup_size, self.vector, *self.defines.items())
 
     def named_tensors(self) -> dict[str, Tensor]:
         """By the names of their buffers in the kernel."""
@@ -103,7 +103,7 @@ class Variant(Task):
 
     def __init__(self, name: str, *launches: Launch, scratch: Sequence[RootTensor] = ()) -> None:
         self.name, self.scratch = name, scratch
-        self.launches = [launch for launch in launches if launch.groups > 0]
+        self.launches = [launch for launch in launches if launch.workgroups > 0]
         self.bakes_sizes = False
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gpurt.backends.base import BackendOptions, Form
+from gpurt.backends.base import BackendOptions, StorageFormat
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Result, Variant
@@ -33,7 +33,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Site:
+class LoweringContext:
     """A node with its tensors."""
 
     target: Target
@@ -101,8 +101,8 @@ class Registry(Generic[_Function]):
 
 
 # Yields the variants whose preconditions hold, best first. Priority 0 must take any strides.
-lowering = Registry[Callable[[Any, Site], Iterable[Variant]]]()
+lowering = Registry[Callable[[Any, LoweringContext], Iterable[Variant]]]()
 # Says why a node cannot run, if it cannot.
 refusal = Registry[Callable[[Any, Node, Target], str | None]]()
 # Names the form in which a fast kernel needs input number `position`, if it is not given so.
-input_form = Registry[Callable[[Any, Node, int, Descriptor, Target], Form | None]]()
+input_format = Registry[Callable[[Any, Node, int, Descriptor, Target], StorageFormat | None]]()

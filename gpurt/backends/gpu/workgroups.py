@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpurt.backends.gpu.kernel_files import KernelFiles
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.launch import Launch
 from gpurt.errors import UnsupportedError
 
@@ -19,33 +19,33 @@ _ROWS_PER_THREAD = {
 def within(limit: int, launch: Launch, files: KernelFiles) -> Launch:
     """A launch that does the same work in workgroups of at most `limit` threads."""
     fitted = launch
-    while fitted.group_size > limit:
-        halved = _halved(fitted, files.kernel(launch.file).identifiers)
-        if halved is None:
+    while fitted.workgroup_size > limit:
+        in_fp16 = _halved(fitted, files.kernel(launch.file).identifiers)
+        if in_fp16 is None:
             raise UnsupportedError(
                 f"{launch.file} needs workgroups of {fitted.group_size} threads, and the device "
                 f"allows it {limit}; use another backend"
             )
-        fitted = halved
+        fitted = in_fp16
     return fitted
 
 
 def _halved(launch: Launch, identifiers: frozenset[str]) -> Launch | None:
-    size, defines = launch.group_size // 2, launch.defines
-    if size < _SMALLEST or launch.group_size % 2:
+    size, defines = launch.workgroup_size // 2, launch.defines
+    if size < _SMALLEST or launch.workgroup_size % 2:
         return None
 
     def scaled(**factors: float) -> Launch:
         changed = {x: int(int(defines[x]) * by) for x, by in factors.items() if x in defines}
-        return replace(launch, group_size=size, defines=defines | changed)
+        return replace(launch, workgroup_size=size, defines=defines | changed)
 
     if launch.file == "portable/permute.c":
         return scaled()
     if rows := _ROWS_PER_THREAD.get(launch.file):
         return scaled(K_PARTS=0.5) if defines.get("K_PARTS", 1) != 1 else scaled(**{rows: 2})
-    if defines.get("TEAM") == launch.group_size:
+    if defines.get("TEAM") == launch.workgroup_size:
         return scaled(TEAM=0.5, HELD=2)
     ignores_groups = "GLOBAL_ID" in identifiers and not identifiers & {"GROUP_ID", "LID", "WG"}
     if "TEAM" in defines or ignores_groups:
-        return replace(launch, groups=2 * launch.groups, group_size=size)
+        return replace(launch, workgroups=2 * launch.workgroups, workgroup_size=size)
     return None

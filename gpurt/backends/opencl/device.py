@@ -9,7 +9,7 @@ import zlib
 import pyopencl as cl
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.gpu.device import Capabilities, Device, MatrixUnits, Queue, Source
+from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix, Device, Queue, Source
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported
 from gpurt.backends.opencl.queue import OpenClQueue
@@ -19,7 +19,9 @@ from gpurt.errors import DeviceError
 # NVIDIA's compiler leaves a remark on every kernel, even with -w.
 warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
 
-_PTX_FRAGMENTS = MatrixUnits(16, 8, 32, lanes=32)  # those of kernels/matrix_units/opencl_ptx.h
+_PTX_FRAGMENTS = CooperativeMatrix(
+    16, 8, 32, lanes=32
+)  # those of kernels/matrix_units/opencl_ptx.h
 
 
 def _takes_mma_sync(device: cl.Device) -> bool:
@@ -56,8 +58,8 @@ class OpenClDevice(Device):
             device.max_compute_units,
             min(device.local_mem_size, 48 << 10),  # a CPU claims far more than any GPU has
             device.max_mem_alloc_size,
-            matrix_units=_PTX_FRAGMENTS if _takes_mma_sync(device) else None,
-            max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            cooperative_matrix=_PTX_FRAGMENTS if _takes_mma_sync(device) else None,
+            max_workgroup_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         )
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -110,9 +112,9 @@ class OpenClDevice(Device):
                 ) from None
             raise
 
-    def max_group_size(self, kernel: cl.Program, source: Source) -> int:
+    def max_workgroup_size(self, kernel: cl.Program, source: Source) -> int:
         if "NVIDIA" in self.info.driver:  # it answers 256, yet fits a kernel to its required size
-            return self.capabilities.max_group_size
+            return self.capabilities.max_workgroup_size
         with reported(f"bind the kernel {source.entry}"):
             entry = cl.Kernel(kernel, f"{source.entry}_kernel")
             question = cl.kernel_work_group_info.WORK_GROUP_SIZE

@@ -46,7 +46,7 @@ class _BoundKernel:
             self.kernel = cl.Kernel(command.kernel, f"{source.entry}_kernel")
             for position, argument in enumerate(arguments):
                 self.kernel.set_arg(position, argument)
-        sizes = (launch.groups * launch.group_size, launch.group_size)
+        sizes = (launch.workgroups * launch.workgroup_size, launch.workgroup_size)
         threads, group = (ctypes.byref(ctypes.c_size_t(size)) for size in sizes)
         # Those of clEnqueueNDRangeKernel between the queue and the event.
         self.arguments = (handle(self.kernel), 1, None, threads, group, 0, None)

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from gpurt.backends.gpu.device import MatrixUnits
+from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.vulkan.driver import NULL, call, chained, listed, matrix_shapes, query, text, vk
 from gpurt.errors import DeviceError
 
@@ -59,7 +59,7 @@ class Adapter:
         self.is_gpu = self.kind != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         self.is_integrated = self.kind == vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
         self.limits = self._properties.limits
-        self.max_group_size = min(
+        self.max_workgroup_size = min(
             self.limits.maxComputeWorkGroupInvocations, self.limits.maxComputeWorkGroupSize[0]
         )
         if self._properties.apiVersion < _VULKAN_1_2:
@@ -118,7 +118,7 @@ class Adapter:
             return int(self._property("ShaderCoreProperties2AMD").activeComputeUnitCount)
         return _TYPICAL_UNITS[self.kind]
 
-    def matrix_units(self) -> MatrixUnits | None:
+    def cooperative_matrix(self) -> CooperativeMatrix | None:
         """The largest cooperative matrices that the kernels can use."""
         features = self._feature("Vulkan12Features")
         if not (
@@ -136,7 +136,9 @@ class Adapter:
             if (shape.AType, shape.BType, shape.CType, shape.ResultType, shape.scope)
             == (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
         ]
-        fitting = (MatrixUnits(m, n, k, self._lanes) for m, n, k in shapes if {m, n, k} <= {8, 16})
+        fitting = (
+            CooperativeMatrix(m, n, k, self._lanes) for m, n, k in shapes if {m, n, k} <= {8, 16}
+        )
         return max(fitting, default=None)
 
     def open(self, matrices: bool) -> Any:

@@ -20,8 +20,8 @@ class VulkanDevice(Device):
 
     def __init__(self, adapter: Adapter, compiler: Glslang, index: int) -> None:
         self._adapter, self._compiler = adapter, compiler
-        groups_per_row = adapter.limits.maxComputeWorkGroupCount[0]
-        self.dialect = VulkanDialect(groups_per_row, adapter.is_gpu, adapter.has_fp16_rte)
+        workgroups_per_row = adapter.limits.maxComputeWorkGroupCount[0]
+        self.dialect = VulkanDialect(workgroups_per_row, adapter.is_gpu, adapter.has_fp16_rte)
         self.is_integrated, self.compiler = adapter.is_integrated, f"glslang {compiler.version}"
         self.info = DeviceInfo(
             f"vulkan:{index}", adapter.name, adapter.is_gpu, adapter.memory_bytes, adapter.driver
@@ -32,8 +32,8 @@ class VulkanDevice(Device):
             adapter.compute_units,
             adapter.limits.maxComputeSharedMemorySize,
             adapter.max_buffer_bytes,
-            matrix_units=adapter.matrix_units() if compiler.knows_matrices else None,
-            max_group_size=adapter.max_group_size,
+            cooperative_matrix=adapter.cooperative_matrix() if compiler.knows_matrices else None,
+            max_workgroup_size=adapter.max_workgroup_size,
         )
         self._opened: tuple[Context, Allocator] | None = None
         self._lock = threading.Lock()
@@ -42,7 +42,7 @@ class VulkanDevice(Device):
     def _open(self) -> tuple[Context, Allocator]:
         with self._lock:
             if self._opened is None:
-                context = Context(self._adapter, self.capabilities.matrix_units is not None)
+                context = Context(self._adapter, self.capabilities.cooperative_matrix is not None)
                 self._opened = context, Allocator(context)
             return self._opened
 

@@ -32,9 +32,9 @@ class VulkanDialect(Dialect):
         types.FLOAT32: "float",
     }
 
-    def __init__(self, groups_per_row: int, divides_roughly: bool, has_fp16_rte: bool) -> None:
+    def __init__(self, workgroups_per_row: int, divides_roughly: bool, has_fp16_rte: bool) -> None:
         self._header = (
-            f"#version 450\n#define GROUPS_PER_ROW {groups_per_row}u\n"
+            f"#version 450\n#define WORKGROUPS_PER_ROW {workgroups_per_row}u\n"
             f"#define DIVIDES_ROUGHLY {int(divides_roughly)}\n"
             f"#define HAS_FP16_RTE {int(has_fp16_rte)}\n"
             "#extension GL_GOOGLE_cpp_style_line_directive : require\n"

@@ -24,7 +24,7 @@ class Recording(CommandPool):
         self, context: Context, commands: Sequence[Command], upload: Callable[[np.ndarray], Buffer]
     ) -> None:
         super().__init__(context, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
-        self._groups_per_row = context.adapter.limits.maxComputeWorkGroupCount[0]
+        self._workgroups_per_row = context.adapter.limits.maxComputeWorkGroupCount[0]
         numbers = [packed_numbers(command.source) for command in commands]
         table = upload(np.frombuffer(b"".join(numbers), np.uint8))
         edges = itertools.pairwise(itertools.accumulate(map(len, numbers), initial=table.start))
@@ -44,7 +44,7 @@ class Recording(CommandPool):
             (BETWEEN_KERNELS if number else AFTER_ALL_WORK).record(self.handle)
             for position in wave:
                 self._bind(commands[position].kernel, bindings[position])
-                self._dispatch(commands[position].launch.groups)
+                self._dispatch(commands[position].launch.workgroups)
         call("vkEndCommandBuffer", self.handle)
 
     def _bind(self, pipeline: Any, bindings: Sequence[Any]) -> None:
@@ -74,9 +74,9 @@ class Recording(CommandPool):
 
     def _dispatch(self, groups: int) -> None:
         """A grid that is too long is folded into rows, and the kernel's GROUP_ID unfolds it."""
-        rows, rest = divmod(groups, self._groups_per_row)
+        rows, rest = divmod(groups, self._workgroups_per_row)
         if rows:
-            call("vkCmdDispatch", self.handle, self._groups_per_row, rows, 1)
+            call("vkCmdDispatch", self.handle, self._workgroups_per_row, rows, 1)
             BETWEEN_KERNELS.record(self.handle)  # both parts bind the same outputs
         if rest:
             call("vkCmdDispatchBase", self.handle, 0, rows, 0, rest, 1, 1)

@@ -16,7 +16,7 @@ def bench(
     runs: Annotated[int | None, Option(min=1, help="By default, a second's worth.")] = None,
 ) -> None:
     """Time a model: loading, on the device, and from numpy to numpy."""
-    from gpurt.tools import latency
+    from gpurt.profiling import latency
 
     began = time.perf_counter()
     with options.open_session() as session:

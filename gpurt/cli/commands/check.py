@@ -37,7 +37,7 @@ def check(
     from gpurt.backends.base import BackendOptions
     from gpurt.backends.registry import default_backends
     from gpurt.runtime.progress import show_progress
-    from gpurt.tools.sweep import as_junit, cases_of, support_matrix, sweep
+    from gpurt.validation.sweep import as_junit, cases_of, support_matrix, sweep
 
     if precision not in (None, "tf32", "fp16"):
         raise InputError(f"precision must be 'tf32' or 'fp16', got {precision!r}")

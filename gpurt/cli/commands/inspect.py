@@ -20,8 +20,8 @@ def inspect(
     ] = None,
 ) -> None:
     """Show where each step runs and why, its layouts, and the memory."""
-    from gpurt.tools.graphviz import to_dot
-    from gpurt.tools.inspection import describe, plans_of_run
+    from gpurt.inspection.description import describe, plans_of_run
+    from gpurt.inspection.graphviz import to_dot
 
     with options.open_session() as session:
         description = describe(plans_of_run(session, options.feeds(session)))

@@ -12,8 +12,8 @@ from gpurt.cli.output import note, print_json, save
 from gpurt.errors import InputError
 
 if TYPE_CHECKING:
-    from gpurt.tools.profiling.results import Profile
-    from gpurt.tools.validation.results import Validation
+    from gpurt.profiling.results import Profile
+    from gpurt.validation.results import Validation
 
 _PRECISIONS = {"fp32": None, "tf32": "tf32", "fp16": "fp16"}
 
@@ -35,7 +35,7 @@ def profile(
     ] = None,
 ) -> int:
     """Time every step by the device's clock. MODEL may also be a profile's .json file."""
-    from gpurt.tools.profiling import comparison, exports, report
+    from gpurt.profiling import comparison, exports, report
 
     second = None if compare is None else _profile(_other(options, compare), validate=False)[0]
     first, validation = _profile(options, validate=html is not None)
@@ -69,9 +69,9 @@ def _other(options: ModelOptions, compare: str) -> ModelOptions:
 
 
 def _profile(options: ModelOptions, validate: bool) -> "tuple[Profile, Validation | None]":
-    from gpurt.tools.profiling.exports import read_profile
-    from gpurt.tools.profiling.run import profile_session
-    from gpurt.tools.validation.run import validate_session
+    from gpurt.profiling.exports import read_profile
+    from gpurt.profiling.run import profile_session
+    from gpurt.validation.run import validate_session
 
     if _is_saved(options.model):
         return read_profile(Path(options.model)), None

@@ -29,7 +29,7 @@ def run(
     """Run a model, and show or save its outputs."""
     from gpurt.cli.label_files import read_labels
     from gpurt.cli.labels import top_classes
-    from gpurt.tools import latency
+    from gpurt.profiling import latency
 
     if output and output.suffix.lower() != ".npz":
         raise InputError(f"--output writes a .npz file; name it {output.stem or 'outputs'}.npz")

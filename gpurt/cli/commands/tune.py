@@ -9,9 +9,9 @@ from gpurt.cli.output import print_json, print_table
 def tune(options: ModelOptions) -> None:
     """Measure each step's kernel variants, and keep the winners for later loads."""
     from gpurt.compiler.plan import Transfer
-    from gpurt.compiler.timing import time_tasks
-    from gpurt.compiler.tuner import Tuner, variants_of
-    from gpurt.tools.inspection import plans_of_run
+    from gpurt.compiler.tuning.timing import time_tasks
+    from gpurt.compiler.tuning.tuner import Tuner, variants_of
+    from gpurt.inspection.description import plans_of_run
 
     steps = []
     with options.open_session(tune=True) as session:

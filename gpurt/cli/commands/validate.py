@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from gpurt.runtime.session import Session
-    from gpurt.tools.validation.results import Failure
+    from gpurt.validation.results import Failure
 
 
 @command
@@ -30,8 +30,8 @@ def validate(
     steps: Annotated[bool, Option("--steps", help="List every step after the verdict.")] = False,
 ) -> int:
     """Check every step of the plan against the numpy reference."""
-    from gpurt.tools.validation.run import validate_session
-    from gpurt.tools.validation.verdict import step_table
+    from gpurt.validation.run import validate_session
+    from gpurt.validation.verdict import step_table
 
     with options.open_session() as session:
         expected = None if expect is None else _expected(expect, session)
@@ -69,8 +69,8 @@ def _expected(path: Path, session: "Session") -> "dict[str, np.ndarray]":
 def _save(failure: "Failure", folder: Path, options: ModelOptions) -> None:
     from gpurt.cli.array_files import write_arrays
     from gpurt.frontends.onnx.ir_nodes import to_onnx
-    from gpurt.tools.validation.reproduce import reproduce
-    from gpurt.tools.validation.run import validate as validate_model
+    from gpurt.validation.reproduce import reproduce
+    from gpurt.validation.run import validate as validate_model
 
     graph, feeds = reproduce(failure)
     model, inputs, backend = folder / "model.onnx", folder / "inputs.npz", failure.step.backend.name

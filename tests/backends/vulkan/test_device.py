@@ -12,7 +12,7 @@ import pytest
 
 import gpurt
 from gpurt.backends.base import BackendOptions
-from gpurt.backends.gpu.kernel_files import BUILT_IN
+from gpurt.backends.gpu.codegen.kernel_files import BUILT_IN
 from gpurt.backends.registry import open_backend
 from tests.support import assert_close, normal, onnx_model, plans_of, random_feeds, require_backend
 

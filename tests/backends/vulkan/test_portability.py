@@ -13,8 +13,8 @@ from tests.support import onnx_model, require_backend
 def least_device(monkeypatch):
     """One that divides roughly, and has no rounding mode for fp16."""
     device = devices_of(require_backend("vulkan"))[0]
-    groups_per_row = device._adapter.limits.maxComputeWorkGroupCount[0]
-    monkeypatch.setattr(device, "dialect", VulkanDialect(groups_per_row, True, False))
+    workgroups_per_row = device._adapter.limits.maxComputeWorkGroupCount[0]
+    monkeypatch.setattr(device, "dialect", VulkanDialect(workgroups_per_row, True, False))
 
 
 def test_division_is_exact_without_a_fused_multiply_add(least_device):

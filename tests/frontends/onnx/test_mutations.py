@@ -9,7 +9,7 @@ import pytest
 
 import gpurt
 from gpurt.ir import limits
-from gpurt.tools.inputs import generate_inputs
+from gpurt.runtime.sample_inputs import generate_inputs
 from tests.support import onnx_model
 
 MODELS = {

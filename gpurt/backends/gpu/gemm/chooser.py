@@ -10,7 +10,7 @@ from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site
+from gpurt.backends.gpu.lowering import LoweringContext
 from gpurt.backends.gpu.lowerings.reduce import sum_partials
 from gpurt.ir.types import FLOAT32, INT32, ceil_div
 
@@ -74,14 +74,18 @@ def ranked(family: Family, gemm: Gemm, device: Capabilities, sizes_are_fixed: bo
 
 
 def variants(
-    family: Family, gemm: Gemm, y: Result, site: Site, launch: Callable[[Tile, Result], Launch]
+    family: Family,
+    gemm: Gemm,
+    y: Result,
+    context: LoweringContext,
+    launch: Callable[[Tile, Result], Launch],
 ) -> Iterator[Variant]:
-    for tile in ranked(family, gemm, site.device, site.sizes_are_fixed):
+    for tile in ranked(family, gemm, context.device, context.sizes_are_fixed):
         name = family.name(tile)
         if tile.split == 1 or family.splits_in_cluster:
             yield Variant(name, launch(tile, y))
             continue
         dtype = FLOAT32 if gemm.dtype.kind == "f" else INT32
-        partials = site.scratch(dtype, (tile.split, *y.shape))
+        partials = context.scratch(dtype, (tile.split, *y.shape))
         launches = launch(tile, Result(partials)), sum_partials(partials, y)
         yield Variant(f"{name} split {tile.split}", *launches, scratch=[partials])

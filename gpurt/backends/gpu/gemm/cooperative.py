@@ -9,7 +9,7 @@ from gpurt.backends.gpu.gemm.chooser import variants
 from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, operands_of
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -37,8 +37,8 @@ class _Cooperative(PortableFamily):
         return "cooperative {}x{}x{}".format(*tile)
 
     def shapes(self, device: Capabilities) -> Iterable[Tile]:
-        assert device.matrix_units is not None
-        m, n, k, _ = device.matrix_units
+        assert device.cooperative_matrix is not None
+        m, n, k, _ = device.cooperative_matrix
         # On a CPU, compiling any more than one fragment for each subgroup takes minutes.
         offered = _TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]
         return (tile for tile in offered if _shared_bytes(tile) <= device.shared_bytes)
@@ -53,11 +53,11 @@ def _k_last(matrices: np.ndarray) -> np.ndarray:
 
 @lowering(Conv, priority=10)
 @lowering(MatMul, priority=10)
-def cooperative_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
-    fragment, (x, w) = site.device.matrix_units, site.inputs
+def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
+    fragment, (x, w) = context.device.cooperative_matrix, context.inputs
     if not (fragment and x.dtype == w.dtype == FLOAT16 and x.descriptor.holds_vectors(_CHUNK)):
         return
-    given = operands_of(op, site)
+    given = operands_of(op, context)
     if given is None or given.gemm.channels % _CHUNK:
         return
     w = given.w
@@ -78,4 +78,4 @@ def cooperative_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
         threads = tile.parts * fragment.lanes
         return operands.launch("matrix_units/product.c", tile, threads, y, defines)
 
-    yield from variants(_COOPERATIVE, operands.gemm, operands.y, site, launch)
+    yield from variants(_COOPERATIVE, operands.gemm, operands.y, context, launch)

@@ -13,7 +13,7 @@ from gpurt.backends.gpu.gemm.chooser import Family, Rates
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
-from gpurt.backends.gpu.lowering import Site, packed
+from gpurt.backends.gpu.lowering import LoweringContext, packed
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -96,9 +96,9 @@ class Operands(NamedTuple):
         return Launch(file, tile.workgroups(gemm), workgroup_size, arguments, defines, vector)
 
 
-def operands_of(op: Conv | MatMul, site: Site) -> Operands | None:
+def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     """None for empty sums, and for filters that are not constants."""
-    (x, w), y = site.inputs, site.result
+    (x, w), y = context.inputs, context.result
     if 0 in (x.size, w.size) or (isinstance(op, Conv) and w.value is None):
         return None
     if isinstance(op, Conv):

@@ -9,7 +9,7 @@ from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import as_volume, window_defines
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.conv import pads_and_zeros
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -34,7 +34,7 @@ _STRIDED = _Strided()
 
 
 def _variants(
-    file: str, gemm: Gemm, y: Result, site: Site, arguments: dict[str, Argument]
+    file: str, gemm: Gemm, y: Result, context: LoweringContext, arguments: dict[str, Argument]
 ) -> Iterator[Variant]:
     def launch(tile: Tile, y: Result) -> Launch:
         names = ("TILE_M", "TILE_N", "TILE_K", "THREAD_M", "THREAD_N")
@@ -48,22 +48,22 @@ def _variants(
             math.gcd(gemm.epilogue.vector, tile.sub_n),
         )
 
-    return variants(_STRIDED, gemm, y, site, launch)
+    return variants(_STRIDED, gemm, y, context, launch)
 
 
 @lowering(Conv)
-def implicit_gemm(op: Conv, site: Site) -> Iterator[Variant]:
-    x, w = map(as_volume, site.inputs)
-    y = site.result.viewed(as_volume)
+def implicit_gemm(op: Conv, context: LoweringContext) -> Iterator[Variant]:
+    x, w = map(as_volume, context.inputs)
+    y = context.result.viewed(as_volume)
     gemm = Gemm.into(y, w.shape[-1], x.dtype, op.window, op.groups, batches_along_n=True)
     arguments = {"x": x, "w": w, "channels": gemm.channels, **pads_and_zeros(op)}
-    return _variants("portable/conv.c", gemm, y, site, arguments)
+    return _variants("portable/conv.c", gemm, y, context, arguments)
 
 
 @lowering(MatMul)
-def matmul(op: MatMul, site: Site) -> Iterator[Variant]:
-    y = site.result
-    a, b = (x.broadcast((*y.shape[:-2], *x.shape[-2:])) for x in site.inputs)
+def matmul(op: MatMul, context: LoweringContext) -> Iterator[Variant]:
+    y = context.result
+    a, b = (x.broadcast((*y.shape[:-2], *x.shape[-2:])) for x in context.inputs)
     # With one right-hand matrix, the whole batch is a single tall GEMM.
     batches = math.prod(y.shape[:-2]) if any(b.strides[:-2]) else 1
     arguments: dict[str, Argument] = {
@@ -76,4 +76,4 @@ def matmul(op: MatMul, site: Site) -> Iterator[Variant]:
         "b_zero": op.zero_points[1],
     }
     gemm = Gemm.into(y, a.shape[-1], a.dtype, batches=batches)
-    return _variants("portable/matmul.c", gemm, y, site, arguments)
+    return _variants("portable/matmul.c", gemm, y, context, arguments)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpurt.backends.gpu.codegen.scalars import compute_type
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import variants
 from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, operands_of
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering, packed
-from gpurt.backends.gpu.scalars import compute_type
+from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
@@ -60,10 +60,10 @@ def _in_whole_vec4s(matrices: np.ndarray) -> np.ndarray:
 
 @lowering(Conv, priority=1)
 @lowering(MatMul, priority=1)
-def vec4_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
-    type_name = compute_type(site.inputs[0].dtype)
-    is_depthwise = isinstance(op, Conv) and op.groups > 1 and site.inputs[1].shape[-1] == 1
-    given = operands_of(op, site) if type_name in ("float", "int") and not is_depthwise else None
+def vec4_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
+    type_name = compute_type(context.inputs[0].dtype)
+    is_depthwise = isinstance(op, Conv) and op.groups > 1 and context.inputs[1].shape[-1] == 1
+    given = operands_of(op, context) if type_name in ("float", "int") and not is_depthwise else None
     if given is None or (given.gemm.n % 4 and given.w.value is None):
         return
     gemm = given.gemm
@@ -76,8 +76,8 @@ def vec4_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
             "K_PARTS": tile.k_parts,
             "X_RUN": 1 if gemm.channels % 4 else 4,
             "Vec4": f"{type_name}4",
-            "RESIDENT_GROUPS": tile.resident,
+            "RESIDENT_WORKGROUPS": tile.resident,
         }
         return operands.launch("portable/product.c", tile, tile.parts, y, defines)
 
-    yield from variants(VEC4, gemm, operands.y, site, launch)
+    yield from variants(VEC4, gemm, operands.y, context, launch)

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.types import ceil_div
 from gpurt.ops.attention import Attention
 
-_GROUP_SIZE = 128
+_WORKGROUP_SIZE = 128
 _THREADS_DOWN = 16
 _WIDEST_TALL_HEAD = 128  # beyond it, the sums of four queries do not fit a thread's registers
 
 
-def attention_arguments(op: Attention, site: Site) -> dict[str, Argument]:
-    q, k, v, *masks = site.inputs
+def attention_arguments(op: Attention, context: LoweringContext) -> dict[str, Argument]:
+    q, k, v, *masks = context.inputs
     by_kind = {x.dtype.kind: x.broadcast((*q.shape[:3], k.shape[2])) for x in masks}
     return {
         "q": q,
@@ -21,7 +21,7 @@ def attention_arguments(op: Attention, site: Site) -> dict[str, Argument]:
         "v": v,
         "mask": by_kind.get("f"),
         "kept": by_kind.get("b"),
-        "y": site.outputs[0],
+        "y": context.outputs[0],
         "heads": q.shape[1],
         "queries": q.shape[2],
         "keys": k.shape[2],
@@ -32,8 +32,8 @@ def attention_arguments(op: Attention, site: Site) -> dict[str, Argument]:
     }
 
 
-def attention_defines(op: Attention, site: Site) -> dict[str, int | str]:
-    q, k, v = site.inputs[:3]
+def attention_defines(op: Attention, context: LoweringContext) -> dict[str, int | str]:
+    q, k, v = context.inputs[:3]
     return {
         "KEY_SIZE": k.shape[3],
         "VALUE_SIZE": v.shape[3],
@@ -45,23 +45,23 @@ def attention_defines(op: Attention, site: Site) -> dict[str, int | str]:
 
 
 @lowering(Attention)
-def attention(op: Attention, site: Site) -> Iterator[Variant]:
-    batch, queries, heads, value_size = site.outputs[0].shape
+def attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
+    batch, queries, heads, value_size = context.outputs[0].shape
 
     def groups(rows: int) -> int:
         return batch * heads * ceil_div(queries, rows * _THREADS_DOWN)
 
     tall = (
         queries > 2 * _THREADS_DOWN
-        and groups(4) >= 2 * site.device.compute_units
+        and groups(4) >= 2 * context.device.compute_units
         and value_size <= _WIDEST_TALL_HEAD
     )
     for rows in (4, 1) if tall else (1, 4):
         launch = Launch(
             "portable/attention.c",
             groups(rows),
-            _GROUP_SIZE,
-            attention_arguments(op, site),
-            {"ROWS": rows, **attention_defines(op, site)},
+            _WORKGROUP_SIZE,
+            attention_arguments(op, context),
+            {"ROWS": rows, **attention_defines(op, context)},
         )
         yield Variant(f"{rows * _THREADS_DOWN} queries", launch)

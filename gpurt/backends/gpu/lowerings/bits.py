@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from gpurt.backends.gpu.launch import Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
 from gpurt.ops.bits import BitCast
 
 
 @lowering(BitCast)
-def bit_cast(op: BitCast, site: Site) -> Iterator[Variant]:
-    (x,), (y,), declared = site.inputs, site.outputs, site.node.inputs[0].dtype
+def bit_cast(op: BitCast, context: LoweringContext) -> Iterator[Variant]:
+    (x,), (y,), declared = context.inputs, context.outputs, context.node.inputs[0].dtype
     # precision="fp16" may store either side as halves, which have other bits.
-    source = x if x.dtype.itemsize == declared.itemsize else site.scratch(declared, x.shape)
-    target = y if y.dtype.itemsize == op.dtype.itemsize else site.scratch(op.dtype, y.shape)
+    source = x if x.dtype.itemsize == declared.itemsize else context.scratch(declared, x.shape)
+    target = y if y.dtype.itemsize == op.dtype.itemsize else context.scratch(op.dtype, y.shape)
     launches = [
         *([] if source is x else [map_launch(source, None, x)]),
         map_launch(target.as_bits(), None, source.as_bits()),

@@ -8,13 +8,13 @@ import numpy as np
 from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.geometry import as_volume, volume_window, widest_vector, window_defines
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.lowering import Site, Target, lowering, packed, refusal
+from gpurt.backends.gpu.lowering import LoweringContext, Target, lowering, packed, refusal
 from gpurt.ir.graph import Node
 from gpurt.ir.types import Shape, ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.pool import Pool
 
-_GROUP_SIZE = 128
+_WORKGROUP_SIZE = 128
 _SMALL_WINDOW = 9  # taps
 
 
@@ -42,13 +42,13 @@ class Block(NamedTuple):
         return count * depth * blocks * (channels // self.vector)
 
 
-def _blocks(op: Conv, site: Site, shape: Shape, widest: int) -> list[Block]:
+def _blocks(op: Conv, context: LoweringContext, shape: Shape, widest: int) -> list[Block]:
     """The best first. Larger ones share more loads, but must leave the device enough threads."""
-    full = geometry.threads_to_fill(site.device)
+    full = geometry.threads_to_fill(context.device)
     runs = [Block(1, pixels, widest) for pixels in (4, 2, 1)]
     runs.sort(key=lambda run: run.pixels > 1 and run.threads(shape) < full // 2)
     window = volume_window(op.window)
-    if not site.device.is_gpu or window.size[1] == 1 or site.inputs[0].dtype.kind != "f":
+    if not context.device.is_gpu or window.size[1] == 1 or context.inputs[0].dtype.kind != "f":
         return runs
     # Fewer channels leave registers for more pixels, which convert each input less often.
     if window.taps > _SMALL_WINDOW:
@@ -62,12 +62,12 @@ def _blocks(op: Conv, site: Site, shape: Shape, widest: int) -> list[Block]:
     return list(dict.fromkeys([*ranked, *runs]))
 
 
-def _register_budget(op: Conv, site: Site, threads: int) -> dict[str, int]:
+def _register_budget(op: Conv, context: LoweringContext, threads: int) -> dict[str, int]:
     """CUDA spends it on loading early. That pays unless many threads hide each other's waits."""
     if op.window.taps > _SMALL_WINDOW:
-        return {"RESIDENT_GROUPS": 3}
-    few = site.sizes_are_fixed and threads <= geometry.threads_to_fill(site.device) // 2
-    return {"RESIDENT_GROUPS": 4} if few else {}
+        return {"RESIDENT_WORKGROUPS": 3}
+    few = context.sizes_are_fixed and threads <= geometry.threads_to_fill(context.device) // 2
+    return {"RESIDENT_WORKGROUPS": 4} if few else {}
 
 
 def _depth_last(filters: np.ndarray) -> np.ndarray:
@@ -75,27 +75,27 @@ def _depth_last(filters: np.ndarray) -> np.ndarray:
 
 
 @lowering(Conv, priority=1)
-def depthwise(op: Conv, site: Site) -> Iterator[Variant]:
-    x, w = site.inputs
+def depthwise(op: Conv, context: LoweringContext) -> Iterator[Variant]:
+    x, w = context.inputs
     if op.groups == 1 or w.shape[-1] != 1:
         return
     w = w.transposed([*range(1, w.rank), 0]) if w.value is None else packed(w, _depth_last)
     w = w.reshaped((*(1,) * (5 - w.rank), *w.shape[:-2], w.shape[-1]))
-    x, y = as_volume(x), site.result.viewed(as_volume)
+    x, y = as_volume(x), context.result.viewed(as_volume)
     multiplier = y.shape[-1] // op.groups
     widest = widest_vector(y.tensor) if multiplier == 1 else 1
-    for block in _blocks(op, site, y.shape, widest):
+    for block in _blocks(op, context, y.shape, widest):
         (lines, pixels, vector), threads = block, block.threads(y.shape)
         launch = Launch(
             "portable/depthwise_conv.c",
-            geometry.groups_for(threads, _GROUP_SIZE),
-            _GROUP_SIZE,
+            geometry.workgroups_for(threads, _WORKGROUP_SIZE),
+            _WORKGROUP_SIZE,
             {"x": x, "w": w, "y": y, "threads": threads, **pads_and_zeros(op)},
             {
                 "LINES": lines,
                 "PIXELS": pixels,
                 "MULTIPLIER": multiplier,
-                **_register_budget(op, site, threads),
+                **_register_budget(op, context, threads),
                 **window_defines(op.window),
             },
             vector,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, merge_axes, widest_vector
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, merge_axes, widest_vector, workgroups_for
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ops.elementwise import Elementwise, Expression
 from gpurt.tensor.tensor import Tensor
 
@@ -16,8 +16,8 @@ def map_launch(y: Tensor, expression: Expression | None, *inputs: Tensor) -> Lau
     vectors = y.size // vector
     return Launch(
         "portable/elementwise.c",
-        groups_for(vectors),
-        GROUP_SIZE,
+        workgroups_for(vectors),
+        WORKGROUP_SIZE,
         {
             "y": Result(y, expression, tuple(sides), accumulated=False),
             "vectors": vectors,
@@ -29,5 +29,5 @@ def map_launch(y: Tensor, expression: Expression | None, *inputs: Tensor) -> Lau
 
 
 @lowering(Elementwise)
-def elementwise(op: Elementwise, site: Site) -> Iterator[Variant]:
-    yield Variant("elementwise", map_launch(site.outputs[0], op.expression, *site.inputs))
+def elementwise(op: Elementwise, context: LoweringContext) -> Iterator[Variant]:
+    yield Variant("elementwise", map_launch(context.outputs[0], op.expression, *context.inputs))

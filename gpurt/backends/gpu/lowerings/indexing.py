@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, widest_vector
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, widest_vector, workgroups_for
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
 from gpurt.backends.gpu.lowerings.ordering import sort_rows
 from gpurt.ir.codecs import inverse_permutation
@@ -16,10 +16,16 @@ from gpurt.ops.indexing import Gather, Scatter
 from gpurt.tensor.tensor import Tensor
 
 
-def index_arguments(site: Site, indices: Tensor, axes: tuple[int, ...]) -> dict[str, Argument]:
+def index_arguments(
+    context: LoweringContext, indices: Tensor, axes: tuple[int, ...]
+) -> dict[str, Argument]:
     """What indices.h needs, to index those axes of the first input."""
-    sizes = site.table(np.array([site.inputs[0].shape[axis] for axis in axes], INT32))
-    return {"indices": indices, "sizes": sizes, "fault": site.target.faults.flag_for(site.node)}
+    sizes = context.table(np.array([context.inputs[0].shape[axis] for axis in axes], INT32))
+    return {
+        "indices": indices,
+        "sizes": sizes,
+        "fault": context.target.faults.flag_for(context.node),
+    }
 
 
 def _spread(tensor: Tensor, shape: Shape, without: tuple[int, ...] = ()) -> IndexMap:
@@ -29,8 +35,8 @@ def _spread(tensor: Tensor, shape: Shape, without: tuple[int, ...] = ()) -> Inde
 
 
 @lowering(Gather)
-def gather(op: Gather, site: Site) -> Iterator[Variant]:
-    (x, indices), y = site.inputs, site.result
+def gather(op: Gather, context: LoweringContext) -> Iterator[Variant]:
+    (x, indices), y = context.inputs, context.result
     whole_rows = x.rank - 1 not in op.axes and indices.shape[-2] == 1
     vector = widest_vector(y.tensor) if whole_rows else 1
     vectors = y.tensor.size // vector
@@ -42,12 +48,12 @@ def gather(op: Gather, site: Site) -> Iterator[Variant]:
         "index_of": _spread(indices, y.shape),
         "vectors": vectors,
         "cols": y.shape[-1],
-        **index_arguments(site, indices, op.axes),
+        **index_arguments(context, indices, op.axes),
     }
     launch = Launch(
         "portable/gather.c",
-        groups_for(vectors),
-        GROUP_SIZE,
+        workgroups_for(vectors),
+        WORKGROUP_SIZE,
         arguments,
         {"AXES": len(op.axes)},
         vector,
@@ -56,9 +62,9 @@ def gather(op: Gather, site: Site) -> Iterator[Variant]:
 
 
 @lowering(Scatter)
-def scatter(op: Scatter, site: Site) -> Iterator[Variant]:
+def scatter(op: Scatter, context: LoweringContext) -> Iterator[Variant]:
     """Sorts the updates by their targets, so that one thread applies all those of an element."""
-    (x, indices, updates), (y,) = site.inputs, site.outputs
+    (x, indices, updates), (y,) = context.inputs, context.outputs
     copy = map_launch(y, None, x)
     if updates.size == 0:
         yield Variant("copy", copy)
@@ -68,22 +74,22 @@ def scatter(op: Scatter, site: Site) -> Iterator[Variant]:
     shape = tuple(updates.shape[i] if i in op.axes else indices.shape[i] for i in range(x.rank))
     length = math.prod(shape[axis] for axis in op.axes)
     lists = (math.prod(shape) // length, length)
-    targets, ranked, order = (site.scratch(INT32, lists) for _ in range(3))
+    targets, ranked, order = (context.scratch(INT32, lists) for _ in range(3))
     listed = indices.broadcast((*shape, len(op.axes)))
     locating: dict[str, Argument] = {
         "targets": targets,
         "index_of": IndexMap.over(listed, [*others, *op.axes]),
         "count": targets.size,
-        **index_arguments(site, indices, op.axes),
+        **index_arguments(context, indices, op.axes),
     }
     locate = Launch(
         "portable/scatter_targets.c",
-        groups_for(targets.size),
-        GROUP_SIZE,
+        workgroups_for(targets.size),
+        WORKGROUP_SIZE,
         locating,
         {"AXES": len(op.axes)},
     )
-    sorting, scratch = sort_rows(site, targets, ranked, order)
+    sorting, scratch = sort_rows(context, targets, ranked, order)
     entries = targets.reshaped([shape[axis] for axis in (*others, *op.axes)])
     entries = entries.transposed(inverse_permutation((*others, *op.axes)))
     arguments: dict[str, Argument] = {
@@ -103,6 +109,8 @@ def scatter(op: Scatter, site: Site) -> Iterator[Variant]:
     if y.dtype == BOOL:  # true + true must stay 1
         kind = "max" if kind == "add" else kind
     defines: dict[str, int | str] = {} if kind == "replace" else {"COMBINE": f"y_function({kind})"}
-    apply = Launch("portable/scatter.c", groups_for(updates.size), GROUP_SIZE, arguments, defines)
+    apply = Launch(
+        "portable/scatter.c", workgroups_for(updates.size), WORKGROUP_SIZE, arguments, defines
+    )
     scratch += [targets, ranked, order]
     yield Variant("sorted scatter", copy, locate, *sorting, apply, scratch=scratch)

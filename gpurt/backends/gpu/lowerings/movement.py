@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, merge_axes, widest_vector
+from gpurt.backends.gpu.codegen.scalars import compute_type, literal
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, merge_axes, widest_vector, workgroups_for
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
-from gpurt.backends.gpu.lowering import Site, Target, lowering, refusal
+from gpurt.backends.gpu.lowering import LoweringContext, Target, lowering, refusal
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
-from gpurt.backends.gpu.scalars import compute_type, literal
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, ceil_div
 from gpurt.ops.movement import Concat, Pad, Permute
@@ -20,8 +20,8 @@ _PAD_RANK = 6
 
 
 @lowering(Permute)
-def permute(op: Permute, site: Site) -> Iterator[Variant]:
-    (x,), (y,) = site.inputs, site.outputs
+def permute(op: Permute, context: LoweringContext) -> Iterator[Variant]:
+    (x,), (y,) = context.inputs, context.outputs
     if y.descriptor.zero_padded:
         yield Variant("widen", _widen(x, y))
         return
@@ -49,7 +49,7 @@ def _tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
     return Launch(
         "portable/permute.c",
         math.prod(y.shape[:-2]) * ceil_div(reads, tile) * ceil_div(writes, tile),
-        GROUP_SIZE,
+        WORKGROUP_SIZE,
         {
             "x": x,
             "y": y,
@@ -74,8 +74,8 @@ def _widen(x: Tensor, y: Tensor) -> Launch:
     vector = widest_vector(whole)
     return Launch(
         "portable/widen.c",
-        groups_for(whole.size // vector),
-        GROUP_SIZE,
+        workgroups_for(whole.size // vector),
+        WORKGROUP_SIZE,
         {
             "x": x,
             "y": whole,
@@ -92,12 +92,15 @@ def _widen(x: Tensor, y: Tensor) -> Launch:
 
 
 @lowering(Concat)
-def concat(op: Concat, site: Site) -> Iterator[Variant]:
-    origins = op.origins([x.shape for x in site.inputs])
+def concat(op: Concat, context: LoweringContext) -> Iterator[Variant]:
+    origins = op.origins([x.shape for x in context.inputs])
     slots = [
-        SubTensor(site.outputs[0], at, x.shape) for x, at in zip(site.inputs, origins, strict=True)
+        SubTensor(context.outputs[0], at, x.shape)
+        for x, at in zip(context.inputs, origins, strict=True)
     ]
-    pairs = [(x, slot) for x, slot in zip(site.inputs, slots, strict=True) if not x.aliases(slot)]
+    pairs = [
+        (x, slot) for x, slot in zip(context.inputs, slots, strict=True) if not x.aliases(slot)
+    ]
     launches, pieces = [], []
     for x, slot in pairs:
         if tiled := _tiled_copy(x, slot):
@@ -120,7 +123,9 @@ def _copy_pieces(pieces: Sequence[Sequence[Tensor]]) -> Launch:
             end += slot.size // vector
         width = pieces[position][0].shape[-1] // vector if position < len(pieces) else 1
         arguments |= {f"end{position}": end, f"width{position}": width}
-    return Launch("portable/concat.c", groups_for(end), GROUP_SIZE, arguments, vector=vector)
+    return Launch(
+        "portable/concat.c", workgroups_for(end), WORKGROUP_SIZE, arguments, vector=vector
+    )
 
 
 @refusal(Pad)
@@ -129,12 +134,12 @@ def too_many_axes(op: Pad, node: Node, target: Target) -> str | None:
 
 
 @lowering(Pad)
-def pad(op: Pad, site: Site) -> Iterator[Variant]:
-    order = site.outputs[0].descriptor.order
+def pad(op: Pad, context: LoweringContext) -> Iterator[Variant]:
+    order = context.outputs[0].descriptor.order
     added = _PAD_RANK - len(order)
     x, y = (
         tensor.transposed(order).reshaped((1,) * added + tuple(tensor.shape[i] for i in order))
-        for tensor in (*site.inputs, *site.outputs)
+        for tensor in (*context.inputs, *context.outputs)
     )
     pads = [(0, 0)] * added + [op.pads[axis] for axis in order]
     fill = op.fill.value.view(y.dtype) if op.fill.dtype == FLOAT64 else op.fill.value
@@ -145,5 +150,7 @@ def pad(op: Pad, site: Site) -> Iterator[Variant]:
         "MODE": op.mode.upper(),
         "FILL": literal(fill, compute_type(y.dtype)),
     }
-    groups = groups_for(y.size // vector)
-    yield Variant("pad", Launch("portable/pad.c", groups, GROUP_SIZE, arguments, defines, vector))
+    groups = workgroups_for(y.size // vector)
+    yield Variant(
+        "pad", Launch("portable/pad.c", groups, WORKGROUP_SIZE, arguments, defines, vector)
+    )

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from gpurt.backends.gpu import geometry
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, power_of_two_at_least
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, power_of_two_at_least, workgroups_for
 from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
 from gpurt.backends.gpu.lowerings.reduce import Terms, in_parts, reduced_first
 from gpurt.ir.types import FLOAT32, DType, ceil_div
@@ -22,12 +22,12 @@ _USUAL_GROUP = 128
 
 
 @lowering(Norm)
-def norm(op: Norm, site: Site) -> Iterator[Variant]:
-    (x,) = site.inputs
+def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
+    (x,) = context.inputs
     reduced = [axis for axis in x.descriptor.order if axis in op.axes]
     kept = [axis for axis in x.descriptor.order if axis not in op.axes]
     lines_last = x.transposed(kept + reduced)
-    y = site.result.viewed(lambda tensor: tensor.transposed(kept + reduced))
+    y = context.result.viewed(lambda tensor: tensor.transposed(kept + reduced))
     length = math.prod(x.shape[axis] for axis in reduced)
     lines, vector = x.size // length, geometry.widest_vector(lines_last)
     vectors, most_held = length // vector, _MOST_HELD // vector
@@ -35,15 +35,15 @@ def norm(op: Norm, site: Site) -> Iterator[Variant]:
 
     # As few threads as can hold a line, but enough for neighbours to read neighbouring memory.
     team = max(ceil_div(vectors, most_held), min(vectors // 2, _WARP) if adjacent else 1)
-    team = min(power_of_two_at_least(team), GROUP_SIZE)
+    team = min(power_of_two_at_least(team), WORKGROUP_SIZE)
     held = ceil_div(vectors, team) if vectors <= team * most_held else 0
     # Small groups spread a few hundred lines over all the compute units.
-    few_lines = site.sizes_are_fixed and lines <= 2 * site.device.compute_units
-    group_size = max(team, _WARP if few_lines else _USUAL_GROUP) if adjacent else GROUP_SIZE
+    few_lines = context.sizes_are_fixed and lines <= 2 * context.device.compute_units
+    workgroup_size = max(team, _WARP if few_lines else _USUAL_GROUP) if adjacent else WORKGROUP_SIZE
     launch = Launch(
         "portable/norm.c",
-        groups_for(lines * team, group_size),
-        group_size,
+        workgroups_for(lines * team, workgroup_size),
+        workgroup_size,
         {
             "x": lines_last,
             "y": y,
@@ -65,19 +65,19 @@ def norm(op: Norm, site: Site) -> Iterator[Variant]:
     )
     # One team for each line cannot keep memory busy if the lines are few or interleaved.
     interleaved = coalesce(*IndexMap.over(x, reduced))[-1:] != [(length, 1)]
-    scarce = held == 0 and lines < 2 * site.device.compute_units
+    scarce = held == 0 and lines < 2 * context.device.compute_units
     if length >= _LONG_LINE and (interleaved or scarce):
-        yield _in_passes(op, site)
+        yield _in_passes(op, context)
     yield Variant("norm", launch)
 
 
-def _in_passes(op: Norm, site: Site) -> Variant:
+def _in_passes(op: Norm, context: LoweringContext) -> Variant:
     """Reductions find the means and the variances, and an elementwise launch applies them."""
-    order = reduced_first(site.inputs[0], op.axes)
-    x, axes = site.inputs[0].transposed(order), len(op.axes)
-    y = site.result.viewed(lambda tensor: tensor.transposed(order))
+    order = reduced_first(context.inputs[0], op.axes)
+    x, axes = context.inputs[0].transposed(order), len(op.axes)
+    y = context.result.viewed(lambda tensor: tensor.transposed(order))
     line = (1,) * axes + x.shape[axes:]
-    mean, gain = (site.scratch(FLOAT32, line) for _ in range(2))
+    mean, gain = (context.scratch(FLOAT32, line) for _ in range(2))
     launches: list[Launch] = []
     scratch = [gain]
     if op.centred:
@@ -85,13 +85,13 @@ def _in_passes(op: Norm, site: Site) -> Variant:
         origin = SubTensor(x, (0,) * x.rank, line)
         restored = (Input(FLOAT32, 0), Input(x.dtype, 1), Call(FLOAT32, "add", (0, 1)))
         terms = Terms(x, axes, origin.broadcast(x.shape))
-        launches, shares = in_parts("mean", terms, Result(mean, restored, (origin,)), site)
-        scratch += [mean, shares]
+        launches, partials = in_parts("mean", terms, Result(mean, restored, (origin,)), context)
+        scratch += [mean, partials]
     terms = Terms(x, axes, mean.broadcast(x.shape) if op.centred else None, squared=True)
-    second, shares = in_parts("mean", terms, Result(gain, _gain(op.epsilon)), site)
+    second, partials = in_parts("mean", terms, Result(gain, _gain(op.epsilon)), context)
     statistics = [gain, mean] if op.centred else [gain]
     apply = map_launch(y.tensor, _normalised(op, x.dtype, y), x, *statistics, *y.sides)
-    return Variant("norm in passes", *launches, *second, apply, scratch=[*scratch, shares])
+    return Variant("norm in passes", *launches, *second, apply, scratch=[*scratch, partials])
 
 
 def _gain(epsilon: float) -> Expression:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, workgroups_for
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.reduce import team_size
 from gpurt.ir.types import INT32, ceil_div
 from gpurt.ops.ordering import ArgReduce, Sort
@@ -21,14 +21,14 @@ def as_rows(axis: int, *tensors: Tensor) -> list[Tensor]:
 
 
 @lowering(ArgReduce)
-def arg_reduce(op: ArgReduce, site: Site) -> Iterator[Variant]:
-    x, y = as_rows(op.axis, *site.inputs, *site.outputs)
+def arg_reduce(op: ArgReduce, context: LoweringContext) -> Iterator[Variant]:
+    x, y = as_rows(op.axis, *context.inputs, *context.outputs)
     adjacent = x.descriptor.inner_axis == x.rank - 1
     team = team_size(x.shape[-1])
     launch = Launch(
         "portable/arg_reduce.c",
-        groups_for(y.size * team),
-        GROUP_SIZE,
+        workgroups_for(y.size * team),
+        WORKGROUP_SIZE,
         {"x": x, "y": y, "rows": y.size, "cols": x.shape[-1]},
         {"LARGEST": op.kind == "max", "LAST": op.last, "TEAM": team, "TEAM_IS_ADJACENT": adjacent},
     )
@@ -36,14 +36,14 @@ def arg_reduce(op: ArgReduce, site: Site) -> Iterator[Variant]:
 
 
 @lowering(Sort)
-def sort(op: Sort, site: Site) -> Iterator[Variant]:
-    x, values, order = as_rows(op.axis, *site.inputs, *site.outputs)
-    launches, scratch = sort_rows(site, x, values, order, op.descending)
+def sort(op: Sort, context: LoweringContext) -> Iterator[Variant]:
+    x, values, order = as_rows(op.axis, *context.inputs, *context.outputs)
+    launches, scratch = sort_rows(context, x, values, order, op.descending)
     yield Variant("merge sort", *launches, scratch=scratch)
 
 
 def sort_rows(
-    site: Site, x: Tensor, values: Tensor, order: Tensor, descending: bool = False
+    context: LoweringContext, x: Tensor, values: Tensor, order: Tensor, descending: bool = False
 ) -> tuple[list[Launch], list[RootTensor]]:
     """The launches that fill `values` and `order` from x's sorted rows, and their scratch."""
     cols, kept = x.shape[-1], values.shape[-1]
@@ -55,7 +55,7 @@ def sort_rows(
     while True:
         is_last = run * ways >= cols
         if not is_last and len(scratch) < 4:  # the passes take turns with two pairs
-            scratch += [site.scratch(dtype, (rows, cols)) for dtype in (x.dtype, INT32)]
+            scratch += [context.scratch(dtype, (rows, cols)) for dtype in (x.dtype, INT32)]
         target = (values, order) if is_last else scratch[2 * (len(launches) % 2) :][:2]
         threads_per_row = ceil_div(cols, run) * min(run, kept)
         arguments: dict[str, Argument] = {
@@ -69,9 +69,11 @@ def sort_rows(
             "ways": ways,
             "kept": kept,
         }
-        groups = groups_for(rows * threads_per_row)
+        groups = workgroups_for(rows * threads_per_row)
         launches.append(
-            Launch("portable/merge.c", groups, GROUP_SIZE, arguments, {"DESCENDING": descending})
+            Launch(
+                "portable/merge.c", groups, WORKGROUP_SIZE, arguments, {"DESCENDING": descending}
+            )
         )
         if is_last:
             return launches, scratch

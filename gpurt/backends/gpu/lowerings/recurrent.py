@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpurt.backends.gpu.geometry import groups_for
+from gpurt.backends.gpu.codegen.scalars import literal
+from gpurt.backends.gpu.geometry import workgroups_for
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
-from gpurt.backends.gpu.scalars import literal
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ops.recurrent import Recurrent
 from gpurt.tensor.tensor import SubTensor, Tensor
 
-_GROUP_SIZE = 128
+_WORKGROUP_SIZE = 128
 _TEAM = 32
 
 
@@ -19,10 +19,10 @@ def _at_step(sequence: Tensor, step: int) -> Tensor:
 
 
 @lowering(Recurrent)
-def recurrent(op: Recurrent, site: Site) -> Iterator[Variant]:
-    shares, w, extra, *states = site.inputs
-    steps, batch, gates, units = shares.shape
-    team = _TEAM if site.device.is_gpu else 1
+def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
+    projected, w, extra, *states = context.inputs
+    steps, batch, gates, units = projected.shape
+    team = _TEAM if context.device.is_gpu else 1
     defines: dict[str, int | str] = {
         "CELL": op.cell.upper(),
         "GATES": gates,
@@ -39,21 +39,21 @@ def recurrent(op: Recurrent, site: Site) -> Iterator[Variant]:
     def launch(arguments: dict[str, Argument], only_reset: bool = False) -> Launch:
         return Launch(
             "portable/recurrent.c",
-            groups_for(batch * units * team, _GROUP_SIZE),
-            _GROUP_SIZE,
+            workgroups_for(batch * units * team, _WORKGROUP_SIZE),
+            _WORKGROUP_SIZE,
             {"w": w, "extra": extra, "batch": batch, "units": units, **arguments},
             defines | {"ONLY_RESET": only_reset},
         )
 
-    scratch = [site.scratch(site.outputs[0].dtype, (batch, units))] if op.resets_first else []
+    scratch = [context.scratch(context.outputs[0].dtype, (batch, units))] if op.resets_first else []
     launches = []
     for step in range(steps):
-        given: dict[str, Argument] = {"shares": _at_step(shares, step)}
+        given: dict[str, Argument] = {"shares": _at_step(projected, step)}
         given.update(zip(("h", "c"), states, strict=False))
         if op.resets_first:
             launches.append(launch(given | {"next_h": scratch[0]}, only_reset=True))
             given["reset_h"] = scratch[0]
-        states = [_at_step(history, step) for history in site.outputs]
+        states = [_at_step(history, step) for history in context.outputs]
         given.update(zip(("next_h", "next_c"), states, strict=False))
         launches.append(launch(given))
     yield Variant("steps", *launches, scratch=scratch)

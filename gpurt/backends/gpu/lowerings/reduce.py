@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 from gpurt.backends.gpu import geometry
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, power_of_two_at_least
+from gpurt.backends.gpu.codegen.scalars import compute_type
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, power_of_two_at_least, workgroups_for
 from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
-from gpurt.backends.gpu.scalars import compute_type
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.types import FLOAT32, INT32
 from gpurt.ops.reduce import Reduce, Softmax
 from gpurt.tensor.tensor import RootTensor, Tensor
@@ -23,7 +23,9 @@ _SHORT_AXIS = 128
 
 def team_size(length: int) -> int:
     """How many threads share a line of `length` elements. Few sizes, so few kernels."""
-    return next((size for size in (1, 8, 32) if length <= 2 * _TERMS_PER_THREAD * size), GROUP_SIZE)
+    return next(
+        (size for size in (1, 8, 32) if length <= 2 * _TERMS_PER_THREAD * size), WORKGROUP_SIZE
+    )
 
 
 @dataclass(frozen=True)
@@ -85,32 +87,34 @@ def reduced_first(x: Tensor, axes: Container[int]) -> list[int]:
 
 
 @lowering(Reduce)
-def reduce(op: Reduce, site: Site) -> Iterator[Variant]:
-    order = reduced_first(site.inputs[0], op.axes)
-    terms = Terms(site.inputs[0].transposed(order), len(op.axes))
-    y = site.result.viewed(lambda tensor: tensor.transposed(order))
-    enough = geometry.threads_to_fill(site.device)
+def reduce(op: Reduce, context: LoweringContext) -> Iterator[Variant]:
+    order = reduced_first(context.inputs[0], op.axes)
+    terms = Terms(context.inputs[0].transposed(order), len(op.axes))
+    y = context.result.viewed(lambda tensor: tensor.transposed(order))
+    enough = geometry.threads_to_fill(context.device)
     launch = _launch(op.kind, terms, y, enough)
-    threads = launch.groups * GROUP_SIZE
+    threads = launch.workgroups * WORKGROUP_SIZE
     # Few outputs of many terms would leave most of the device idle.
     if enough // threads > 1 and terms.x.size // (threads * launch.vector) > _LONGEST_WAIT:
-        launches, shares = in_parts(op.kind, terms, y, site)
-        yield Variant("reduce in parts", *launches, scratch=[shares])
+        launches, partials = in_parts(op.kind, terms, y, context)
+        yield Variant("reduce in parts", *launches, scratch=[partials])
     yield Variant("reduce", launch)
 
 
-def in_parts(kind: str, terms: Terms, y: Result, site: Site) -> tuple[list[Launch], RootTensor]:
+def in_parts(
+    kind: str, terms: Terms, y: Result, context: LoweringContext
+) -> tuple[list[Launch], RootTensor]:
     """A reduction in two launches, and the scratch between them."""
-    enough, split = geometry.threads_to_fill(site.device), terms.with_lanes()
+    enough, split = geometry.threads_to_fill(context.device), terms.with_lanes()
     team = team_size(split.length) if split.are_adjacent else _WIDEST_SPARE_TEAM
     parts = min(enough // (split.outputs * team), split.length // (team * _TERMS_PER_THREAD)) or 1
     dtype, kept = terms.x.dtype, split.x.shape[split.axes :]
-    shares = site.scratch(_WIDE.get(compute_type(dtype), dtype), (parts, *(kept or (1,))))
-    first = _launch("sum" if kind == "mean" else kind, split, Result(shares), enough, parts)
-    rest = Terms(shares, 1)
+    partials = context.scratch(_WIDE.get(compute_type(dtype), dtype), (parts, *(kept or (1,))))
+    first = _launch("sum" if kind == "mean" else kind, split, Result(partials), enough, parts)
+    rest = Terms(partials, 1)
     if split is not terms:
-        rest = Terms(shares.transposed([0, shares.rank - 1, *range(1, shares.rank - 1)]), 2)
-    return [first, _launch(kind, rest, y, enough, count=terms.length)], shares
+        rest = Terms(partials.transposed([0, partials.rank - 1, *range(1, partials.rank - 1)]), 2)
+    return [first, _launch(kind, rest, y, enough, count=terms.length)], partials
 
 
 def sum_partials(partials: Tensor, y: Result) -> Launch:
@@ -133,11 +137,11 @@ def _launch(
         # Neighbouring threads read neighbouring outputs; split a sum only to fill the device.
         spare = min(enough_threads // outputs, length // 2, _WIDEST_SPARE_TEAM)
         wanted = max(spare, length // (parts * _LONGEST_SERIAL_SUM))
-        team = min(power_of_two_at_least(wanted), GROUP_SIZE)
+        team = min(power_of_two_at_least(wanted), WORKGROUP_SIZE)
     return Launch(
         "portable/reduce.c",
-        groups_for(parts * outputs * team),
-        GROUP_SIZE,
+        workgroups_for(parts * outputs * team),
+        WORKGROUP_SIZE,
         {
             "x": x,
             "centre": terms.centre,
@@ -162,14 +166,14 @@ def _launch(
 
 
 @lowering(Softmax)
-def softmax(op: Softmax, site: Site) -> Iterator[Variant]:
-    (x,), (y,) = site.inputs, site.outputs
+def softmax(op: Softmax, context: LoweringContext) -> Iterator[Variant]:
+    (x,), (y,) = context.inputs, context.outputs
     order = [*(axis for axis in x.descriptor.order if axis != op.axis), op.axis]
     cols = x.shape[op.axis]
     launch = Launch(
         "portable/softmax.c",
-        groups_for(x.size // cols * team_size(cols)),
-        GROUP_SIZE,
+        workgroups_for(x.size // cols * team_size(cols)),
+        WORKGROUP_SIZE,
         {"x": x.transposed(order), "y": y.transposed(order), "rows": x.size // cols, "cols": cols},
         {
             "LOG": op.log,

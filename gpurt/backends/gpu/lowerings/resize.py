@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpurt.backends.gpu.geometry import GROUP_SIZE, groups_for, widest_vector
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, widest_vector, workgroups_for
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.types import FLOAT32, INT32
 from gpurt.ops.resize import Resize
 
 
 @lowering(Resize)
-def resize(op: Resize, site: Site) -> Iterator[Variant]:
-    (x,), order = site.inputs, site.outputs[0].descriptor.order
-    y = site.result.viewed(lambda tensor: tensor.transposed(order))
+def resize(op: Resize, context: LoweringContext) -> Iterator[Variant]:
+    (x,), order = context.inputs, context.outputs[0].descriptor.order
+    y = context.result.viewed(lambda tensor: tensor.transposed(order))
     resized = [sampling.axis for sampling in op.samplings]
     vector = 1 if order[-1] in resized else widest_vector(y.tensor)
     vectors = y.tensor.size // vector
@@ -34,10 +34,10 @@ def resize(op: Resize, site: Site) -> Iterator[Variant]:
             sources, weights = op.interpolation.taps(sampling, x.shape[axis])
         arguments[f"along_{name}"] = IndexMap(y.shape, tuple(int(i == axis) for i in order))
         arguments[f"stride_{name}"] = stride
-        arguments[f"sources_{name}"] = site.table(sources)
+        arguments[f"sources_{name}"] = context.table(sources)
         if op.interpolation.kind != "nearest":
-            arguments[f"weights_{name}"] = site.table(weights.astype(FLOAT32))
+            arguments[f"weights_{name}"] = context.table(weights.astype(FLOAT32))
         defines[f"TAPS_{name.upper()}"] = sources.shape[1]
-    groups = groups_for(vectors)
-    launch = Launch("portable/resize.c", groups, GROUP_SIZE, arguments, defines, vector)
+    groups = workgroups_for(vectors)
+    launch = Launch("portable/resize.c", groups, WORKGROUP_SIZE, arguments, defines, vector)
     yield Variant("resize", launch)

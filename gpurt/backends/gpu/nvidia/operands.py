@@ -9,7 +9,7 @@ import numpy as np
 from gpurt.backends.gpu.gemm.problem import POINT, Gemm
 from gpurt.backends.gpu.geometry import as_volume, volume_window
 from gpurt.backends.gpu.launch import Argument, IndexMap, Result
-from gpurt.backends.gpu.lowering import Site, packed
+from gpurt.backends.gpu.lowering import LoweringContext, packed
 from gpurt.backends.gpu.nvidia.tensor_cores import (
     CHUNK_BYTES,
     Element,
@@ -56,12 +56,12 @@ def _operands(
     return Operands(replace(gemm, is_matrix=is_matrix, width=width), x, w, y)
 
 
-def operands_of(op: Conv | MatMul, site: Site) -> Operands | None:
+def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     """None unless the tensor cores can take the inputs as they lie."""
-    element = element_of(op, site.node, site.target)
+    element = element_of(op, context.node, context.target)
     if element is None:
         return None
-    operands = _conv(op, site, element) if isinstance(op, Conv) else _matmul(site)
+    operands = _conv(op, context, element) if isinstance(op, Conv) else _matmul(context)
     x, w = operands.x, operands.w
     chunk = CHUNK_BYTES // element.dtype.itemsize
     steps = [operands.x_batch, *([operands.w_batch] if w.value is None else [])]
@@ -75,21 +75,21 @@ def operands_of(op: Conv | MatMul, site: Site) -> Operands | None:
         return operands
     if w.value is None:
         return None
-    return operands._replace(zero_points=zero_point_arguments(op, site))
+    return operands._replace(zero_points=zero_point_arguments(op, context))
 
 
-def banded_operands_of(op: Conv | MatMul, site: Site) -> Operands | None:
+def banded_operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     """A grouped convolution as one GEMM: x has all channels, and w those of each column's band."""
-    element = element_of(op, site.node, site.target)
-    band = isinstance(op, Conv) and element and band_of(op, site.node, element, site.target)
+    element = element_of(op, context.node, context.target)
+    band = isinstance(op, Conv) and element and band_of(op, context.node, element, context.target)
     if not (isinstance(op, Conv) and element and band):
         return None
-    x, w = as_volume(site.inputs[0]), site.inputs[1]
+    x, w = as_volume(context.inputs[0]), context.inputs[1]
     if w.dtype != element.weights or not in_chunks(x.descriptor, element):
         return None
     filters = packed(w, _volume)
     w = packed(filters, _block_diagonal, op.groups, band.depth)
-    whole = _operands(x, w, site.result, volume_window(op.window))
+    whole = _operands(x, w, context.result, volume_window(op.window))
     gemm = replace(whole.gemm, channels=band.depth, band_n=band.cols)
     return whole._replace(gemm=gemm, filters=filters)
 
@@ -118,13 +118,13 @@ def _rows_as_depth(filters: np.ndarray, depth: int) -> np.ndarray:
     return widened.reshape(*filters.shape[:3], 1, -1)
 
 
-def _conv(op: Conv, site: Site, element: Element) -> Operands:
-    (x, w), window = site.inputs, volume_window(op.window)
+def _conv(op: Conv, context: LoweringContext, element: Element) -> Operands:
+    (x, w), window = context.inputs, volume_window(op.window)
     w = as_volume(w) if w.value is None else packed(w, _volume)
-    layout = run_layout(op, site.node, element)
+    layout = run_layout(op, context.node, element)
     if layout and w.value is not None and x.descriptor == layout.describe(element.dtype, x.shape):
         x = as_volume(x.with_padding())
-        depth, width = x.shape[-1], site.result.shape[-2]
+        depth, width = x.shape[-1], context.result.shape[-2]
         x = _view(
             x,
             (*x.shape[:3], width, window.size[2] * depth),
@@ -137,10 +137,10 @@ def _conv(op: Conv, site: Site, element: Element) -> Operands:
             pads=(*window.pads[:2], (0, 0)),
         )
         x, window = _as_strips(x, window)
-        return _operands(x, packed(w, _rows_as_depth, depth), site.result, window)
+        return _operands(x, packed(w, _rows_as_depth, depth), context.result, window)
     x, channels, n = as_volume(x), w.shape[-1], w.shape[0] // op.groups
     first = _view(x, (*x.shape[:-1], channels), x.strides)
-    return _operands(first, w, site.result, window, op.groups)._replace(
+    return _operands(first, w, context.result, window, op.groups)._replace(
         x_batch=IndexMap((op.groups,), (channels * x.strides[-1],)),
         w_batch=IndexMap((op.groups,), (n * w.strides[0],)),
     )
@@ -161,8 +161,8 @@ def _columns_as_filters(matrix: np.ndarray) -> np.ndarray:
     return matrix.reshape(matrix.shape[-2:]).T[:, None, None, None, :]
 
 
-def _matmul(site: Site) -> Operands:
-    y, (a, weights) = site.result, site.inputs
+def _matmul(context: LoweringContext) -> Operands:
+    y, (a, weights) = context.result, context.inputs
     a, b = (x.broadcast((*y.shape[:-2], *x.shape[-2:])) for x in (a, weights))
     batch, depth = range(a.rank - 2), a.shape[-1]
     shared = not any(stride for _, stride in coalesce(*IndexMap.over(b, batch)))

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from gpurt.backends.base import Form
-from gpurt.backends.gpu.lowering import Target, input_form
+from gpurt.backends.base import StorageFormat
+from gpurt.backends.gpu.codegen.scalars import compute_type
+from gpurt.backends.gpu.lowering import Target, input_format
 from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
-from gpurt.backends.gpu.scalars import compute_type
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Shape, is_8_bit, round_up
@@ -107,12 +107,12 @@ def in_chunks(x: Descriptor, element: Element, axis: int = -1) -> bool:
     return x.dtype == element.dtype and adjacent and x.alignment(axis) >= CHUNK_BYTES
 
 
-def chunked_form(shape: Shape, element: Element, axis: int = -1) -> Form:
+def chunked_format(shape: Shape, element: Element, axis: int = -1) -> StorageFormat:
     axis %= len(shape)
     extra = -shape[axis] % (CHUNK_BYTES // element.dtype.itemsize)
     padding = tuple((0, extra if i == axis else 0) for i in range(len(shape)))
     order = (*(i for i in range(len(shape)) if i != axis), axis)
-    return Form(element.dtype, Layout(order, padding if extra else None))
+    return StorageFormat(element.dtype, Layout(order, padding if extra else None))
 
 
 def run_layout(op: Conv, node: Node, element: Element) -> Layout | None:
@@ -132,10 +132,10 @@ def run_layout(op: Conv, node: Node, element: Element) -> Layout | None:
     return Layout(tuple(range(x.rank)), padding, zero_padded=True)
 
 
-@input_form(Conv)
-def conv_form(
+@input_format(Conv)
+def conv_format(
     op: Conv, node: Node, position: int, given: Descriptor, target: Target
-) -> Form | None:
+) -> StorageFormat | None:
     element = element_of(op, node, target)
     if element is None or position > 1 or target.options.feature_layout == NCHW:
         return None
@@ -143,16 +143,16 @@ def conv_form(
         return None
     if position == 0 and (layout := run_layout(op, node, element)):
         fits = given == layout.describe(element.dtype, given.shape)
-        return None if fits else Form(element.dtype, layout)
-    return None if in_chunks(given, element) else chunked_form(given.shape, element)
+        return None if fits else StorageFormat(element.dtype, layout)
+    return None if in_chunks(given, element) else chunked_format(given.shape, element)
 
 
-@input_form(MatMul)
-def matmul_form(
+@input_format(MatMul)
+def matmul_format(
     op: MatMul, node: Node, position: int, given: Descriptor, target: Target
-) -> Form | None:
+) -> StorageFormat | None:
     element = element_of(op, node, target)
     if element is None or position > 1:
         return None
     axis = -1 - position  # the one that is summed over
-    return None if in_chunks(given, element, axis) else chunked_form(given.shape, element, axis)
+    return None if in_chunks(given, element, axis) else chunked_format(given.shape, element, axis)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from gpurt.backends.gpu.launch import Argument
-from gpurt.backends.gpu.lowering import Site
+from gpurt.backends.gpu.lowering import LoweringContext
 from gpurt.ir.types import INT32, Shape
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -14,8 +14,8 @@ from gpurt.ops.window import Window
 _WIDEST_RUN = 8
 
 
-def zero_point_arguments(op: Conv | MatMul, site: Site) -> dict[str, Argument]:
-    (x, w), (x_zero, w_zero) = site.inputs, op.zero_points
+def zero_point_arguments(op: Conv | MatMul, context: LoweringContext) -> dict[str, Argument]:
+    (x, w), (x_zero, w_zero) = context.inputs, op.zero_points
     arguments: dict[str, Argument] = {"w_zero": w_zero}
     if x_zero == 0:
         return arguments
@@ -24,12 +24,12 @@ def zero_point_arguments(op: Conv | MatMul, site: Site) -> dict[str, Argument]:
     tap_sums = filters.sum(-1, np.int64).reshape(len(filters), -1) - w_zero * filters.shape[-1]
     if isinstance(op, Conv) and op.window.is_padded:
         inside, edges = _edges(op.window, x.shape[1:-1])
-        arguments["edges"] = site.table(edges.astype(INT32))
+        arguments["edges"] = context.table(edges.astype(INT32))
     else:
         inside = np.ones((1, tap_sums.shape[1]), np.int64)
     starts = -x_zero * (inside @ tap_sums.T)
     padded = np.pad(starts, [(0, 0), (0, -len(filters) % _WIDEST_RUN)])
-    return arguments | {"starts": site.table(padded.astype(INT32))}
+    return arguments | {"starts": context.table(padded.astype(INT32))}
 
 
 def _edges(window: Window, extent: Shape) -> tuple[np.ndarray, np.ndarray]:

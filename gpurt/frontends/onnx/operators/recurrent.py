@@ -73,10 +73,10 @@ def recurrent(b: Builder, node: OnnxNode) -> list[Operand]:
             bias = b.call("add", bias, extra)
         sequence = _reversed(b, x, lengths) if reverse else x
         rows = b.reshape(sequence, (steps * batch, depth))
-        shares = b.call("add", b.matmul(rows, b.transpose(w, (1, 0))), bias)
+        projected = b.call("add", b.matmul(rows, b.transpose(w, (1, 0))), bias)
         histories = b.add(
             op,
-            b.reshape(shares, (steps, batch, gates, units)),
+            b.reshape(projected, (steps, batch, gates, units)),
             r,
             b.reshape(peepholes if op.cell == "lstm" else extra, (gates, units)),
             *states,

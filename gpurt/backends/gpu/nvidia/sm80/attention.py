@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from gpurt.backends.base import Form
+from gpurt.backends.base import StorageFormat
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.lowering import Site, Target, input_form, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.nvidia.tensor_cores import (
     CHUNK_BYTES,
     Element,
-    chunked_form,
+    chunked_format,
     element_of,
     in_chunks,
 )
@@ -59,44 +59,44 @@ def attention_element(op: Attention, node: Node, target: Target) -> Element | No
     return element_of(op, node, target) if fits else None
 
 
-@input_form(Attention)
-def attention_form(
+@input_format(Attention)
+def attention_format(
     op: Attention, node: Node, position: int, given: Descriptor, target: Target
-) -> Form | None:
+) -> StorageFormat | None:
     element = attention_element(op, node, target)
     if element is None or position > 2 or in_chunks(given, element):
         return None
-    return chunked_form(given.shape, element)
+    return chunked_format(given.shape, element)
 
 
 @lowering(Attention, priority=20)
-def flash_attention(op: Attention, site: Site) -> Iterator[Variant]:
-    element = attention_element(op, site.node, site.target)
-    if element is None or not all(in_chunks(x.descriptor, element) for x in site.inputs[:3]):
+def flash_attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
+    element = attention_element(op, context.node, context.target)
+    if element is None or not all(in_chunks(x.descriptor, element) for x in context.inputs[:3]):
         return
-    (batch, queries, heads, value_size), k = site.outputs[0].shape, site.inputs[1]
-    for tile in _tiles(batch * heads, queries, site.device.compute_units):
+    (batch, queries, heads, value_size), k = context.outputs[0].shape, context.inputs[1]
+    for tile in _tiles(batch * heads, queries, context.device.compute_units):
         shared_bytes = _shared_bytes(
             tile, k.shape[2], k.shape[3], value_size, element.dtype.itemsize
         )
         too_many_sums = tile.sub_m > 16 and tile.sub_m * (tile.sub_n + value_size) / 32 > _MOST_SUMS
-        if too_many_sums or shared_bytes > site.device.shared_bytes:
+        if too_many_sums or shared_bytes > context.device.shared_bytes:
             continue
         launch = Launch(
             "cuda/attention.cu",
             batch * heads * ceil_div(queries, tile.m),
             32 * tile.parts,
-            attention_arguments(op, site),
+            attention_arguments(op, context),
             {
                 "WARPS_M": tile.m // tile.sub_m,
                 "M_BLOCKS": tile.sub_m // 16,
                 "WARPS_N": tile.n // tile.sub_n,
                 "WARP_KEYS": tile.sub_n,
                 "STAGES": tile.stages,
-                **attention_defines(op, site),
+                **attention_defines(op, context),
                 **element.mma_defines,
             },
-            widest_vector(site.outputs[0]),
+            widest_vector(context.outputs[0]),
             shared_bytes,
         )
         name = f"mma {tile.m}x{tile.n}"

@@ -12,7 +12,7 @@ from gpurt.backends.gpu.gemm.chooser import Family, Rates, variants
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import Operands, operands_of
 from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
@@ -54,9 +54,11 @@ _MMA = _Mma()
 
 @lowering(Conv, priority=20)
 @lowering(MatMul, priority=20)
-def mma_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
-    if operands := operands_of(op, site):
-        yield from variants(_MMA, operands.gemm, site.result, site, partial(_launch, operands))
+def mma_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
+    if operands := operands_of(op, context):
+        yield from variants(
+            _MMA, operands.gemm, context.result, context, partial(_launch, operands)
+        )
 
 
 def _in_whole_chunks(filters: np.ndarray, chunk: int) -> np.ndarray:

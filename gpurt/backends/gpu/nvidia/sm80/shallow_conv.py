@@ -7,7 +7,7 @@ import numpy as np
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
 from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, TILE_WIDTH, shallow_tiles
 from gpurt.backends.gpu.nvidia.tensor_cores import element_of
@@ -27,12 +27,12 @@ def _fragments(filters: np.ndarray, dtype: DType, tile_n: int, run: int) -> np.n
 
 
 @lowering(Conv, priority=40)
-def shallow_conv(op: Conv, site: Site) -> Iterator[Variant]:
-    element = element_of(op, site.node, site.target)
-    tiles = {} if element is None else shallow_tiles(op, site.node, element.dtype)
+def shallow_conv(op: Conv, context: LoweringContext) -> Iterator[Variant]:
+    element = element_of(op, context.node, context.target)
+    tiles = {} if element is None else shallow_tiles(op, context.node, element.dtype)
     if element is None or not tiles:
         return
-    (x, w), y, units = site.inputs, site.result, site.device.compute_units
+    (x, w), y, units = context.inputs, context.result, context.device.compute_units
     count, height, width, cols = y.shape
     run, vector = run_and_vector(y, cols)
 
@@ -60,7 +60,7 @@ def shallow_conv(op: Conv, site: Site) -> Iterator[Variant]:
                 "M_BLOCKS": tile.sub_m // 16,
                 "WARP_N": tile.n,
                 "COL_TILES": round_up(cols, tile.n) // tile.n,
-                "RESIDENT_GROUPS": tile.resident,
+                "RESIDENT_WORKGROUPS": tile.resident,
                 "RUN": run,
                 "AHEAD": 2,
             },

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
-from gpurt.backends.gpu.lowering import Site, lowering
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
 from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
@@ -33,54 +33,58 @@ _SINGLE = {1: Team(1, 3), 2: Team(1, 2)}
 
 
 @lowering(Attention, priority=30)
-def wgmma_attention(op: Attention, site: Site) -> Iterator[Variant]:
-    element, factors = attention_element(op, site.node, site.target), site.inputs[:3]
-    if site.device.sm != 90 or element is None or element.dtype != FLOAT16:
+def wgmma_attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
+    element, factors = attention_element(op, context.node, context.target), context.inputs[:3]
+    if context.device.sm != 90 or element is None or element.dtype != FLOAT16:
         return
     steps = (s for x in factors for size, s in zip(x.shape, x.strides, strict=True) if size > 1)
     if not all(in_chunks(x.descriptor, element) for x in factors) or min(steps, default=1) <= 0:
         return
-    batch, queries, heads, _ = site.outputs[0].shape
+    batch, queries, heads, _ = context.outputs[0].shape
     parts = ceil_div(max(x.shape[3] for x in factors), _BOX)
-    boxes_per_unit = batch * heads * ceil_div(queries, _BOX) / site.device.compute_units
+    boxes_per_unit = batch * heads * ceil_div(queries, _BOX) / context.device.compute_units
     # With few queries, cuda/attention.cu fills the device by dividing the keys too.
     if parts not in _SINGLE or queries <= _BOX // 2 or boxes_per_unit < 1 / 4:
         return
     teams = (_SINGLE[parts], _SHARING[parts])
-    for team in sorted(teams, key=lambda team: _relative_time(site, team)):
-        launch = _launch(op, site, element, team, parts)
+    for team in sorted(teams, key=lambda team: _relative_time(context, team)):
+        launch = _launch(op, context, element, team, parts)
         yield Variant(f"wgmma {team.warpgroups * _BOX}x{_BOX}", launch)
 
 
-def _jobs_and_groups(site: Site, team: Team) -> tuple[int, int]:
-    batch, queries, heads, _ = site.outputs[0].shape
+def _jobs_and_groups(context: LoweringContext, team: Team) -> tuple[int, int]:
+    batch, queries, heads, _ = context.outputs[0].shape
     jobs = batch * heads * ceil_div(queries, team.warpgroups * _BOX)
-    return jobs, min(jobs, site.device.compute_units * team.resident)
+    return jobs, min(jobs, context.device.compute_units * team.resident)
 
 
-def _relative_time(site: Site, team: Team) -> float:
+def _relative_time(context: LoweringContext, team: Team) -> float:
     """The boxes of queries on the busiest unit, times what each costs."""
-    jobs, groups = _jobs_and_groups(site, team)
-    boxes = ceil_div(jobs, groups) * ceil_div(groups, site.device.compute_units) * team.warpgroups
-    q, _, _, *masks = site.inputs
+    jobs, groups = _jobs_and_groups(context, team)
+    boxes = (
+        ceil_div(jobs, groups) * ceil_div(groups, context.device.compute_units) * team.warpgroups
+    )
+    q, _, _, *masks = context.inputs
     if team.warpgroups > 1:
         return boxes * (2 if masks and team.resident > 1 else 1)  # a mask overflows its registers
     # It loads twice as many keys, and the copy engine is slow on rows that straddle its sectors.
     return boxes * (2 if q.shape[3] % 16 else 1.1)
 
 
-def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int) -> Launch:
-    batch, (_, groups) = site.outputs[0].shape[0], _jobs_and_groups(site, team)
-    room = shared_bytes_each(site.device, team.resident)
+def _launch(
+    op: Attention, context: LoweringContext, element: Element, team: Team, parts: int
+) -> Launch:
+    batch, (_, groups) = context.outputs[0].shape[0], _jobs_and_groups(context, team)
+    room = shared_bytes_each(context.device, team.resident)
     stage_bytes = parts * _BOX * _BOX_ROW_BYTES + _BARRIER_BYTES
     query_stages = 2 * team.warpgroups
     stages = min(room // stage_bytes - query_stages, _MOST_STAGES)
     rows = {"q": team.warpgroups * _BOX, "k": _BOX, "v": _BOX}
     maps = {
         name: TensorMap(x, rows[name], _BOX_ROW_BYTES, None)
-        for name, x in zip(rows, site.inputs, strict=False)
+        for name, x in zip(rows, context.inputs, strict=False)
     }
-    arguments = attention_arguments(op, site)
+    arguments = attention_arguments(op, context)
     pairs = {
         f"{name.upper()}_HAS_PAIRS": isinstance(x, Tensor) and x.descriptor.holds_vectors(2)
         for name, x in arguments.items()
@@ -92,14 +96,14 @@ def _launch(op: Attention, site: Site, element: Element, team: Team, parts: int)
         128 * team.warpgroups + 32,
         {**arguments, **maps, "batch": batch},
         {
-            **attention_defines(op, site),
+            **attention_defines(op, context),
             **element.wgmma_defines,
             "WARPGROUPS": team.warpgroups,
-            "RESIDENT_GROUPS": team.resident,
+            "RESIDENT_WORKGROUPS": team.resident,
             **pairs,
             "PARTS": parts,
             "STAGES": stages,
         },
-        min(widest_vector(site.outputs[0]), 4),
+        min(widest_vector(context.outputs[0]), 4),
         (query_stages + stages) * stage_bytes,
     )

@@ -12,7 +12,7 @@ from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Result, TensorMap, Variant
-from gpurt.backends.gpu.lowering import Site, lowering, packed
+from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
 from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, operands_of
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
@@ -55,20 +55,20 @@ class _Wgmma(Family):
 WGMMA = _Wgmma()
 
 
-def wgmma_operands(op: Conv | MatMul, site: Site) -> Operands | None:
-    if site.device.sm != 90:
+def wgmma_operands(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
+    if context.device.sm != 90:
         return None
-    given = banded_operands_of(op, site) or operands_of(op, site)
+    given = banded_operands_of(op, context) or operands_of(op, context)
     fits = given and given.gemm.batches == 1 and given.w.value is not None and _mappable(given)
     return given if fits else None
 
 
 @lowering(Conv, priority=30)
 @lowering(MatMul, priority=30)
-def wgmma_gemm(op: Conv | MatMul, site: Site) -> Iterator[Variant]:
-    if operands := wgmma_operands(op, site):
-        launch = partial(_launch, operands, site.device)
-        yield from variants(WGMMA, operands.gemm, operands.y, site, launch)
+def wgmma_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
+    if operands := wgmma_operands(op, context):
+        launch = partial(_launch, operands, context.device)
+        yield from variants(WGMMA, operands.gemm, operands.y, context, launch)
 
 
 def _mappable(operands: Operands) -> bool:
@@ -135,7 +135,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "TEAMS": tile.teams,
             "M_BLOCKS": tile.sub_m // 64,
             "TILE_N": tile.n,
-            "RESIDENT_GROUPS": tile.resident,
+            "RESIDENT_WORKGROUPS": tile.resident,
             "SPLIT": tile.split,
             "PAIR": tile.pair,
             "K_TILE_BYTES": tile.k,

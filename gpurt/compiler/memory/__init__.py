@@ -1,0 +1,1 @@
+"""Places a plan's tensors in the arenas."""

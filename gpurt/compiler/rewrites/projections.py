@@ -1,0 +1,102 @@
+"""Rearranges products with constant weights, so that attention's are few and need no copies."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpurt.compiler.rewrites.compose_views import Arrangement, views_before
+from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
+from gpurt.ir.graph import Graph, Node, Operand, merged_sources
+from gpurt.ops.builder import Builder, Constants
+from gpurt.ops.matmul import MatMul
+from gpurt.ops.views import View
+
+
+class _Projection(NamedTuple):
+    """x @ weights + bias, whose result is only viewed: there is no more epilogue to lose."""
+
+    nodes: list[Node]
+    x: Operand
+    weights: Operand
+    bias: Operand | None
+
+    @property
+    def result(self) -> Operand:
+        return self.nodes[-1].output
+
+
+def _projection(product: Node, matcher: Matcher) -> _Projection | None:
+    if not isinstance(product.op, MatMul):
+        return None
+    (x, weights), y = product.inputs, product.output
+    if not weights.is_constant or weights.rank != 2 or x.dtype.kind != "f" or not x.size * y.size:
+        return None
+    found, addition = _Projection([product], x, weights, None), matcher.only_user(y)
+    if addition and call_of(addition)[:1] == ("add",) and addition.backend == product.backend:
+        for bias in addition.inputs:
+            if bias.is_constant and bias.shape == y.shape[-1:]:
+                found = _Projection([product, addition], x, weights, bias)
+    users = matcher.users(found.result)
+    only_viewed = users and all(isinstance(user.op, View) for user in users)
+    return found if only_viewed and not matcher.is_output(found.result) else None
+
+
+def _project(b: Builder, x: Operand, weights: Operand, bias: Operand | None) -> Operand:
+    y = b.matmul(x, weights)
+    return y if bias is None else b.call("add", y, bias)
+
+
+def merge_projections(graph: Graph, constants: Constants) -> Graph:
+    """Projections of one input, such as queries, keys and values, become slices of one."""
+    matcher = Matcher(graph)
+    siblings: dict[Hashable, list[_Projection]] = defaultdict(list)
+    for node in graph.nodes:
+        if found := _projection(node, matcher):
+            siblings[found.x, node.backend].append(found)
+    replacements: dict[Node, list[Node]] = {}
+    for parts in siblings.values():
+        if len(parts) > 1:
+            replacements |= {node: [] for part in parts for node in part.nodes}
+            replacements[parts[0].nodes[0]] = _merged(parts, constants)
+    return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
+
+
+def _merged(parts: list[_Projection], constants: Constants) -> list[Node]:
+    b, first = Builder(constants), parts[0].nodes[0]
+    b.sources = merged_sources(node for part in parts for node in part.nodes)
+    bias = None
+    if any(part.bias for part in parts):
+        # Adding 0.0 would turn -0.0 into 0.0.
+        biases = [p.bias or b.full(p.result.shape[-1:], -0.0, p.result.dtype) for p in parts]
+        bias = b.concat(biases, 0)
+    whole = _project(b, parts[0].x, b.concat([part.weights for part in parts], 1), bias)
+    nodes = [replace(node, backend=first.backend, reason=first.reason) for node in b.nodes]
+    end = 0
+    for part in parts:
+        start, end = end, end + part.result.shape[-1]
+        b.slice(whole, {whole.rank - 1: range(start, end)})
+        nodes.append(replace(b.nodes[-1], outputs=(part.result,)))
+    return nodes
+
+
+def project_before_viewing(product: Node, matcher: Matcher) -> Match | None:
+    """Moves views that only reorder or regroup rows from before a projection to after it.
+
+    There they usually meet their inverses, and the projection reads its rows as they lie.
+    """
+    found = _projection(product, matcher)
+    views = views_before(found.x, matcher) if found else []
+    arrangement = Arrangement.after(views) if views else None
+    if found is None or arrangement is None:
+        return None
+    source, (depth, width) = views[0].inputs[0], found.weights.shape
+    rows = arrangement.of_rows(depth, width)
+    if rows is None or (rows.source[:-1] == found.x.shape[:-1] and rows.is_in_order):
+        return None
+
+    def build(b: Builder) -> Operand:
+        x = b.reshape(source, (*rows.source[:-1], depth))
+        return rows.applied(b, _project(b, x, found.weights, found.bias))
+
+    return found.nodes, build

@@ -1,0 +1,1 @@
+"""Gives each node a backend, and each plan an executor."""

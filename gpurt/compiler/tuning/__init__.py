@@ -1,0 +1,1 @@
+"""Times kernel variants, and keeps what was measured."""

@@ -1,0 +1,75 @@
+"""`gpurt.register_op`."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
+from gpurt.errors import InputError
+from gpurt.frontends.onnx import operators as operators  # registers the built-in ones
+from gpurt.frontends.onnx.operator import OPERATORS, OnnxNode
+from gpurt.ir.graph import Operand
+from gpurt.ir.types import DTYPES, Shape, format_shape
+from gpurt.ops.builder import Builder
+from gpurt.ops.custom import DEFINITIONS, Custom, CustomWithEpilogue, Definition
+from gpurt.validation.cases.case import CASES, Case, Sample
+
+
+def register_op(
+    name: str,
+    *,
+    shape: Callable[..., Shape | list[Shape]],
+    reference: Callable[..., Any],
+    kernel: str | os.PathLike[str],
+    launch: Callable[..., Mapping[str, float]] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    dtype: npt.DTypeLike | None = None,
+    cases: Sequence[Sequence[Shape]] = (),
+) -> None:
+    """Teaches this process an ONNX operator. docs/custom-ops.md has a worked example.
+
+    The three functions take one argument for each input, then the attributes by name.
+
+    Args:
+        name: The domain and the op type, as "com.example.RmsNorm".
+        shape: From the inputs' shapes to the output's, or to a list of several.
+        reference: The op in numpy. It computes in the float type that it is given.
+        kernel: A file in the portable dialect.
+        launch: From the inputs' shapes to a dict of "groups", "group_size" and the kernel's
+            numbers. Without it, there is a thread for each of the output's `count` elements.
+        attributes: All that a node may have, with their defaults.
+        dtype: Of the outputs. By default it is the first input's.
+        cases: Sets of shapes for float32 inputs, on which `gpurt check` tries it.
+    """
+    if not re.fullmatch(r"(\w+\.)*\w+", name, re.ASCII):
+        raise InputError(f"an op's name is like 'com.example.RmsNorm', got {name!r}")
+    domain, _, op_type = name.rpartition(".")
+    if (domain, op_type) in OPERATORS and name not in DEFINITIONS:
+        raise InputError(f"{name} is built in; to change its kernel, use `kernels=`")
+    if dtype is not None and np.dtype(dtype) not in DTYPES:
+        raise InputError(f"tensors of {dtype} are not supported")
+    path = Path(kernel).absolute()
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a text as long as a kernel)
+        raise InputError(f"`kernel` must name a file, and there is no {str(kernel)[:200]!r}")
+    fuses = any(kind == "RESULT" for kind, _ in KernelFiles().kernel(str(path)).parameters)
+    defaults = dict(attributes or {})
+
+    def op_with(values: Mapping[str, Any]) -> Custom:
+        pairs = ((key, tuple(x) if isinstance(x, list) else x) for key, x in values.items())
+        return (CustomWithEpilogue if fuses else Custom)(name, tuple(pairs))
+
+    def lower(b: Builder, node: OnnxNode) -> Sequence[Operand]:
+        return b.add(op_with({k: node.attribute(k, x) for k, x in defaults.items()}), *node.all)
+
+    stored = None if dtype is None else np.dtype(dtype)
+    DEFINITIONS[name] = Definition(shape, reference, launch, path, stored)
+    OPERATORS[domain, op_type] = lower
+    CASES[:] = [case for case in CASES if not (isinstance(case.op, Custom) and case.op.key == name)]
+    for shapes in cases:
+        title = " and ".join(map(format_shape, shapes))
+        CASES.append(Case(title, op_with(defaults), tuple(Sample(tuple(x)) for x in shapes)))

@@ -1,0 +1,1 @@
+"""Describes models and their plans."""

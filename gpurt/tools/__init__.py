@@ -1,1 +1,0 @@
-"""Validation, profiling and reports."""

@@ -1,0 +1,23 @@
+"""Cases for normalisation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpurt.ir.types import FLOAT16
+from gpurt.ops.norm import Norm
+from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.elementwise import with_epilogue
+
+
+@cases
+def norms() -> Iterator[Case]:
+    large_halves = Sample((3, 5, 776), FLOAT16, low=-900, high=900)
+    yield with_epilogue(Case("layer fp16", Norm((2,), 1e-5), (large_halves,)))
+    yield Case("large mean", Norm((1, 3), 1e-5), (Sample((2, 3, 5, 7), low=400, high=402),))
+    yield Case("long rms", Norm((1,), 0.5, centred=False), (Sample((2, 9001)),))
+    # Channels last: an instance norm, and a group norm.
+    pixels = Sample((2, 47, 45, 8), low=400, high=402)
+    yield with_epilogue(Case("interleaved", Norm((1, 2), 1e-5), (pixels,)))
+    yield Case("groups fp16", Norm((1, 3), 1e-5), (Sample((2, 601, 3, 4), FLOAT16),))
+    yield Case("long and level", Norm((1,), 1e-12), (Sample.of(np.full((1, 40_000), 0.7, "f4")),))

@@ -1,0 +1,22 @@
+"""Cases for Recurrent."""
+
+from collections.abc import Iterator
+
+from gpurt.ops.recurrent import GATES, Activation, Recurrent
+from gpurt.validation.cases.case import Case, Sample, cases
+
+
+def _case(name: str, op: Recurrent) -> Case:
+    steps, batch, gates, units = 3, 2, GATES[op.cell], 37
+    weights = Sample((gates, units, units), low=-0.2, high=0.2)
+    states = (Sample((batch, units)),) * (2 if op.cell == "lstm" else 1)
+    projected = Sample((steps, batch, gates, units))
+    return Case(name, op, (projected, weights, Sample((gates, units)), *states))
+
+
+@cases
+def cells() -> Iterator[Case]:
+    sigmoid, tanh = Activation("sigmoid"), Activation("tanh")
+    yield _case("lstm", Recurrent("lstm", (sigmoid, tanh, Activation("softsign")), clip=1.5))
+    hard_sigmoid = Activation("hardsigmoid", 0.2, 0.5)
+    yield _case("gru", Recurrent("gru", (hard_sigmoid, tanh), resets_first=True))

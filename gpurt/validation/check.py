@@ -1,0 +1,79 @@
+"""Runs a case through every kernel variant of a backend, and compares with the reference."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpurt.backends.base import Backend, StorageFormat
+from gpurt.compiler.layout.precision import narrows
+from gpurt.ir.graph import Node, Operand
+from gpurt.ir.types import FLOAT16, FLOAT32, DType
+from gpurt.tensor.tensor import Tensor
+from gpurt.validation.arrangements import ARRANGEMENTS, dense, in_format
+from gpurt.validation.cases.case import Case
+from gpurt.validation.rounding.estimate import Arithmetic, Estimate
+from gpurt.validation.rounding.rules import estimate
+from gpurt.validation.tolerance import compare
+from gpurt.validation.trial import Trial
+
+
+class Outcome(NamedTuple):
+    variant: str
+    fault: str | None
+
+
+def arrange(
+    case: Case, node: Node, backend: Backend, arrangement: str
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The node's input and output tensors. Dense inputs take the form that the backend prefers."""
+    make = ARRANGEMENTS[arrangement]
+    in_fp16 = narrows(backend) and case.precision is None  # a sweep of every case in fp16
+
+    def stored(x: Operand) -> DType:
+        return FLOAT16 if in_fp16 and x.dtype == FLOAT32 else x.dtype
+
+    inputs = []
+    for position, x in enumerate(node.inputs):
+        tensor = make(backend.name, stored(x), x.shape, False)
+        if x.is_constant:
+            is_factor = position < node.op.head.matrix_inputs
+            tensor = backend.constant(x, stored(x) if is_factor else x.dtype)
+        elif make is dense and (
+            storage := backend.better_format(node, position, tensor.descriptor)
+        ):
+            tensor = in_format(backend.name, storage, x.shape)
+        inputs.append(tensor)
+    if make is dense and case.output_layout is not None:
+        storage = StorageFormat(stored(node.output), case.output_layout)
+        return inputs, [in_format(backend.name, storage, node.output.shape)]
+    return inputs, [make(backend.name, stored(y), y.shape, True) for y in node.outputs]
+
+
+def check_case(
+    case: Case,
+    backend: Backend,
+    arrangement: str,
+    variants: slice = slice(None),
+    simulated: bool = False,
+) -> Iterator[Outcome]:
+    """`backend` must have the case's precision."""
+    node, values = case.instantiate()
+    inputs, outputs = arrange(case, node, backend, arrangement)
+    tasks = backend.tasks(node, inputs, outputs)[variants]
+    if not tasks:
+        return
+    backend.prepare(tasks)
+    with np.errstate(over="ignore"):
+        pairs = zip(inputs, values, strict=True)
+        values = [value.astype(x.dtype) if x.value is None else value for x, value in pairs]
+    arithmetic = Arithmetic.of(node, backend, inputs, outputs)
+    expected = estimate(node.op, list(map(Estimate.exact, values)), node.input_types, arithmetic)
+    trial = Trial({backend.name: backend}, inputs, values, outputs, simulated)
+    for task in tasks:
+        results, fault = trial.run(backend, task)
+        for actual, wanted in zip(results, expected, strict=True):
+            fault = fault or compare(actual, wanted).fault
+        # Where the case's result is beyond fp16, infinity is the right answer.
+        sound = fault is None or fault.kind == "fp16 overflow"
+        yield Outcome(task.name, None if sound else str(fault))

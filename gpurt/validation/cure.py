@@ -1,0 +1,87 @@
+"""Finds the keys of `keep_fp32` that cure an fp16 overflow, by validating with them."""
+
+import contextlib
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt.ir.graph import Source
+from gpurt.runtime.session import Session
+from gpurt.validation.stepper import OverflowFoundError, Stepper
+
+log = logging.getLogger("gpurt")
+
+_MOST_SMALLER_SETS = 32  # that are tried once no single key can be dropped
+
+
+def find_cure(session: Session, feeds: Mapping[str, np.ndarray], stepper: Stepper) -> list[str]:
+    """The keys to add to the session's own, or none if no keys help. `stepper` saw the overflow."""
+    log.warning("fp16 overflows, so validate now looks for the nodes to keep in fp32")
+    gemms = _gemm_flops(stepper)
+    suspects: dict[Source, None] = {}
+    while stepper.overflowed:  # an overflow can hide a later one, as in a loop
+        known = len(suspects)
+        suspects |= dict.fromkeys(s for step in stepper.beyond_fp16 for s in step.node.sources)
+        if len(suspects) == known:
+            return []
+        stepper = _trial(session, feeds, (source.name for source in suspects), Stepper())
+
+    @functools.cache
+    def cures(keys: frozenset[str]) -> bool:
+        return (
+            bool(keys) and not _trial(session, feeds, keys, Stepper(until_overflow=True)).overflowed
+        )
+
+    # A GEMM in fp32 costs far more than storing a tensor so, and is the first to be let go.
+    by_cost = sorted(suspects, key=lambda source: -gemms.get(source, 0))
+    sources = session._program.sources()
+    gemm_types = {source.op_type for source in gemms}
+    keys = [s.name if s.op_type in gemm_types else s.op_type for s in by_cost]
+    keys = _fewest(list(dict.fromkeys(keys)), cures)
+
+    # A GEMM's op type stands for its nodes only if it spares no others.
+    for op_type in sorted(gemm_types):
+        names = {source.name for source in sources if source.op_type == op_type}
+        if len(names) > 1 and names <= set(keys):
+            keys = [op_type, *(key for key in keys if key not in names)]
+    # Any other op type gives way to its one suspect.
+    for position, key in enumerate(keys):
+        own = [source.name for source in suspects if source.op_type == key]
+        if len(own) == 1 and cures(frozenset([*keys[:position], *own, *keys[position + 1 :]])):
+            keys[position] = own[0]
+    return keys if cures(frozenset(keys)) else [source.name for source in suspects]
+
+
+def _gemm_flops(stepper: Stepper) -> dict[Source, int]:
+    nodes = (step.node for step in stepper.results)
+    return {node.sources[0]: node.flops for node in nodes if node.op.head.matrix_inputs}
+
+
+def _fewest(keys: list[str], cures: Callable[[frozenset[str]], bool]) -> list[str]:
+    """`keys` cure together, and the dearest comes first."""
+    kept = keys
+    groups = [keys]
+    while groups:  # by halves, as a deep network has many suspects and few culprits
+        group = groups.pop()
+        if cures(frozenset(rest := [key for key in kept if key not in group])):
+            kept = rest
+        elif half := len(group) // 2:
+            groups += [group[half:], group[:half]]
+    smaller = (some for n in range(1, len(kept)) for some in itertools.combinations(keys[::-1], n))
+    tried = itertools.islice(smaller, _MOST_SMALLER_SETS)
+    return next((list(some) for some in tried if cures(frozenset(some))), kept)
+
+
+def _trial(
+    session: Session, feeds: Mapping[str, np.ndarray], keys: Iterable[str], stepper: Stepper
+) -> Stepper:
+    arguments = session._arguments
+    kept = [*(arguments["keep_fp32"] or ()), *keys]
+    changed: dict[str, Any] = {"model": session._program, "keep_fp32": kept, "tune": False}
+    with Session(**arguments | changed) as other, contextlib.suppress(OverflowFoundError):
+        other._run(feeds, stepper)
+    return stepper

@@ -1,0 +1,90 @@
+"""What a validation finds."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpurt.compiler.plan import Step
+from gpurt.validation.tolerance import Fault
+
+
+@dataclass(frozen=True)
+class StepResult:
+    name: str
+    op: str
+    nodes: list[str]  # the model's nodes that it covers
+    backend: str
+    variant: str
+    kernels: list[str]
+    shapes: list[tuple[int, ...]]  # of its outputs, in which a fault's index counts
+    error: float  # against the reference on the step's own inputs
+    tolerance_used: float
+    drift: float  # against the reference on the model's inputs
+    fault: Fault | None
+
+    @classmethod
+    def of(
+        cls, step: Step, error: float, tolerance_used: float, drift: float, fault: Fault | None
+    ) -> "StepResult":
+        what = (step.name, step.op, step.source_names, step.backend.name, step.task.name)
+        shapes = [y.shape for y in step.outputs]
+        return cls(*what, step.task.kernel_files, shapes, error, tolerance_used, drift, fault)
+
+    @property
+    def ok(self) -> bool:
+        return self.fault is None
+
+
+@dataclass(frozen=True)
+class OutputResult:
+    name: str
+    drift: float
+    expected_error: float | None = None  # against another runtime's output, if one was given
+    fault: Fault | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.fault is None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A step that failed, and the inputs on which it did."""
+
+    step: Step
+    values: list[np.ndarray]
+
+
+@dataclass(frozen=True, repr=False)
+class Validation:
+    """Is true if all is well. `print` gives the verdict."""
+
+    steps: list[StepResult]
+    outputs: list[OutputResult]
+    devices: dict[str, str]  # the name of each backend's device
+    precision: str | None
+    _first_failure: Failure | None = field(default=None, compare=False)
+    keep_fp32: list[str] = field(default_factory=list)  # the keys to add that cure an overflow
+
+    @property
+    def ok(self) -> bool:
+        return all(step.ok for step in self.steps) and all(y.ok for y in self.outputs)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "devices": self.devices,
+            "precision": self.precision,
+            "keep_fp32": self.keep_fp32,
+            "steps": [asdict(step) | {"ok": step.ok} for step in self.steps],
+            "outputs": [asdict(y) | {"ok": y.ok} for y in self.outputs],
+        }
+
+    def __repr__(self) -> str:
+        from gpurt.validation.verdict import verdict
+
+        return verdict(self)

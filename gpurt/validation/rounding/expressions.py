@@ -1,0 +1,119 @@
+"""Carries errors through an elementwise expression, term by term."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gpurt.backends.cpu.elementwise import FUNCTIONS
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64
+from gpurt.ops.elementwise import Call, Expression, Input, Literal
+from gpurt.validation.blocks import Block, over_blocks
+from gpurt.validation.rounding.estimate import (
+    EPSILON,
+    HALF_ROUNDING,
+    HALF_TINY,
+    TINY,
+    Arithmetic,
+    Estimate,
+    distance,
+    overflowed,
+)
+
+_NEVER_ROUND = {"neg", "abs", "sign", "min", "max", "where", "floor", "ceil", "round", "trunc"}
+_ALWAYS_IEEE = {"add", "sub", "mul", "cast", "mod", "rem"}
+_IEEE_ON_REQUEST = {"div", "reciprocal", "sqrt"}
+_ABSOLUTE_WHEN_APPROXIMATE = {"tanh", "erf", "sigmoid", "expm1", "softplus"}
+
+
+def estimate_expression(
+    expression: Expression, inputs: Sequence[Estimate], arithmetic: Arithmetic
+) -> Estimate:
+    shape = np.broadcast_shapes(*(x.value.shape for x in inputs))
+    largest = max((x.value for x in inputs), key=np.size, default=np.zeros(()))
+    like, dtype = np.broadcast_to(largest, shape), expression[-1].dtype
+    value = np.empty_like(like, FLOAT64 if dtype.kind == "f" else dtype)
+    radius = np.empty_like(like, FLOAT64)
+    inputs = [x.broadcast(shape) for x in inputs]
+
+    def is_exact(block: Block) -> bool:
+        result = _estimate_terms(expression, [x.part(block) for x in inputs], arithmetic)
+        value[block], radius[block] = result.value, result.spread
+        return result.radius is None
+
+    return Estimate(value, None if all(over_blocks(is_exact, like)) else radius)
+
+
+def _estimate_terms(
+    expression: Expression, inputs: Sequence[Estimate], arithmetic: Arithmetic
+) -> Estimate:
+    terms: list[Estimate] = []
+    for term in expression:
+        if isinstance(term, Input):
+            terms.append(inputs[term.position])
+        elif isinstance(term, Literal):
+            terms.append(Estimate.exact(np.asarray(term.value)))
+        else:
+            terms.append(_call(term, [terms[i] for i in term.arguments], arithmetic))
+    return terms[-1]
+
+
+def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Estimate:
+    name, is_float = call.function, call.dtype.kind == "f"
+    ieee = name in _ALWAYS_IEEE or name in _IEEE_ON_REQUEST
+    if is_float and not ieee and name not in _NEVER_ROUND:
+        # Library functions reduce their argument first, which is as if they had rounded it.
+        arguments[0] = arguments[0].widened(2 * EPSILON * np.abs(arguments[0].value))
+
+    def function(*values: np.ndarray) -> np.ndarray:
+        result = values[0] if name == "cast" else FUNCTIONS[name](*values)
+        return np.asarray(result).astype(FLOAT64 if is_float else call.dtype, copy=False)
+
+    value = function(*(x.value for x in arguments))
+    exact = all(x.radius is None for x in arguments)
+    inherited = None if exact else _inherited(name, function, arguments, value)
+    if not is_float or name in _NEVER_ROUND:
+        return Estimate(value) if inherited is None else Estimate(value).widened(inherited)
+
+    # fp16 is computed in fp32, so only a cast rounds to it.
+    working = call.dtype if name == "cast" else np.promote_types(call.dtype, FLOAT32)
+    value = overflowed(value, working)
+    size = np.abs(value)
+    if ieee and exact and (arithmetic.decides or name == "cast"):
+        # Either is sound: the rounded result, or the exact one that a fused multiply-add keeps.
+        own = distance(value, value.astype(working)) * (1 + EPSILON)
+        if not own.any():
+            return Estimate(value)
+    elif working == FLOAT16:
+        own = HALF_ROUNDING * (size + HALF_TINY)
+    elif name in _ALWAYS_IEEE:
+        own = EPSILON * size + TINY
+    elif arithmetic.approximates and name in _ABSOLUTE_WHEN_APPROXIMATE:
+        own = arithmetic.function_error * np.maximum(size, 1)
+    else:
+        own = arithmetic.function_error * size + TINY
+    return Estimate(value, inherited).widened(own)
+
+
+def _inherited(
+    name: str,
+    function: Callable[..., np.ndarray],
+    arguments: Sequence[Estimate],
+    value: np.ndarray,
+) -> np.ndarray:
+    """How far the arguments' errors can move the result."""
+    first, last = arguments[0], arguments[-1]
+    if name in ("add", "sub"):
+        return np.asarray(first.spread + last.spread)
+    if name == "mul" and last.radius is None:
+        return np.asarray(first.spread * np.abs(last.value))
+    if name == "equal":
+        reach = first.spread + last.spread
+        return np.asarray((reach > 0) & (distance(first.value, last.value) <= reach), FLOAT64)
+    # Over so short a range a function is monotonic, so its extremes are at the corners.
+    corners = itertools.product(*(x.ends() for x in arguments))
+    radius = functools.reduce(np.fmax, (distance(value, function(*corner)) for corner in corners))
+    if name in ("div", "reciprocal") and last.radius is not None:
+        return np.where((last.radius > 0) & (last.radius >= np.abs(last.value)), np.inf, radius)
+    return radius

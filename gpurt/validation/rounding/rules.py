@@ -1,0 +1,194 @@
+"""How each kind of op magnifies its inputs' errors, and what it adds to them.
+
+An op needs no rule of its own: without one, its sensitivity is measured by nudging its inputs.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpurt.backends.cpu.reference import compute, evaluate, evaluate_in_float64
+from gpurt.ir.graph import Op
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, TensorType
+from gpurt.ops.elementwise import Elementwise, Fused
+from gpurt.ops.pool import Pool
+from gpurt.ops.recurrent import Recurrent
+from gpurt.ops.reduce import Reduce, Softmax
+from gpurt.ops.views import View
+from gpurt.validation.blocks import Block, over_blocks
+from gpurt.validation.rounding.estimate import (
+    EPSILON,
+    HALF_TINY,
+    TINY,
+    Arithmetic,
+    Estimate,
+    distance,
+    summing_error,
+)
+from gpurt.validation.rounding.expressions import estimate_expression
+
+Inputs = Sequence[Estimate]
+Types = Sequence[TensorType]
+
+# Independent errors of at most u in each term move a sum by less than this many times
+# u * sqrt(sum of squared terms), but for a chance below 1e-13 (Hoeffding's inequality).
+DEVIATIONS = 8
+_BIAS = 4  # errors that all lean one way: both factors truncated, not rounded
+_NUDGES = 2
+_NUDGE_MARGIN = 4
+
+
+def estimate(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    """`types` are those of the inputs, as the graph declares them."""
+    with np.errstate(all="ignore"):
+        return _rule(op, inputs, types, arithmetic)
+
+
+@functools.singledispatch
+def _rule(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    floats = [x.dtype.kind == "f" for x in (*types, *op.infer(*types))]
+    if op.only_moves or not any(floats):
+        return _monotonic(op, inputs, types)
+    if op.matrix_inputs == len(inputs) == 2 and all(floats):
+        return [_product(op, inputs, types, arithmetic)]
+    return _nudged(op, inputs, types, arithmetic)
+
+
+@_rule.register
+def _view(op: View, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    ((value, radius),) = inputs
+    return [Estimate(compute(op, value)[0], None if radius is None else compute(op, radius)[0])]
+
+
+@_rule.register
+def _map(op: Elementwise, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    return [estimate_expression(op.expression, inputs, arithmetic)]
+
+
+@_rule.register
+def _fused(op: Fused, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    (result,) = _rule(op.first, inputs[: op.arity], types[: op.arity], arithmetic)
+    return [estimate_expression(op.epilogue, [result, *inputs[op.arity :]], arithmetic)]
+
+
+@_rule.register
+def _reduction(
+    op: Reduce | Pool, inputs: Inputs, types: Types, arithmetic: Arithmetic
+) -> list[Estimate]:
+    (y,), terms = _monotonic(op, inputs, types), op.reduction_length(*types)
+    if op.kind in ("max", "min") or y.value.dtype.kind != "f":
+        return [y]
+    if op.kind == "prod":
+        return [y.widened(terms * EPSILON * np.abs(y.value) + TINY)]
+    (size,) = compute(op, np.abs(inputs[0].value))
+    return [y.widened(_BIAS * summing_error(terms) * size + TINY)]
+
+
+@_rule.register
+def _softmax(op: Softmax, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    (x,) = inputs
+    (logarithm,) = compute(Softmax(op.axis, log=True), x.value)
+    # Kernels subtract the largest element, or scale for exp2, and so round the exponent.
+    exponent = x.widened(2 * EPSILON * (np.abs(x.value) + np.abs(logarithm))).spread
+    total = np.log(np.exp(logarithm + exponent).sum(op.axis, keepdims=True))
+    radius = exponent + total + arithmetic.function_error
+    radius += _BIAS * summing_error(op.reduction_length(*types))
+    if op.log:
+        return [Estimate(logarithm).widened(radius)]
+    y = np.exp(logarithm)
+    return [Estimate(y).widened(np.fmin(np.exp(logarithm + radius) - y, 1) + TINY)]
+
+
+@_rule.register
+def _cell(op: Recurrent, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    """Its gates' functions err at every step, as if their arguments had."""
+    shares, *others = inputs
+    return _nudged(op, [shares.widened(arithmetic.function_error), *others], types, arithmetic)
+
+
+def _values(op: Op, arrays: Sequence[np.ndarray], types: Types) -> list[np.ndarray]:
+    return evaluate_in_float64(op, arrays, op.infer(*types))
+
+
+def _monotonic(op: Op, inputs: Inputs, types: Types) -> list[Estimate]:
+    """For ops that round nothing, and whose results rise with their inputs."""
+    values = _values(op, [x.value for x in inputs], types)
+    if all(x.radius is None for x in inputs):
+        return [Estimate(y) for y in values]
+    lows, highs = (_values(op, [x.ends()[end] for x in inputs], types) for end in (0, -1))
+    return [
+        Estimate(y).widened(np.fmax(distance(y, low), distance(y, high)))
+        for y, low, high in zip(values, lows, highs, strict=True)
+    ]
+
+
+def _product(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> Estimate:
+    """The error goes by the size of the terms, so it holds however much they cancel."""
+    a, b = inputs
+    floor = HALF_TINY**2 if arithmetic.operand_rounding else 0.0
+    (y,) = compute(op, a.value, b.value)
+    (squares,) = compute(op, np.square(a.value) + floor, np.square(b.value) + floor)
+    unit = arithmetic.operand_rounding + summing_error(op.reduction_length(*types))
+    radius = np.empty_like(y)
+
+    def bound(block: Block) -> None:
+        radius[block] = (
+            unit * (_BIAS * np.abs(y[block]) + DEVIATIONS * np.sqrt(squares[block])) + TINY
+        )
+
+    over_blocks(bound, y)
+    if a.radius is not None:
+        radius += compute(op, a.radius, np.abs(b.value) + b.spread)[0]
+    if b.radius is not None:
+        radius += compute(op, np.abs(a.value), b.radius)[0]
+    return Estimate(y).widened(radius)
+
+
+def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    values = _values(op, [x.value for x in inputs], types)
+    in_fp32 = [x.value.astype(_at_least_fp32(t).dtype) for x, t in zip(inputs, types, strict=True)]
+    trials = [evaluate(op, in_fp32, [_at_least_fp32(t) for t in op.infer(*types)])]
+    if any(x.radius is not None for x in inputs):
+        trials += [_values(op, [x.ends()[end] for x in inputs], types) for end in (0, -1)]
+    roundings = [arithmetic.operand_rounding] * op.matrix_inputs + [0.0] * len(inputs)
+    random, nudges = np.random.default_rng(0), []
+    for _ in range(_NUDGES if any(y.dtype == FLOAT64 for y in values) else 0):
+        nudged = [_nudge(x, u + EPSILON, random) for x, u in zip(inputs, roundings, strict=False)]
+        nudges.append(_values(op, nudged, types))
+
+    own = arithmetic.function_error + _BIAS * summing_error(op.reduction_length(*types))
+    own += _BIAS * arithmetic.operand_rounding
+    estimates = []
+    for position, y in enumerate(values):
+        # Decisions on exact inputs, such as a sort's, must go as they do in fp32 or in float64.
+        seen = trials + nudges if y.dtype == FLOAT64 else trials
+        moved = functools.reduce(np.fmax, (distance(y, trial[position]) for trial in seen))
+        if y.dtype == FLOAT64:
+            moved = _NUDGE_MARGIN * _around(moved) + own * (np.abs(y) + _typical(y)) + TINY
+        estimates.append(Estimate(y).widened(moved))
+    return estimates
+
+
+def _at_least_fp32(type_: TensorType) -> TensorType:
+    return type_._replace(dtype=FLOAT32) if type_.dtype == FLOAT16 else type_
+
+
+def _nudge(x: Estimate, relative: float, random: np.random.Generator) -> np.ndarray:
+    if x.value.dtype.kind != "f":
+        return x.value
+    signs = random.integers(0, 2, x.value.shape, np.int8) * 2 - 1
+    return np.asarray(x.value + signs * x.widened(relative * np.abs(x.value)).spread)
+
+
+def _around(moved: np.ndarray) -> np.ndarray:
+    """A few nudges can cancel in one element by chance, but not in its whole row."""
+    finite = np.where(np.isfinite(moved), moved, 0.0)
+    in_row = finite.max(-1, keepdims=True, initial=0) if moved.ndim else finite
+    return np.asarray(in_row + _typical(finite))
+
+
+def _typical(x: np.ndarray) -> float:
+    """The mean size, without the outliers that masks are made of."""
+    sizes = np.abs(x[np.isfinite(x) & (x != 0)])
+    return min(float(sizes.mean()), 16 * float(np.median(sizes))) if sizes.size else 0.0

@@ -1,0 +1,121 @@
+"""`gpurt.validate`, and its checks of the model's outputs."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpurt.errors import DeviceError, InputError
+from gpurt.frontends.loader import Model
+from gpurt.ir.types import FLOAT16, format_shape
+from gpurt.runtime.feeds import suggestion
+from gpurt.runtime.introspection import host_feeds, precision_of
+from gpurt.runtime.sample_inputs import generate_inputs
+from gpurt.runtime.session import Session
+from gpurt.validation.cure import find_cure
+from gpurt.validation.results import OutputResult, Validation
+from gpurt.validation.rounding.estimate import Estimate
+from gpurt.validation.stepper import Stepper
+from gpurt.validation.tolerance import (
+    Fault,
+    compare,
+    count_of,
+    index_of_largest,
+    largest_finite,
+    relative_error,
+)
+from gpurt.validation.trial import KernelCrashError
+
+log = logging.getLogger("gpurt")
+
+# Of an output's largest element. Another runtime rounds in its own way in every layer.
+_END_TO_END, _END_TO_END_NARROW = 1e-3, 5e-2
+
+
+def validate(
+    model: Model,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    expect: Mapping[str, np.ndarray] | None = None,
+    **session_options: Any,
+) -> Validation:
+    """Checks each step of the plan against the numpy reference. See `.ok`, or print the result.
+
+    Args:
+        model: As for `Session`, whose options it takes too.
+        inputs: Those that are left out are generated from a seed.
+        expect: Another runtime's outputs by name, to compare with as well.
+    """
+    with Session(model, **session_options) as session:
+        feeds = generate_inputs(session, inputs)
+        return validate_session(session, feeds, expect, feeds.keys() - (inputs or {}).keys())
+
+
+def validate_session(
+    session: Session,
+    inputs: Mapping[str, Any],
+    expect: Mapping[str, np.ndarray] | None = None,
+    generated: Collection[str] = (),
+) -> Validation:
+    """If `generated` inputs lead the model itself to a NaN, they are moved into (0, 1)."""
+    names = [info.name for info in session.outputs]
+    for name in expect or ():
+        if name not in names:
+            raise InputError(
+                f"the model has no output {name!r}{suggestion(name, names)} to compare with; "
+                f"it has {', '.join(map(repr, names))}"
+            )
+    stepper, feeds = Stepper(), host_feeds(session, inputs)
+    precision = precision_of(session)
+    try:
+        outputs = session._run(feeds, stepper)
+    except KernelCrashError:
+        outputs = {}
+        with contextlib.suppress(DeviceError):
+            session.close()
+    floats = [name for name in generated if feeds[name].dtype.kind == "f"]
+    if floats and not stepper.first_failure and any(np.isnan(y).any() for y in outputs.values()):
+        log.warning("The model makes NaN of the generated inputs, so they now lie within (0, 1)")
+        squeezed = {name: np.asarray(0.5 + 0.45 * np.tanh(feeds[name])) for name in floats}
+        return validate_session(session, feeds | squeezed, expect)
+    backends = {step.backend.name: step.backend for step in stepper.results}
+    narrow = precision or any(y.dtype == FLOAT16 for step in stepper.results for y in step.outputs)
+    limit = _END_TO_END_NARROW if narrow else _END_TO_END
+    curable = stepper.overflowed and precision == "fp16" and outputs
+    return Validation(
+        list(stepper.results.values()),
+        [_output(name, y, stepper, (expect or {}).get(name), limit) for name, y in outputs.items()],
+        {name: backend.info.name for name, backend in backends.items()},
+        precision,
+        stepper.first_failure,
+        find_cure(session, feeds, stepper) if curable else [],
+    )
+
+
+def _output(
+    name: str, actual: np.ndarray, stepper: Stepper, expected: np.ndarray | None, limit: float
+) -> OutputResult:
+    drift, fault = relative_error(actual, stepper.ideal(actual)), stepper.plan_fault
+    if (nans := np.isnan(actual)).any() and stepper.first_failure is None:
+        message = (
+            f"{count_of(nans)} are NaN, so they prove nothing. The reference has them too, from "
+            f"{stepper.first_nan or 'the inputs'} on: validate with realistic inputs"
+        )
+        fault = fault or Fault("NaN", message, index_of_largest(nans))
+    if expected is None:
+        return OutputResult(name, drift, fault=fault)
+    expected = np.asarray(expected)
+    if expected.shape != actual.shape or expected.dtype.kind not in "biuf":
+        message = (
+            f"it is {actual.dtype}[{format_shape(actual.shape)}], "
+            f"but {expected.dtype}[{format_shape(expected.shape)}] was expected"
+        )
+        return OutputResult(name, drift, np.inf, Fault("wrong value", message))
+    wanted = Estimate.exact(expected)
+    if actual.dtype.kind == "f":
+        wanted = Estimate(expected.astype(np.float64))
+        wanted = wanted.widened(limit * largest_finite(wanted.value))
+    comparison = compare(actual, wanted)
+    return OutputResult(name, drift, comparison.error, fault or comparison.fault)

@@ -1,0 +1,90 @@
+"""A validation in a few lines."""
+
+import shlex
+
+from gpurt.errors import printable
+from gpurt.text import aligned, listed, shortened
+from gpurt.validation.results import StepResult, Validation
+
+HEADER = ("#", "step", "op", "backend", "error", "tolerance", "drift", "result", "nodes")
+NUMERIC_COLUMNS = (0, 4, 5, 6)
+_FAULTS_SHOWN = 3
+
+
+def verdict(validation: Validation) -> str:
+    steps = validation.steps
+    failed = [(number, step) for number, step in enumerate(steps) if not step.ok]
+    wrong = [y for y in validation.outputs if not y.ok]
+    where = ", ".join(f"{backend} ({name})" for backend, name in validation.devices.items())
+    where = (
+        f"on {where or 'the host'}{f' in {validation.precision}' if validation.precision else ''}"
+    )
+    if failed:
+        lines = [f"FAIL: {len(failed)} of {len(steps)} steps failed {where}"]
+    elif wrong:
+        lines = [
+            f"FAIL: all {len(steps)} steps match the reference {where}, but an output is wrong"
+        ]
+    else:
+        lines = [f"PASS: all {len(steps)} steps match the reference {where}"]
+    for number, step in failed[:_FAULTS_SHOWN]:
+        lines += _step_lines(number, step)
+    if more := [step.name for _, step in failed[_FAULTS_SHOWN:]]:
+        lines.append(f"and {len(more)} more: {listed(more)}")
+    lines += [f"output {y.name}: {y.fault}" for y in wrong[:_FAULTS_SHOWN]]
+    if validation.keep_fp32:
+        flags = " ".join(f"--keep-fp32 {_shell_word(key)}" for key in validation.keep_fp32)
+        lines.append(f"nothing overflows with these flags added: {flags}")
+    elif any(step.fault and step.fault.kind == "fp16 overflow" for _, step in failed):
+        lines.append("no --keep-fp32 cures the overflow: use a model in fp32, and no --precision")
+    if any(step.tolerance_used for step in steps) and not failed:
+        worst = max(steps, key=lambda step: step.tolerance_used)
+        lines.append(
+            f"closest to its tolerance: {shortened(worst.name)}, at {worst.tolerance_used:.0%}"
+        )
+    if validation.outputs and not failed:
+        farthest = max(validation.outputs, key=lambda y: y.drift)
+        lines.append(f"largest drift end to end: {farthest.drift:.1e}, in {farthest.name}")
+    if errors := [y.expected_error for y in validation.outputs if y.expected_error is not None]:
+        lines.append(f"largest difference from the expected outputs: {max(errors):.1e}")
+    return "\n".join(map(printable, lines))
+
+
+def _shell_word(text: str) -> str:
+    """Control characters go as bytes in $'...', which a shell reads and a terminal does not."""
+    if printable(text) == text:
+        return shlex.quote(text)
+    data = text.encode(errors="surrogateescape")
+    return "$'" + "".join(chr(b) if bytes([b]).isalnum() else f"\\x{b:02x}" for b in data) + "'"
+
+
+def _step_lines(number: int, step: StepResult) -> list[str]:
+    return [
+        f"step {number}, {step.name} ({step.op} on {step.backend})",
+        f"  nodes:  {listed(step.nodes)}",
+        f"  kernel: {', '.join(step.kernels) or 'none'} ({step.variant})",
+        f"  {step.fault}",
+    ]
+
+
+def step_table(validation: Validation) -> str:
+    return aligned(HEADER, step_rows(validation), NUMERIC_COLUMNS)
+
+
+def step_rows(validation: Validation) -> list[list[str]]:
+    return [
+        [
+            str(number),
+            shortened(step.name),
+            step.op,
+            step.backend,
+            f"{step.error:.1e}",
+            f"{step.tolerance_used:.0%}"
+            if step.tolerance_used < 10
+            else f"{step.tolerance_used:.2g}x",
+            f"{step.drift:.1e}",
+            "ok" if step.fault is None else step.fault.kind,
+            listed(step.nodes, most=3),
+        ]
+        for number, step in enumerate(validation.steps)
+    ]
