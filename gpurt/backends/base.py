@@ -107,7 +107,7 @@ class Backend(ABC):
         return self.options.feature_layout or NHWC
 
     def better_format(self, node: Node, position: int, given: Descriptor) -> StorageFormat | None:
-        """The form to which that input should be permuted first, or None if it will do."""
+        """The format to which that input should be permuted first, or None if it will do."""
         return None
 
     def constant(self, operand: Operand, dtype: DType) -> Tensor:

@@ -28,7 +28,7 @@ _FAULTS = {
     "swapped": "threads read wrong values from shared memory",
     "combined": "a reduction across barriers is wrong",
     "quotients": "division is not correctly rounded",
-    "halves": "fp16 stores do not round to nearest even",
+    "in_fp16": "fp16 stores do not round to nearest even",
 }
 
 
@@ -76,7 +76,7 @@ def _values() -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         "swapped": x.ravel()[np.arange(count) ^ 63],
         "combined": np.repeat((x - largest).sum(1, keepdims=True) + 1024 * largest, _TEAM),
         "quotients": a / b,
-        "halves": in_fp16,
+        "in_fp16": in_fp16,
     }
 
 

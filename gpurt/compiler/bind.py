@@ -23,7 +23,7 @@ class Binding(NamedTuple):
 
     graph: Graph
     end: int  # the first statement that it does not cover
-    answers_before_end: int  # how many of the answers the covered statements used
+    values_before_end: int  # how many needed values the covered statements used
 
 
 def bind(
@@ -32,9 +32,9 @@ def bind(
     inputs: Mapping[str, tuple[DType, Shape]],
     known: Mapping[str, Operand] | None = None,
     start: int = 0,
-    answers: Sequence[np.ndarray] = (),
+    needed_values: Sequence[np.ndarray] = (),
 ) -> Binding:
-    """Stops at control flow, or where a statement needs a run-time value beyond `answers`.
+    """Stops at control flow, or where a statement needs a run-time value beyond `needed_values`.
 
     `known` has the constants that earlier statements made.
     """
@@ -42,21 +42,21 @@ def bind(
         check_tensor(dtype, shape, f"the input {name!r}")
     graph_inputs = {name: Operand(name, *type_) for name, type_ in inputs.items()}
     made: dict[str, Operand] = {**(known or {}), **graph_inputs}
-    builder = Builder(constants, answers)
-    question: dict[str, Operand] = {}
-    end, answers_before_end = start, 0
+    builder = Builder(constants, needed_values)
+    asked: dict[str, Operand] = {}
+    end, values_before_end = start, 0
     for statement in program.statements[start:]:
         if not isinstance(statement, Computation):
             break
-        # A statement that is bound again, with an answer, must draw the same numbers again.
+        # A statement that is bound again, with its needed value, must draw the same numbers again.
         builder.draws = end * _DRAWS_PER_STATEMENT
         try:
             statement.add_to(builder, made, program.constants)
         except ValueNeeded as needed:
-            question[NEEDED_VALUE] = needed.operand
+            asked[NEEDED_VALUE] = needed.operand
             break
-        end, answers_before_end = end + 1, builder.answers_used
+        end, values_before_end = end + 1, builder.values_used
     live = {name: x for name, x in made.items() if program.last_uses.get(name, -1) >= end}
     graph_inputs |= {RANDOM_KEY: builder.key} if builder.key else {}
-    graph = Graph(graph_inputs, (), live | question).with_nodes(builder.nodes)
-    return Binding(graph, end, answers_before_end)
+    graph = Graph(graph_inputs, (), live | asked).with_nodes(builder.nodes)
+    return Binding(graph, end, values_before_end)

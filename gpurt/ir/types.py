@@ -33,7 +33,7 @@ class Domain(enum.Enum):
 
     TENSOR = "tensor"  # nothing in particular
     FEATURE = "feature"  # count, spatial axes..., depth
-    FILTER = "filter"  # output depth, spatial axes..., input depth of one group
+    FILTER = "filter"  # output depth, spatial axes..., input depth of one conv group
 
 
 class TensorType(NamedTuple):

@@ -75,16 +75,18 @@ class ValueNeeded(Exception):  # noqa: N818 (a signal to the binder, not a failu
 
 
 class Builder:
-    def __init__(self, constants: Constants | None, answers: Sequence[np.ndarray] = ()) -> None:
-        """`answers` are given, in order, to the calls of `value_of` on run-time operands."""
+    def __init__(
+        self, constants: Constants | None, needed_values: Sequence[np.ndarray] = ()
+    ) -> None:
+        """`needed_values` are given, in order, to the calls of `value_of` on run-time operands."""
         self.nodes: list[Node] = []
         self.sources: tuple[Source, ...] = ()  # what new nodes are attributed to
-        self.answers_used = 0
+        self.values_used = 0
         self.folded: dict[Hashable, Sequence[Operand]] = {}  # by a statement's recipe and inputs
         self.key: Operand | None = None  # an input of the graph, once something is drawn
         self.draws = 0  # numbers the draws, so that those of one run differ
         self._constants = constants
-        self._answers = answers
+        self._needed_values = needed_values
 
     def add(self, op: Op, *inputs: Operand) -> Sequence[Operand]:
         if self._constants is not None and all(operand.is_constant for operand in inputs):
@@ -118,10 +120,10 @@ class Builder:
         """The operand's value, for shapes and branches. A run-time value splits the plan here."""
         if operand.value is not None:
             return operand.value
-        if self.answers_used == len(self._answers):
+        if self.values_used == len(self._needed_values):
             raise ValueNeeded(operand)
-        self.answers_used += 1
-        return self._answers[self.answers_used - 1]
+        self.values_used += 1
+        return self._needed_values[self.values_used - 1]
 
     def random_key(self) -> tuple[Operand, int]:
         """The run's key (see ops/random.py), and a number for this draw."""

@@ -32,7 +32,7 @@ def conv_transpose(
     groups: int = 1,
     zero_point: int = 0,
 ) -> Operand:
-    """`w` is [input depth, output depth of a group, spatial axes...].
+    """`w` is [input depth, output depth of a conv group, spatial axes...].
 
     `kept` has, for each spatial axis, the wanted positions of the uncropped result. They may lie
     beyond its edges, where only the bias remains. `zero_point` is that of an 8-bit `x`.
@@ -141,7 +141,7 @@ def _phase_filters(
 
 def _dilated(b: Builder, w: Operand, axis: int, dilation: int) -> Operand:
     before, size, after = w.shape[:axis], w.shape[axis], w.shape[axis + 1 :]
-    lines = b.reshape(w, (math.prod(before) * size, 1, math.prod(after)))
-    spaced = b.pad(lines, [(0, 0), (0, dilation - 1), (0, 0)])
+    rows = b.reshape(w, (math.prod(before) * size, 1, math.prod(after)))
+    spaced = b.pad(rows, [(0, 0), (0, dilation - 1), (0, 0)])
     whole = b.reshape(spaced, (*before, size * dilation, *after))
     return b.slice(whole, {axis: range((size - 1) * dilation + 1)})

@@ -1,4 +1,4 @@
-"""Einstein summation, as views, sums and batched matrix products."""
+"""Einstein summation, as views, sums and batched GEMMs."""
 
 import math
 import re

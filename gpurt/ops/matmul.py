@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication (GEMM)."""
 
 from dataclasses import dataclass
 

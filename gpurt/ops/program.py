@@ -66,11 +66,11 @@ class Computation(Statement):
         # Most nodes of an export are arithmetic on shapes, which every layer repeats.
         key = (self.recipe, *inputs)
         if (results := builder.folded.get(key)) is None:
-            answers_used = builder.answers_used
+            values_used = builder.values_used
             with contextlib.nullcontext() if is_caller else blamed_on(self.source):
                 results = self.lower(builder, inputs)
-            # Answers are taken in order, so a statement that takes one can never be skipped.
-            repeatable = self.recipe is not None and builder.answers_used == answers_used
+            # Needed values are taken in order, so a statement that takes one can never be skipped.
+            repeatable = self.recipe is not None and builder.values_used == values_used
             if repeatable and all(y.is_constant for y in results):
                 builder.folded[key] = results
         for name, operand in zip(self.outputs, results, strict=False):

@@ -24,7 +24,7 @@ class Activation(NamedTuple):
 class Recurrent(Op):
     """Gives each of its states at every step, as [steps, batch, units]. Its inputs are:
 
-    - the inputs' share of every gate, with the biases: [steps, batch, gates, units]
+    - the inputs' projection onto every gate, with the biases: [steps, batch, gates, units]
     - the recurrent weights: [gates, units, units]
     - one more number for each gate and unit: an LSTM's peepholes, or a GRU's recurrent bias
     - the first hidden state and, for an LSTM, the first cell state: [batch, units]

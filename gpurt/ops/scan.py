@@ -60,7 +60,7 @@ def scan(
 
 
 def _sum_in_blocks(b: Builder, x: Operand, axis: int) -> Operand:
-    """A kernel gives each line one group of threads, which leaves a device idle on a long one."""
+    """A kernel gives each row one workgroup, which leaves a device idle on a long one."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     padded = b.pad(x, [(0, -length % _BLOCK if i == axis else 0) for i in range(x.rank)])
     blocks = b.reshape(padded, (*before, ceil_div(length, _BLOCK), _BLOCK, *after))

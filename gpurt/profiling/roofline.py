@@ -46,7 +46,7 @@ def bytes_per_second(name: str) -> float:
 
 @functools.cache
 def flops_per_second(name: str, arithmetic: str) -> float:
-    """The faster of bare multiply-adds and, where that can differ, a large matrix product."""
+    """The faster of bare multiply-adds and, where that can differ, a large GEMM."""
     precision: Precision = "tf32" if arithmetic == "tf32" else None
     backend = open_backend(name, BackendOptions(precision=precision))
     if arithmetic == "fp32" and isinstance(backend, GpuBackend):
@@ -54,18 +54,18 @@ def flops_per_second(name: str, arithmetic: str) -> float:
     side = _SIDE_ON_GPU if backend.info.is_gpu else _SIDE_ON_CPU
     dtype = {"fp16": FLOAT16, "int8": INT8}.get(arithmetic, FLOAT32)
     values = np.resize(Sample((side * 8 + 1,), dtype).draw(np.random.default_rng(0)), (side, side))
-    product = Case("roofline", MatMul(), (Sample.of(values), Sample.of(values, constant=True)))
-    speed = 2 * side**3 / _seconds_of(product, backend)
+    gemm = Case("roofline", MatMul(), (Sample.of(values), Sample.of(values, constant=True)))
+    speed = 2 * side**3 / _seconds_of(gemm, backend)
     return speed if arithmetic == "fp32" else max(speed, flops_per_second(name, "fp32"))
 
 
 def _multiply_adds(backend: GpuBackend) -> float:
     device = backend.device.capabilities
-    groups, rounds = (32 * device.compute_units, 256) if device.is_gpu else (64, 32)
-    y = RootTensor(backend.name, FLOAT32, (groups * _WORKGROUP_SIZE,))
+    workgroups, rounds = (32 * device.compute_units, 256) if device.is_gpu else (64, 32)
+    y = RootTensor(backend.name, FLOAT32, (workgroups * _WORKGROUP_SIZE,))
     launch = Launch(
         "portable/peak_arithmetic.c",
-        groups,
+        workgroups,
         _WORKGROUP_SIZE,
         {"y": y, "rounds": rounds, "gain": 0.5},
         {"CHAINS": _CHAINS, "PASSES": _PASSES},

@@ -37,7 +37,7 @@ _SEGMENTS_PER_SPLIT = 4  # more, so that a model of many segments does not evict
 _MOST_GROWTH = 8  # times as many segments
 _MOST_STEPS = 50_000  # in them all
 RUNS_BEFORE_OWN_KERNELS = 200  # for a shape that made do with the kernels of others
-_LARGEST_HOST_QUESTION = 64  # elements; about what arithmetic on shapes and flags needs
+_LARGEST_ON_HOST = 64  # elements; about what arithmetic on shapes and flags needs
 
 # Runs one plan on its inputs. Tools pass their own, to look at every plan that a run goes through.
 Execute = Callable[[LoadedPlan, Mapping[str, Any]], dict[str, Any]]
@@ -46,7 +46,7 @@ Execute = Callable[[LoadedPlan, Mapping[str, Any]], dict[str, Any]]
 @dataclass(eq=False)
 class Segment:
     binding: Binding
-    plan: Plan | None  # None if the graph only answers a question, on the host
+    plan: Plan | None  # None if the graph only works out a needed value, on the host
     fit: Fit = Fit.SIZES
     loaded: LoadedPlan | None = None
     runs: int = 0
@@ -74,14 +74,14 @@ class Runner:
 
     def _run(self, program: Program, feeds: Mapping[str, Any], execute: Execute) -> dict[str, Any]:
         values, known = dict(feeds), dict[str, Operand]()
-        start, answers, key = 0, list[np.ndarray](), self._keys.next()
+        start, needed_values, key = 0, list[np.ndarray](), self._keys.next()
         while True:
             types = {name: (value.dtype, value.shape) for name, value in values.items()}
-            segment = self.segment(program, types, known, start, answers)
-            graph, end, answers_used = segment.binding
+            segment = self.segment(program, types, known, start, needed_values)
+            graph, end, values_used = segment.binding
             given = values | {RANDOM_KEY: key} if RANDOM_KEY in graph.inputs else values
             if segment.plan is None:
-                answers.append(_evaluate_on_host(graph, given)[NEEDED_VALUE])
+                needed_values.append(_evaluate_on_host(graph, given)[NEEDED_VALUE])
                 continue
             computed = execute(self.load(segment), given)
             passed = {x: given[name] for name, x in graph.inputs.items()}
@@ -92,12 +92,15 @@ class Runner:
                 if not y.is_constant
             }
             if NEEDED_VALUE in values:
-                start, answers = end, [*answers[answers_used:], _on_host(values.pop(NEEDED_VALUE))]
+                start, needed_values = (
+                    end,
+                    [*needed_values[values_used:], _on_host(values.pop(NEEDED_VALUE))],
+                )
                 continue
             if end == len(program.statements):
                 return {y.name: _look_up(y.name, values, known, program) for y in program.outputs}
             self._drive(program, end, values, known, execute)
-            start, answers = end + 1, []
+            start, needed_values = end + 1, []
 
     def _drive(
         self,
@@ -127,16 +130,21 @@ class Runner:
         types: Mapping[str, tuple[DType, Shape]],
         known: Mapping[str, Operand] | None = None,
         start: int = 0,
-        answers: Sequence[np.ndarray] = (),
+        needed_values: Sequence[np.ndarray] = (),
     ) -> Segment:
-        answered = tuple((x.dtype, x.shape, x.tobytes()) for x in answers)
-        key = (program, start, tuple(types.items()), tuple((known or {}).items()), answered)
+        given = tuple((x.dtype, x.shape, x.tobytes()) for x in needed_values)
+        key = (program, start, tuple(types.items()), tuple((known or {}).items()), given)
         segment = self._segments.get(key)
         if segment is None or segment.deserves_own_kernels:
             bind_to = functools.partial(
-                bind, program, self.compiler.constants, known=known, start=start, answers=answers
+                bind,
+                program,
+                self.compiler.constants,
+                known=known,
+                start=start,
+                needed_values=needed_values,
             )
-            history = self._histories[program, start, len(answers)]
+            history = self._histories[program, start, len(needed_values)]
             with loading():
                 segment = self._compiled(bind_to(types), Fit.VARIANT if segment else history.fit)
                 self._keep(key, segment)
@@ -167,8 +175,8 @@ class Runner:
         return len(self._segments) > most or steps > _MOST_STEPS
 
     def _compiled(self, binding: Binding, fit: Fit) -> Segment:
-        if question := _host_question(binding.graph):
-            return Segment(binding._replace(graph=question), None)
+        if asked := _host_part(binding.graph):
+            return Segment(binding._replace(graph=asked), None)
         for backend in self.compiler.backends.values():
             backend.fit = fit
         return Segment(binding, self.compiler.compile(binding.graph), fit)
@@ -191,15 +199,15 @@ class Runner:
             backend.finish()
 
 
-def _host_question(graph: Graph) -> Graph | None:
-    """The part that answers the graph's question, if it is arithmetic on shapes and flags."""
+def _host_part(graph: Graph) -> Graph | None:
+    """The part that makes the graph's needed value, if it is arithmetic on shapes and flags."""
     if NEEDED_VALUE not in graph.outputs:
         return None
     part = Graph(graph.inputs, (), {NEEDED_VALUE: graph.outputs[NEEDED_VALUE]}).with_nodes(
         graph.nodes
     )
     cheap = all(
-        node.op.only_moves or x.dtype.kind != "f" if x.size <= _LARGEST_HOST_QUESTION else False
+        node.op.only_moves or x.dtype.kind != "f" if x.size <= _LARGEST_ON_HOST else False
         for node in part.nodes
         for x in (*node.inputs, *node.outputs)
     )
@@ -217,7 +225,7 @@ def _evaluate_on_host(graph: Graph, values: Mapping[str, Any]) -> dict[str, np.n
         with blamed_on(node.sources[0]):
             results = evaluate(node.op, inputs, [y.type for y in node.outputs])
         arrays.update(zip(node.outputs, results, strict=True))
-    # Copies, because a plan may keep an answer as a constant.
+    # Copies, because a plan may keep the value as a constant.
     return {name: value_of(y).copy() for name, y in graph.outputs.items()}
 
 

@@ -88,13 +88,13 @@ class Descriptor:
         return self.size <= 1 or runs == [(self.size, 1)]
 
     def alignment(self, axis: int = -1) -> int:
-        """The bytes on a multiple of which every line along `axis` starts."""
+        """The bytes on a multiple of which every row along `axis` starts."""
         axis = axis % self.rank if self.rank else 0
         steps = (s for i, s in enumerate(self.strides) if i != axis and self.shape[i] > 1)
         return math.gcd(math.gcd(self.offset, *steps) * self.dtype.itemsize, ROOT_ALIGNMENT)
 
     def holds_vectors(self, width: int, axis: int = -1) -> bool:
-        """Whether lines along `axis` divide into aligned runs of `width` adjacent elements."""
+        """Whether rows along `axis` divide into aligned runs of `width` adjacent elements."""
         return width == 1 or (
             self.rank > 0
             and self.strides[axis] == 1

@@ -125,7 +125,7 @@ class RootTensor(Tensor):
 
 
 class ConstantTensor(RootTensor):
-    """Weights. They reach the device only if a launch reads them in this very form."""
+    """Weights. They reach the device only if a launch reads them in this very format."""
 
     def __init__(
         self, backend: str, dtype: DType, value: np.ndarray, layout: Layout | None = None

@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 def arrange(
     case: Case, node: Node, backend: Backend, arrangement: str
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The node's input and output tensors. Dense inputs take the form that the backend prefers."""
+    """The node's input and output tensors. Dense inputs take the backend's preferred format."""
     make = ARRANGEMENTS[arrangement]
     in_fp16 = narrows(backend) and case.precision is None  # a sweep of every case in fp16
 

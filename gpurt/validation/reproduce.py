@@ -67,7 +67,7 @@ def reproduce(failure: Failure) -> tuple[Graph, dict[str, np.ndarray]]:
 
 
 def _stored(b: Builder, x: Operand, tensor: Tensor) -> Operand:
-    """A model's inputs and outputs keep their types, so only a copy can be stored as halves."""
+    """A model's inputs and outputs keep their types, so only a copy can be stored in fp16."""
     return x if tensor.dtype == x.dtype else b.apply(Permute(), x)
 
 

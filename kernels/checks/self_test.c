@@ -3,7 +3,7 @@
 #include "team.h"
 
 KERNEL self_test(INPUT x, INPUT a, INPUT b, INPUT unrounded,
-                 OUTPUT swapped, OUTPUT combined, OUTPUT quotients, OUTPUT halves) {
+                 OUTPUT swapped, OUTPUT combined, OUTPUT quotients, OUTPUT in_fp16) {
     SHARED float scratch[WG];
     int i = GLOBAL_ID;
 

@@ -1,6 +1,6 @@
 // Attention on the tensor cores of sm_80 and later, in fp16 or tf32. Scores stay in registers.
 //
-// A group makes QUERIES queries of one head. Its warps form a grid: each of WARPS_M rows has
+// A workgroup makes QUERIES queries of one head. Its warps form a grid: each of WARPS_M rows has
 // M_BLOCKS blocks of 16 queries, and each of WARPS_N columns has WARP_KEYS keys of every stage.
 // Several columns shorten a warp's work when there are too few queries to fill the device; their
 // sums meet in shared memory at the end. STAGES stages of keys and values are in flight.
@@ -15,7 +15,7 @@
 #define STAGE_KEYS (WARPS_N * WARP_KEYS)
 #define KEY_BLOCKS (WARP_KEYS / 8)
 #define VALUE_BLOCKS ((VALUE_SIZE + 15) / 16 * 2)
-// Rows are zero-filled to whole products. A spare chunk puts neighbouring rows in different banks.
+// Rows are zero-filled to whole mma steps. A spare chunk puts neighbouring rows in different banks.
 #define KEY_PITCH ((KEY_SIZE * BYTES + 31) / 32 * 32 + 16)
 #define VALUE_PITCH (VALUE_BLOCKS * 8 * BYTES + 16)
 #define STAGE_BYTES (STAGE_KEYS * (KEY_PITCH + VALUE_PITCH))
@@ -141,31 +141,31 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL kept, OUTPUT
     }
 
     // Through shared memory, to join the columns of warps and to store whole vectors.
-    struct Shares {
+    struct Partials {
         float sums[WARPS_N][QUERIES][SUM_PITCH], largest[WARPS_N][QUERIES], total[WARPS_N][QUERIES];
-    }& shares = *(Shares*)memory;
+    }& partials = *(Partials*)memory;
     wait_for_chunks<0>();
     BARRIER();
     EACH_M softmax[m].join_totals();
     EACH_M EACH_OF(row, 2) {
         const int at = warp_row + m * 16 + row * 8 + lane / 4;
         if (lane % 4 == 0) {
-            shares.largest[warp_n][at] = softmax[m].largest[row];
-            shares.total[warp_n][at] = softmax[m].total[row];
+            partials.largest[warp_n][at] = softmax[m].largest[row];
+            partials.total[warp_n][at] = softmax[m].total[row];
         }
-        EACH_VALUE_BLOCK store_vector<2>(&shares.sums[warp_n][at][n * 8 + lane % 4 * 2], &softmax[m].sums[n][2 * row]);
+        EACH_VALUE_BLOCK store_vector<2>(&partials.sums[warp_n][at][n * 8 + lane % 4 * 2], &softmax[m].sums[n][2 * row]);
     }
     BARRIER();
     UNROLL for (int first = 0; first < QUERIES * VALUE_SIZE; first += WG * VEC) {
         const int row = DIVIDE(first + LID * VEC, VALUE_SIZE), col = MODULO(first + LID * VEC, VALUE_SIZE);
         if (row >= QUERIES || first_query + row >= queries) continue;
         float highest = -INFINITY, whole = 0.0f, values[VEC] = {};
-        EACH_OF(n, WARPS_N) highest = fmaxf(highest, shares.largest[n][row]);
+        EACH_OF(n, WARPS_N) highest = fmaxf(highest, partials.largest[n][row]);
         EACH_OF(n, WARPS_N) {
-            const float weight = WARPS_N == 1 ? 1.0f : quick_exp2((shares.largest[n][row] - score_origin(highest)) * gain);
-            const float* share = (const float*)__builtin_assume_aligned(&shares.sums[n][row][col], VEC < 4 ? 4 * VEC : 16);
-            whole += weight * shares.total[n][row];
-            EACH_OF(i, VEC) values[i] += weight * share[i];
+            const float weight = WARPS_N == 1 ? 1.0f : quick_exp2((partials.largest[n][row] - score_origin(highest)) * gain);
+            const float* partial = (const float*)__builtin_assume_aligned(&partials.sums[n][row][col], VEC < 4 ? 4 * VEC : 16);
+            whole += weight * partials.total[n][row];
+            EACH_OF(i, VEC) values[i] += weight * partial[i];
         }
         const float inverse = __fdividef(1.0f, whole);
         EACH_OF(i, VEC) values[i] = GETS_ZEROS(whole) ? 0.0f : values[i] * inverse;

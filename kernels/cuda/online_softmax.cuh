@@ -1,6 +1,6 @@
 // The online softmax of a warp's 16 queries, on scores that lie as tensor cores leave them: of each
 // block n of 8 keys, a thread's element i has the key 2 * (lane % 4) + i % 2 and the query
-// lane / 4 + 8 * (i / 2). That is also how the left operand of the next product lies.
+// lane / 4 + 8 * (i / 2). That is also how the left operand of the next GEMM lies.
 
 #include "../portable/attention.h"
 
@@ -12,7 +12,7 @@
 
 // Plain scores stay unscaled until the exponential, which then takes one multiply-add. Masked ones
 // cannot be scaled first, since the lowest float would overflow. That multiply-add is off by
-// an ulp of the largest score, so it serves halves only, whose scores the model keeps small.
+// an ulp of the largest score, so it serves fp16 only, whose scores the model keeps small.
 #define PLAIN (!mask_present && !kept_present && !CAPPED && sizeof(v_storage) == 2)
 #define LOG2_E 1.4426950408889634f
 

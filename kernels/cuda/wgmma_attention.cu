@@ -1,6 +1,6 @@
 // Attention on Hopper's tensor cores, in fp16. Scores and sums stay in registers.
 //
-// A job is 64 * WARPGROUPS queries of one head, and a group takes one job after another. One warp
+// A job is 64 * WARPGROUPS queries of one head, and a workgroup takes one job after another. One warp
 // runs ahead across jobs: it loads their queries into one ring, and into another their keys and
 // values in turn, 64 at a time. Rows come in PARTS of 64 columns, with zeros past the tensors' ends.
 // The other defines are those of portable/attention.c.
@@ -14,7 +14,7 @@
 #include "wgmma.cuh"
 
 #define QUERIES (64 * WARPGROUPS)
-#define LOADER (128 * WARPGROUPS)
+#define PRODUCER (128 * WARPGROUPS)
 #define PART_BYTES (64 * K_TILE_BYTES)
 #define KEY_STEPS ((KEY_SIZE + 15) / 16)
 #define VALUE_PARTS ((VALUE_SIZE + 63) / 64)
@@ -38,18 +38,18 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
         return Job{DIVIDE(head, heads), MODULO(head, heads), tile * QUERIES, seen};
     };
 
-    if (LID == LOADER) {
+    if (LID == PRODUCER) {
         prefetch_map(q), prefetch_map(k), prefetch_map(v);
-        query_ring.init(LOADER / 32), ring.init(LOADER / 32);
+        query_ring.init(PRODUCER / 32), ring.init(PRODUCER / 32);
         publish_barriers();
     }
     BARRIER();
     wait_for_inputs();
 
-    // The shuffle tells the compiler that no warp parts here, or it would run the products one by one.
+    // The shuffle tells the compiler that no warp parts here, or it would run the wgmmas one by one.
     const int warpgroup = __shfl_sync(0xffffffffu, LID / 128, 0);
     if (warpgroup == WARPGROUPS) {
-        if (LID > LOADER) return;
+        if (LID > PRODUCER) return;
         auto load = [&](auto& into, const TensorMap& map, int part_bytes, int size, int item, int head, int row) {
             into.wait_until_emptied();
             barrier_expect(into.filled(), (size + 63) / 64 * part_bytes);

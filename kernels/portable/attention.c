@@ -1,4 +1,4 @@
-// Attention on any strides, with no score matrix in memory. A group makes QUERIES queries of one
+// Attention on any strides, with no score matrix in memory. A workgroup makes QUERIES queries of one
 // head, TILE keys at a time. Its threads form a grid that is ACROSS wide; the thread at (down,
 // across) has the queries down + DOWN * i, and every ACROSS-th key and output element.
 //
@@ -18,17 +18,17 @@
 #define EACH_ROW UNROLL for (int i = 0; i < ROWS; ++i)
 #define EACH_COL UNROLL for (int j = 0; j < COLS; ++j)
 
-// Fills `lines` lines of a shared tile, with zeros where `value` would be out of range. All of a
+// Fills `rows` rows of a shared tile, with zeros where `value` would be out of range. All of a
 // thread's loads come before its stores, so that it waits for memory just once.
-#define FILL(tile, lines, first_line, line_count, first_element, size, value) {                \
-    float loaded[(lines) * TILE / WG];                                                         \
-    UNROLL for (int n = 0; n < (lines) * TILE / WG; ++n) {                                     \
-        int line = (first_line) + n * (WG / TILE) + DIVIDE(LID, TILE);                         \
-        int element = (first_element) + MODULO(LID, TILE);                                     \
-        loaded[n] = line < (line_count) && element < (size) ? (value) : 0.0f;                  \
-    }                                                                                          \
-    UNROLL for (int n = 0; n < (lines) * TILE / WG; ++n)                                       \
-        tile[n * (WG / TILE) + DIVIDE(LID, TILE)][MODULO(LID, TILE)] = loaded[n];              \
+#define FILL(tile, rows, first_row, row_count, first_element, size, value) {      \
+    float loaded[(rows) * TILE / WG];                                             \
+    UNROLL for (int n = 0; n < (rows) * TILE / WG; ++n) {                         \
+        int tile_row = (first_row) + n * (WG / TILE) + DIVIDE(LID, TILE);         \
+        int element = (first_element) + MODULO(LID, TILE);                        \
+        loaded[n] = tile_row < (row_count) && element < (size) ? (value) : 0.0f;  \
+    }                                                                             \
+    UNROLL for (int n = 0; n < (rows) * TILE / WG; ++n)                           \
+        tile[n * (WG / TILE) + DIVIDE(LID, TILE)][MODULO(LID, TILE)] = loaded[n]; \
 }
 
 KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL kept, OUTPUT y, int heads, int queries,
@@ -52,8 +52,8 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL kept, OUTPUT
         float scores[ROWS][COLS];
         EACH_ROW EACH_COL scores[i][j] = 0.0f;
         for (int first = 0; first < KEY_SIZE; first += TILE) {
-            FILL(left, QUERIES, first_query, queries, first, KEY_SIZE, q_load(q_at(item, head, line, element)))
-            FILL(right, TILE, first_key, keys, first, KEY_SIZE, k_load(k_at(item, key_head, line, element)))
+            FILL(left, QUERIES, first_query, queries, first, KEY_SIZE, q_load(q_at(item, head, tile_row, element)))
+            FILL(right, TILE, first_key, keys, first, KEY_SIZE, k_load(k_at(item, key_head, tile_row, element)))
             BARRIER();
             for (int e = 0; e < TILE; ++e)
                 EACH_ROW EACH_COL scores[i][j] += left[down + DOWN * i][e] * right[across + ACROSS * j][e];
@@ -94,7 +94,7 @@ KERNEL attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL kept, OUTPUT
         }
 
         UNROLL for (int part = 0; part < VALUE_TILES; ++part) {
-            FILL(right, TILE, first_key, keys, part * TILE, VALUE_SIZE, v_load(v_at(item, key_head, line, element)))
+            FILL(right, TILE, first_key, keys, part * TILE, VALUE_SIZE, v_load(v_at(item, key_head, tile_row, element)))
             BARRIER();
             for (int key = 0; key < TILE; ++key)
                 EACH_ROW EACH_COL sums[part][i][j] += left[down + DOWN * i][key] * right[key][across + ACROSS * j];

@@ -1,5 +1,5 @@
 // Depthwise convolution: output channel c sees input channel c / MULTIPLIER, through w[kd, kh, kw, c].
-// A thread makes VEC channels of LINES x PIXELS neighbours, and loads each input they share once.
+// A thread makes VEC channels of ROWS x PIXELS neighbours, and loads each input they share once.
 
 #include "window.h"
 
@@ -8,18 +8,18 @@
 #define CLAMPED(index, size) max(min(index, (size) - 1), 0)
 #define BITS_IF_INSIDE(index, size) (~(((index) | ((size) - 1 - (index))) >> 31))
 
-#define EACH_PIXEL UNROLL for (int l = 0; l < LINES; ++l) UNROLL for (int p = 0; p < PIXELS; ++p)
+#define EACH_PIXEL UNROLL for (int l = 0; l < ROWS; ++l) UNROLL for (int p = 0; p < PIXELS; ++p)
 
 KERNEL depthwise_conv(INPUT x, INPUT w, RESULT y, int threads, int pad_d, int pad_h, int pad_w,
                       int x_zero, int w_zero) {
     if (GLOBAL_ID >= threads) return;
     int channel = MODULO(GLOBAL_ID, y_size4 / VEC) * VEC, block = DIVIDE(GLOBAL_ID, y_size4 / VEC);
-    int across = CEIL_DIVIDE(y_size3, PIXELS), down = CEIL_DIVIDE(y_size2, LINES);
-    int first_w = MODULO(block, across) * PIXELS, first_h = MODULO(DIVIDE(block, across), down) * LINES;
+    int across = CEIL_DIVIDE(y_size3, PIXELS), down = CEIL_DIVIDE(y_size2, ROWS);
+    int first_w = MODULO(block, across) * PIXELS, first_h = MODULO(DIVIDE(block, across), down) * ROWS;
     int first_pixel = (DIVIDE(block, across * down) * y_size2 + first_h) * y_size3 + first_w;
     LOCATE_WINDOW(first_pixel);
 
-    x_type sums[LINES][PIXELS][VEC];
+    x_type sums[ROWS][PIXELS][VEC];
     EACH_PIXEL EACH_LANE sums[l][p][lane] = x_convert(0);
     for (int kd = 0; kd < KERNEL_D; ++kd)
     UNROLL for (int kh = 0; kh < KERNEL_H; ++kh)

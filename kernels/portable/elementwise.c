@@ -1,5 +1,5 @@
 // Any elementwise expression, or a plain copy. The expression and its inputs are y's epilogue.
-// A thread makes VEC neighbours of one row. ONE_ROW says that all the tensors are one line.
+// A thread makes VEC neighbours of one row. ONE_ROW says that all the tensors are one row.
 
 KERNEL elementwise(RESULT y, int vectors, int vectors_per_row) {
     int vector = GLOBAL_ID;

@@ -4,7 +4,7 @@
 
 #define VECTORS_PER_LINE (TILE / VEC)
 
-KERNEL permute(INPUT x, OUTPUT y, MAP x_plane, MAP y_plane, int x_line, int y_line,
+KERNEL permute(INPUT x, OUTPUT y, MAP x_plane, MAP y_plane, int x_pitch, int y_pitch,
                int reads, int writes) {
     SHARED x_type tile[TILE][TILE + 1];  // the odd width spreads a column over the banks
     int tiles_r = CEIL_DIVIDE(reads, TILE), tiles_w = CEIL_DIVIDE(writes, TILE);
@@ -17,7 +17,7 @@ KERNEL permute(INPUT x, OUTPUT y, MAP x_plane, MAP y_plane, int x_line, int y_li
     UNROLL for (int pass = 0; pass < TILE * VECTORS_PER_LINE / WG; ++pass) {
         int w = DIVIDE(pass * WG + LID, VECTORS_PER_LINE);
         if (first_w + w < writes && first_r + along < reads) {
-            x_read(values, x_plane(plane) + (first_w + w) * x_line + (first_r + along) * x_step);
+            x_read(values, x_plane(plane) + (first_w + w) * x_pitch + (first_r + along) * x_step);
             EACH_LANE tile[w][along + lane] = values[lane];
         }
     }
@@ -26,7 +26,7 @@ KERNEL permute(INPUT x, OUTPUT y, MAP x_plane, MAP y_plane, int x_line, int y_li
         int r = DIVIDE(pass * WG + LID, VECTORS_PER_LINE);
         if (first_r + r < reads && first_w + along < writes) {
             EACH_LANE values[lane] = tile[along + lane][r];
-            y_write(y_plane(plane) + (first_r + r) * y_line + (first_w + along) * y_step, values);
+            y_write(y_plane(plane) + (first_r + r) * y_pitch + (first_w + along) * y_step, values);
         }
     }
 }

@@ -3,13 +3,13 @@
 // so there are no atomics and the result is the same every time. Without COMBINE the last one wins.
 
 KERNEL scatter(INPUT updates, INPUT targets, INPUT order, OUTPUT y, MAP entry_of,
-               MAP update_line, MAP update_place, MAP y_line, MAP y_place, int count, int length) {
+               MAP update_start, MAP update_place, MAP y_start, MAP y_place, int count, int length) {
     if (GLOBAL_ID >= count) return;
     int entry = entry_of(GLOBAL_ID), first = entry - MODULO(entry, length);
     int target = targets_load(entry);
     if (entry > first && targets_load(entry - 1) == target) return;
 
-    int from = update_line(GLOBAL_ID), to = y_line(GLOBAL_ID) + y_place(target);
+    int from = update_start(GLOBAL_ID), to = y_start(GLOBAL_ID) + y_place(target);
     y_type value = y_load(to);
     for (; entry < first + length && targets_load(entry) == target; ++entry) {
         int origin = order_load(entry);

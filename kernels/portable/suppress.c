@@ -1,4 +1,4 @@
-// Greedy non-maximum suppression. A group takes one class of one image. In each round it finds the
+// Greedy non-maximum suppression. A workgroup takes one class of one image. In each round it finds the
 // best box that is left, and strikes out those that overlap it, by setting their score in `left`
 // to -INFINITY. A thread alone touches the scores of every WG-th box.
 

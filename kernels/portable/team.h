@@ -1,4 +1,4 @@
-// A team is the TEAM threads of a group that share one line of elements. With TEAM_IS_ADJACENT they
+// A team is the TEAM threads of a workgroup that share one row of elements. With TEAM_IS_ADJACENT they
 // are neighbours; otherwise neighbours belong to neighbouring teams. Choose whichever makes
 // neighbours read neighbouring memory.
 
@@ -14,7 +14,7 @@
 #endif
 
 // Leaves in every member's `value` the combination of the whole team's, always in the same order.
-// All threads of the group must get here. `scratch` is a shared array of WG elements.
+// All threads of the workgroup must get here. `scratch` is a shared array of WG elements.
 #if TEAM == 1
 #define COMBINE_TEAM(value, combine, scratch)
 #elif TEAM_IS_ADJACENT && TEAM <= 32 && defined(HAS_WARP_SHUFFLE)

@@ -115,8 +115,8 @@ template <int WIDTH> FUNCTION void store_vector(half* to, const float* values) {
 
 struct alignas(64) TensorMap { uint64 opaque[16]; };
 
-// A launch may define RESIDENT_WORKGROUPS, to cap registers so that this many groups fit on a unit, and
-// with it CLUSTER, for this many neighbouring groups to run together and see each other's memory.
+// A launch may define RESIDENT_WORKGROUPS, to cap registers so that this many workgroups fit on a unit, and
+// with it CLUSTER, for this many neighbouring workgroups to run together and see each other's memory.
 #if defined(CLUSTER)
 #define LAUNCH_BOUNDS __launch_bounds__(WG, RESIDENT_WORKGROUPS) __cluster_dims__(CLUSTER, 1, 1)
 #elif defined(RESIDENT_WORKGROUPS)

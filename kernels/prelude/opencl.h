@@ -1,4 +1,4 @@
-// The portable dialect in OpenCL C 1.2. Halves are storage only, so cl_khr_fp16 is not needed.
+// The portable dialect in OpenCL C 1.2. fp16 is for storage only, so cl_khr_fp16 is not needed.
 
 typedef long int64;
 typedef ulong uint64;

@@ -60,5 +60,5 @@ def test_a_device_with_little_shared_memory_gets_a_tile_that_fits():
         (FLOAT32, CooperativeMatrix(16, 16, 16, 64), "portable"),
     ],
 )
-def test_matrix_units_take_only_halves_and_only_where_they_exist(dtype, units, folder):
+def test_cooperative_matrices_take_only_fp16_and_only_where_they_exist(dtype, units, folder):
     assert best_variant(1, dtype, cooperative_matrix=units).kernel_files[0] == f"{folder}/product.c"

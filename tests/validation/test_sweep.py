@@ -20,7 +20,7 @@ def test_every_case_runs_in_every_arrangement(capsys):
     ]
 
 
-def test_fp16_sweeps_the_fp32_cases_with_halves(kernel_backend, capsys):
+def test_fp16_sweeps_the_fp32_cases_in_fp16(kernel_backend, capsys):
     options = ("--backend", kernel_backend, "--precision", "fp16")
     status, result = run_json(capsys, "check", "softmax", *options)
     assert (status, {check["status"] for check in result["checks"]}) == (0, {"passed"})

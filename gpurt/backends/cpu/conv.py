@@ -1,4 +1,4 @@
-"""Convolution, as matrix products over a few taps of the window at a time."""
+"""Convolution, as GEMMs over a few taps of the window at a time."""
 
 import math
 
@@ -10,7 +10,7 @@ from gpurt.backends.cpu.window import taps
 from gpurt.ir.types import is_8_bit
 from gpurt.ops.conv import Conv
 
-_USEFUL_DEPTH = 256  # a shallower product spends its time on adding to the sums in memory
+_USEFUL_DEPTH = 256  # a shallower GEMM spends its time on adding to the sums in memory
 
 
 @reference(Conv)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication (GEMM)."""
 
 import numpy as np
 

@@ -10,10 +10,10 @@ from gpurt.ops.resize import Resize
 def resize(op: Resize, x: np.ndarray) -> np.ndarray:
     for sampling in op.samplings:
         indices, weights = op.interpolation.taps(sampling, x.shape[sampling.axis])
-        lines = np.moveaxis(x, sampling.axis, -1)
+        rows = np.moveaxis(x, sampling.axis, -1)
         if op.interpolation.kind == "nearest":
-            lines = lines[..., indices[:, 0]]
+            rows = rows[..., indices[:, 0]]
         else:
-            lines = (lines[..., indices] * weights.astype(x.dtype)).sum(-1)
-        x = np.moveaxis(lines, -1, sampling.axis)
+            rows = (rows[..., indices] * weights.astype(x.dtype)).sum(-1)
+        x = np.moveaxis(rows, -1, sampling.axis)
     return x

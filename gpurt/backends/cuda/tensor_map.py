@@ -1,4 +1,4 @@
-"""Encodes the descriptors through which Hopper's copy engine reads a tensor."""
+"""Encodes the descriptors through which Hopper's TMA reads a tensor."""
 
 import ctypes
 

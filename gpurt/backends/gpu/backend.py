@@ -25,7 +25,7 @@ from gpurt.ir.types import FLOAT64, UINT64
 from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import Tensor
 
-MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last group may overshoot
+MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last workgroup may overshoot
 
 
 class GpuBackend(Backend):

@@ -19,7 +19,7 @@ class MismatchError(DeviceError):
 
 
 class CooperativeMatrix(NamedTuple):
-    """A subgroup of `lanes` threads multiplies m x k halves by k x n halves, into floats."""
+    """A subgroup of `lanes` threads multiplies fp16 matrices of m x k and k x n, into fp32."""
 
     m: int
     n: int
@@ -34,13 +34,11 @@ class Capabilities:
     api: str
     is_gpu: bool
     compute_units: int
-    shared_bytes: int  # the most that one group may have
+    shared_bytes: int  # the most that one workgroup may have
     max_buffer_bytes: int
-    sm: int = 0  # NVIDIA's compute capability, as 80 or 90; 0 on other devices
+    sm: int = 0  # CUDA's compute capability, which only nvidia/ and cuda/ interpret
     features: frozenset[str] = frozenset()
-    cooperative_matrix: CooperativeMatrix | None = (
-        None  # for kernels/matrix_units/; CUDA has its own kernels
-    )
+    cooperative_matrix: CooperativeMatrix | None = None  # CUDA has kernels of its own
     max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
 
 

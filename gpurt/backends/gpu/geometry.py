@@ -75,10 +75,10 @@ def volume_window(window: Window) -> Window:
 def window_defines(window: Window) -> dict[str, int | str]:
     """KERNEL_, STRIDE_ and DILATION_ for the axes D, H and W."""
     window = volume_window(window)
-    groups = {"KERNEL": window.size, "STRIDE": window.strides, "DILATION": window.dilations}
+    kinds = {"KERNEL": window.size, "STRIDE": window.strides, "DILATION": window.dilations}
     return {
         f"{prefix}_{axis}": value
-        for prefix, values in groups.items()
+        for prefix, values in kinds.items()
         for axis, value in zip("DHW", values, strict=True)
     }
 

@@ -55,7 +55,7 @@ class Result:
 
 
 class TensorMap(TensorView):
-    """For a TENSOR_MAP parameter: a tensor as Hopper's copy engine reads it, a box at a time.
+    """For a TENSOR_MAP parameter: a tensor as Hopper's TMA reads it, a box at a time.
 
     A box is `rows` rows of `row_bytes`, along the last two axes. With a window, a row is one tap of
     an output pixel.

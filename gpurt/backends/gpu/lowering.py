@@ -104,5 +104,5 @@ class Registry(Generic[_Function]):
 lowering = Registry[Callable[[Any, LoweringContext], Iterable[Variant]]]()
 # Says why a node cannot run, if it cannot.
 refusal = Registry[Callable[[Any, Node, Target], str | None]]()
-# Names the form in which a fast kernel needs input number `position`, if it is not given so.
+# Names the format in which a fast kernel needs input number `position`, if it is not given so.
 input_format = Registry[Callable[[Any, Node, int, Descriptor, Target], StorageFormat | None]]()

@@ -23,7 +23,7 @@ def within(limit: int, launch: Launch, files: KernelFiles) -> Launch:
         in_fp16 = _halved(fitted, files.kernel(launch.file).identifiers)
         if in_fp16 is None:
             raise UnsupportedError(
-                f"{launch.file} needs workgroups of {fitted.group_size} threads, and the device "
+                f"{launch.file} needs workgroups of {fitted.workgroup_size} threads, and the device "
                 f"allows it {limit}; use another backend"
             )
         fitted = in_fp16
@@ -45,7 +45,7 @@ def _halved(launch: Launch, identifiers: frozenset[str]) -> Launch | None:
         return scaled(K_PARTS=0.5) if defines.get("K_PARTS", 1) != 1 else scaled(**{rows: 2})
     if defines.get("TEAM") == launch.workgroup_size:
         return scaled(TEAM=0.5, HELD=2)
-    ignores_groups = "GLOBAL_ID" in identifiers and not identifiers & {"GROUP_ID", "LID", "WG"}
-    if "TEAM" in defines or ignores_groups:
+    ignores_workgroups = "GLOBAL_ID" in identifiers and not identifiers & {"GROUP_ID", "LID", "WG"}
+    if "TEAM" in defines or ignores_workgroups:
         return replace(launch, workgroups=2 * launch.workgroups, workgroup_size=size)
     return None

@@ -9,7 +9,8 @@ import zlib
 import pyopencl as cl
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix, Device, Queue, Source
+from gpurt.backends.gpu.device import Capabilities, Device, Queue, Source
+from gpurt.backends.gpu.nvidia.opencl import ptx_fragments
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported
 from gpurt.backends.opencl.queue import OpenClQueue
@@ -18,15 +19,6 @@ from gpurt.errors import DeviceError
 
 # NVIDIA's compiler leaves a remark on every kernel, even with -w.
 warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
-
-_PTX_FRAGMENTS = CooperativeMatrix(
-    16, 8, 32, lanes=32
-)  # those of kernels/matrix_units/opencl_ptx.h
-
-
-def _takes_mma_sync(device: cl.Device) -> bool:
-    """NVIDIA's compiler takes inline PTX, and its GPUs have this instruction from sm_80 on."""
-    return "NVIDIA" in device.platform.name and bool(device.compute_capability_major_nv >= 8)
 
 
 def is_integrated(device: cl.Device) -> bool:
@@ -58,7 +50,7 @@ class OpenClDevice(Device):
             device.max_compute_units,
             min(device.local_mem_size, 48 << 10),  # a CPU claims far more than any GPU has
             device.max_mem_alloc_size,
-            cooperative_matrix=_PTX_FRAGMENTS if _takes_mma_sync(device) else None,
+            cooperative_matrix=ptx_fragments(device),
             max_workgroup_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         )
         self._options = ["-w"]

@@ -47,9 +47,9 @@ class _BoundKernel:
             for position, argument in enumerate(arguments):
                 self.kernel.set_arg(position, argument)
         sizes = (launch.workgroups * launch.workgroup_size, launch.workgroup_size)
-        threads, group = (ctypes.byref(ctypes.c_size_t(size)) for size in sizes)
+        threads, workgroup = (ctypes.byref(ctypes.c_size_t(size)) for size in sizes)
         # Those of clEnqueueNDRangeKernel between the queue and the event.
-        self.arguments = (handle(self.kernel), 1, None, threads, group, 0, None)
+        self.arguments = (handle(self.kernel), 1, None, threads, workgroup, 0, None)
 
 
 class OpenClQueue(Queue):

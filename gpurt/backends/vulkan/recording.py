@@ -72,9 +72,9 @@ class Recording(CommandPool):
         sets = (0, 1, [descriptors], 0, NULL)
         call("vkCmdBindDescriptorSets", self.handle, _COMPUTE, pipeline.layout, *sets)
 
-    def _dispatch(self, groups: int) -> None:
+    def _dispatch(self, workgroups: int) -> None:
         """A grid that is too long is folded into rows, and the kernel's GROUP_ID unfolds it."""
-        rows, rest = divmod(groups, self._workgroups_per_row)
+        rows, rest = divmod(workgroups, self._workgroups_per_row)
         if rows:
             call("vkCmdDispatch", self.handle, self._workgroups_per_row, rows, 1)
             BETWEEN_KERNELS.record(self.handle)  # both parts bind the same outputs

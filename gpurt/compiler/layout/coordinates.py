@@ -94,12 +94,12 @@ def _origins(node: Node) -> list[Operand]:
     return [x for x in node.inputs if x.dtype.kind != "b"]
 
 
-def _moves_points(product: Node) -> bool:
+def _moves_points(gemm: Node) -> bool:
     """Whether it transforms or blends points, as opposed to being a layer of the network."""
-    x, w = product.inputs[:2]
-    if not isinstance(product.op, MatMul | Conv) or x.dtype.kind != "f":
+    x, w = gemm.inputs[:2]
+    if not isinstance(gemm.op, MatMul | Conv) or x.dtype.kind != "f":
         return False
-    gives_points = isinstance(product.op, MatMul) and w.shape[-1] <= _POINT_SIZE
+    gives_points = isinstance(gemm.op, MatMul) and w.shape[-1] <= _POINT_SIZE
     blends = gives_points and (w.value is None or _in_pixels(w.value))
     return blends or x.shape[-1] <= _POINT_SIZE
 
@@ -182,7 +182,7 @@ _READERS = {
 _ENDS = re.compile(
     r"shape|size|arg(max|min)|nonzero|(less|greater|equal).*|\w*(conv|attention|fullyconnected).*"
 )
-_PRODUCTS = re.compile(".*(matmul|gemm).*")
+_GEMMS = re.compile(".*(matmul|gemm).*")
 
 
 def coordinate_names(program: Program, outputs: Iterable[str] = ()) -> set[str]:
@@ -203,7 +203,7 @@ def coordinate_names(program: Program, outputs: Iterable[str] = ()) -> set[str]:
 
 def _ends(kind: str, statement: Statement, program: Program) -> bool:
     weights = [program.constants[x] for x in statement.inputs[1:2] if x in program.constants]
-    is_layer = _PRODUCTS.fullmatch(kind) and any(w.size > _POINT_SIZE**2 for w in weights)
+    is_layer = _GEMMS.fullmatch(kind) and any(w.size > _POINT_SIZE**2 for w in weights)
     return bool(is_layer or _ENDS.fullmatch(kind))
 
 

@@ -1,4 +1,4 @@
-"""Chooses the form in which each op would best write its outputs, if it had them to itself."""
+"""Chooses the format in which each op would best write its outputs, if it had them to itself."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from gpurt.tensor.descriptor import Descriptor, Layout
 
 class Layouts(NamedTuple):
     formats: dict[Operand, StorageFormat]  # of all that nodes other than views compute
-    blocked_views: set[Node]  # reshapes that strides cannot express in those forms
+    blocked_views: set[Node]  # reshapes that strides cannot express in those formats
     forced: set[Operand]  # whose order the user chose
 
 

@@ -1,6 +1,6 @@
-"""Chooses the fp32 operands that precision="fp16" stores as halves.
+"""Chooses the fp32 operands that precision="fp16" stores in fp16.
 
-Halves start at the matrix products and spread forwards. What lies off those paths, such as an
+fp16 starts at the GEMMs and spreads forwards. What lies off those paths, such as an
 attention mask that holds the lowest float, keeps its range. So do sums and their terms, and scores
 into which such a mask has been mixed. Coordinates, and the nodes of `keep_fp32`, are exempt.
 """

@@ -103,7 +103,7 @@ class Steps:
         return frozenset({len(self.steps) - 1})
 
     def _input(self, node: Node, position: int) -> Held:
-        """That input on the node's backend, in a form that its kernel is content with."""
+        """That input on the node's backend, in a format that its kernel is content with."""
         assert node.backend is not None
         backend, x = self._backends[node.backend], node.inputs[position]
         if x.is_constant:
@@ -121,7 +121,9 @@ class Steps:
         described = given if here else plain.layout.describe(plain.dtype, x.shape)
         storage = backend.better_format(node, position, described) or plain
         why = (
-            "into the form that its kernel needs" if here else f"from {source.tensor.root.backend}"
+            "into the format that its kernel needs"
+            if here
+            else f"from {source.tensor.root.backend}"
         )
         return self._permute(x, source, backend.name, storage, node, why)
 
@@ -132,7 +134,7 @@ class Steps:
         for held in formats:
             if held.tensor.descriptor.is_dense and held.tensor.dtype == dtype:
                 return held
-        why = "strides cannot express the reshape" if keep_storage else "into the output's form"
+        why = "strides cannot express the reshape" if keep_storage else "into the output's format"
         storage = StorageFormat(dtype, Layout.row_major(x.rank))
         return self._permute(x, formats[0], tensor.root.backend, storage, user, why)
 

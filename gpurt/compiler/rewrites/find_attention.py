@@ -1,4 +1,4 @@
-"""Recognises attention that is spelled as two matrix products round a softmax."""
+"""Recognises attention that is spelled as two GEMMs round a softmax."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ from gpurt.ops.matmul import MatMul
 from gpurt.ops.reduce import Softmax
 from gpurt.ops.views import Broadcast, Reshape, Transpose, View
 
-_LARGEST_HEAD = 256  # beyond it, sums leave the registers and separate products are faster
+_LARGEST_HEAD = 256  # beyond it, sums leave the registers and separate GEMMs are faster
 _MOST_SCORE_STEPS = 8
 
 
@@ -33,7 +33,7 @@ class _Mask:
 
 @dataclass(frozen=True)
 class _Scores:
-    """scale * (the product of `nodes[0]`), and then the masks, which broadcast to `shape`."""
+    """scale * (the GEMM of `nodes[0]`), and then the masks, which broadcast to `shape`."""
 
     nodes: tuple[Node, ...]
     shape: Shape
@@ -43,7 +43,7 @@ class _Scores:
 
 @dataclass(frozen=True)
 class _Factor:
-    """An input of the first product: `scale` times some views of `source`."""
+    """An input of the first GEMM: `scale` times some views of `source`."""
 
     source: Operand
     scale: float = 1.0
@@ -78,8 +78,8 @@ def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
     heads = (leading[0], math.prod(leading[1:]))
 
     def build(b: Builder) -> Operand:
-        def by_head(x: Operand, product: Node) -> Operand:
-            spread = b.broadcast(x, (*product.output.shape[:-2], *x.shape[-2:]))
+        def by_head(x: Operand, gemm: Node) -> Operand:
+            spread = b.broadcast(x, (*gemm.output.shape[:-2], *x.shape[-2:]))
             return b.reshape(spread, (*heads, *x.shape[-2:]))
 
         def by_window(mask: Operand) -> Operand:
@@ -163,7 +163,7 @@ def _survives(mask: Shape, before: Shape, after: Shape) -> bool:
 
 
 def _weighting(weights: Operand, matcher: Matcher) -> tuple[list[Node], ZeroRows]:
-    """The nodes from the softmax's result up to its product with the values, if there is one."""
+    """The nodes from the softmax's result up to its GEMM with the values, if there is one."""
     nodes: list[Node] = []
     zero_rows: ZeroRows = "none"
     while True:
@@ -182,10 +182,10 @@ def _weighting(weights: Operand, matcher: Matcher) -> tuple[list[Node], ZeroRows
         weights = nodes[-1].output
 
 
-def _factor(x: Operand, product: Node, matcher: Matcher) -> _Factor:
+def _factor(x: Operand, gemm: Node, matcher: Matcher) -> _Factor:
     found, nodes = _Factor(x), list[Node]()
     while (node := matcher.producer(x)) and matcher.user_count(x) == 1:
-        factor, shared = _scaling(node), product.inputs[0] is product.inputs[1]
+        factor, shared = _scaling(node), gemm.inputs[0] is gemm.inputs[1]
         if shared or (factor is None and not isinstance(node.op, Reshape | Transpose | Broadcast)):
             break
         nodes.insert(0, node)
@@ -196,7 +196,7 @@ def _factor(x: Operand, product: Node, matcher: Matcher) -> _Factor:
 
 
 def _joined(b: Builder, masks: Sequence[_Mask], dtype: DType) -> tuple[float, list[Operand]]:
-    """The op's fill and its masks. A `Where` discards all before it: the product, and addends too.
+    """The op's fill and its masks. A `Where` discards all before it: the GEMM, and addends too.
 
     Fills that differ go among the addends, and the op's own is 0.
     """

@@ -15,7 +15,7 @@ _CHEAP = ("cast", "neg", "add", "sub", "mul", "strict_mul", "min", "max")
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     """Nodes that become one kernel. Only the last one's output is used outside them."""
 
     elementwise: list[Node]  # last first
@@ -32,12 +32,12 @@ class Group:
         return [*([self.head] if self.head else []), *self.views, *reversed(self.elementwise)]
 
 
-def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[Group]:
+def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[FusionGroup]:
     """Only nodes on one backend are grouped. Before scheduling, that is all the unplaced ones."""
     matcher = Matcher(graph)
-    group_of: dict[Node, Group] = {}
+    group_of: dict[Node, FusionGroup] = {}
 
-    def sole_group(node: Node, operand: Operand) -> Group | None:
+    def sole_group(node: Node, operand: Operand) -> FusionGroup | None:
         groups = {group_of.get(user) for user in matcher.users(operand)}
         group = groups.pop() if len(groups) == 1 and not matcher.is_output(operand) else None
         if group is None or group.last.backend != node.backend:
@@ -50,7 +50,7 @@ def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[Group]:
             group = None if stops else sole_group(node, node.output)
             inputs = {*node.inputs, *(group.inputs if group else ())} - {node.output}
             if group is None or len(inputs) > MAX_INPUTS or len(group.elementwise) >= MAX_NODES:
-                group_of[node] = Group([node], set(node.inputs))
+                group_of[node] = FusionGroup([node], set(node.inputs))
             else:
                 group.elementwise.append(node)
                 group.inputs, group_of[node] = inputs, group
@@ -85,7 +85,7 @@ def _views_after(node: Node, matcher: Matcher) -> list[Node]:
     return views
 
 
-def _sides_follow(group: Group, seen: Operand, views: list[Node]) -> bool:
+def _sides_follow(group: FusionGroup, seen: Operand, views: list[Node]) -> bool:
     """Whether the group's other inputs can be viewed in the axes of the head's result."""
     if seen.shape != group.last.output.shape:
         return False
@@ -95,13 +95,13 @@ def _sides_follow(group: Group, seen: Operand, views: list[Node]) -> bool:
 
 
 def fuse(graph: Graph, constants: Constants) -> Graph:
-    # Where two quantised products meet, each must keep its own rescaling, or one would store its
+    # Where two quantised GEMMs meet, each must keep its own rescaling, or one would store its
     # sums in 32 bits. The second sweep also lets an epilogue reach past a transpose.
     graph = _sweep(graph, propose_fusions(graph, stop_at_8_bits=True), constants)
     return _sweep(graph, propose_fusions(graph), constants)
 
 
-def _sweep(graph: Graph, groups: list[Group], constants: Constants) -> Graph:
+def _sweep(graph: Graph, groups: list[FusionGroup], constants: Constants) -> Graph:
     replacements: dict[Node, list[Node]] = {}
     for group in groups:
         replacements |= {node: [] for node in group.nodes}
@@ -109,7 +109,7 @@ def _sweep(graph: Graph, groups: list[Group], constants: Constants) -> Graph:
     return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
 
 
-def _commit(group: Group, constants: Constants) -> list[Node]:
+def _commit(group: FusionGroup, constants: Constants) -> list[Node]:
     head, last, sources = group.head, group.last, merged_sources(group.nodes)
     if head is None:
         expression, inputs = _expression(group, [])
@@ -148,7 +148,7 @@ def _followed_by(head: Node, epilogue: Expression) -> Fused:
     return Fused(op.first, op.arity, tuple(terms))
 
 
-def _expression(group: Group, inputs: list[Operand]) -> tuple[Expression, list[Operand]]:
+def _expression(group: FusionGroup, inputs: list[Operand]) -> tuple[Expression, list[Operand]]:
     """The group's elementwise nodes as one expression, and its inputs, starting with `inputs`."""
     terms: list[Term] = [Input(x.dtype, position) for position, x in enumerate(inputs)]
     term_of = {x: position for position, x in enumerate(inputs)}
@@ -164,7 +164,7 @@ def _expression(group: Group, inputs: list[Operand]) -> tuple[Expression, list[O
     return tuple(terms), inputs
 
 
-def _in_head_axes(b: Builder, x: Operand, group: Group) -> Operand:
+def _in_head_axes(b: Builder, x: Operand, group: FusionGroup) -> Operand:
     for view in reversed(group.views):
         source, shape = view.inputs[0], view.output.shape
         x = b.reshape(x, (1,) * (len(shape) - x.rank) + x.shape)

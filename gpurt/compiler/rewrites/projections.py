@@ -1,4 +1,4 @@
-"""Rearranges products with constant weights, so that attention's are few and need no copies."""
+"""Rearranges GEMMs with constant weights, so that attention's are few and need no copies."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -26,17 +26,17 @@ class _Projection(NamedTuple):
         return self.nodes[-1].output
 
 
-def _projection(product: Node, matcher: Matcher) -> _Projection | None:
-    if not isinstance(product.op, MatMul):
+def _projection(gemm: Node, matcher: Matcher) -> _Projection | None:
+    if not isinstance(gemm.op, MatMul):
         return None
-    (x, weights), y = product.inputs, product.output
+    (x, weights), y = gemm.inputs, gemm.output
     if not weights.is_constant or weights.rank != 2 or x.dtype.kind != "f" or not x.size * y.size:
         return None
-    found, addition = _Projection([product], x, weights, None), matcher.only_user(y)
-    if addition and call_of(addition)[:1] == ("add",) and addition.backend == product.backend:
+    found, addition = _Projection([gemm], x, weights, None), matcher.only_user(y)
+    if addition and call_of(addition)[:1] == ("add",) and addition.backend == gemm.backend:
         for bias in addition.inputs:
             if bias.is_constant and bias.shape == y.shape[-1:]:
-                found = _Projection([product, addition], x, weights, bias)
+                found = _Projection([gemm, addition], x, weights, bias)
     users = matcher.users(found.result)
     only_viewed = users and all(isinstance(user.op, View) for user in users)
     return found if only_viewed and not matcher.is_output(found.result) else None
@@ -80,12 +80,12 @@ def _merged(parts: list[_Projection], constants: Constants) -> list[Node]:
     return nodes
 
 
-def project_before_viewing(product: Node, matcher: Matcher) -> Match | None:
+def project_before_viewing(gemm: Node, matcher: Matcher) -> Match | None:
     """Moves views that only reorder or regroup rows from before a projection to after it.
 
     There they usually meet their inverses, and the projection reads its rows as they lie.
     """
-    found = _projection(product, matcher)
+    found = _projection(gemm, matcher)
     views = views_before(found.x, matcher) if found else []
     arrangement = Arrangement.after(views) if views else None
     if found is None or arrangement is None:

@@ -1,5 +1,6 @@
 """Gives each step the kernel variant that was fastest when it was measured."""
 
+import re
 from collections.abc import Sequence
 
 from gpurt.backends.base import Fit, Task
@@ -9,6 +10,14 @@ from gpurt.compiler.tuning.timing import time_tasks
 
 _MOST_VARIANTS = 8  # each must be compiled, and one that ranks lower hardly ever wins
 _CLEAR_WIN = 0.97  # of the heuristic's time; a smaller gain may be noise
+
+# Words in variants' names that stored tunings may still have.
+_RENAMED = {
+    "quads": "vec4",
+    "matrix units": "cooperative",
+    "in turns": "ping-pong",
+    "in pairs": "multicast",
+}
 
 
 class Tuner:
@@ -41,10 +50,13 @@ class Tuner:
         """False if there is none, or if the chosen variant no longer exists."""
         choices = self.file.of(step.backend)
         name = choices.get(_key(step)) if choices else None
-        if name is not None and name != step.task.name:
+        if name is None:
+            return False
+        name = re.sub("|".join(_RENAMED), lambda old: _RENAMED[old[0]], name)
+        if name != step.task.name:
             tasks = step.backend.tasks(step.node, step.inputs, step.outputs)
             step.task = next((task for task in tasks if task.name == name), step.task)
-        return name == step.task.name
+        return bool(name == step.task.name)
 
 
 def variants_of(step: Step) -> list[Task]:
@@ -61,5 +73,5 @@ def _fastest(step: Step, variants: Sequence[Task]) -> Task:
 def _key(step: Step) -> str:
     tensors = [(t.descriptor, t.value is not None) for t in (*step.inputs, *step.outputs)]
     key = f"{step.op} {digest(step.node.op, tensors, step.backend.fit is Fit.SIZES)}"
-    # In tf32, a product that keeps fp32 has the same tensors as its twin, and other variants.
+    # In tf32, a GEMM that keeps fp32 has the same tensors as its twin, and other variants.
     return f"{key} fp32" if step.node.keeps_fp32 and step.node.op.head.matrix_inputs else key

@@ -22,8 +22,8 @@ def permutes() -> Iterator[Case]:
 @cases
 def concats() -> Iterator[Case]:
     yield Case("five parts", Concat(1), tuple(Sample((2, n, 3)) for n in (1, 4, 2, 7, 3)))
-    halves = (Sample((9, 16), FLOAT16), Sample((9, 8), FLOAT16, constant=True))
-    yield Case("vectors fp16", Concat(1), halves)
+    in_fp16 = (Sample((9, 16), FLOAT16), Sample((9, 8), FLOAT16, constant=True))
+    yield Case("vectors fp16", Concat(1), in_fp16)
 
 
 @cases

@@ -12,8 +12,8 @@ from gpurt.validation.cases.elementwise import with_epilogue
 
 @cases
 def norms() -> Iterator[Case]:
-    large_halves = Sample((3, 5, 776), FLOAT16, low=-900, high=900)
-    yield with_epilogue(Case("layer fp16", Norm((2,), 1e-5), (large_halves,)))
+    large = Sample((3, 5, 776), FLOAT16, low=-900, high=900)
+    yield with_epilogue(Case("layer fp16", Norm((2,), 1e-5), (large,)))
     yield Case("large mean", Norm((1, 3), 1e-5), (Sample((2, 3, 5, 7), low=400, high=402),))
     yield Case("long rms", Norm((1,), 0.5, centred=False), (Sample((2, 9001)),))
     # Channels last: an instance norm, and a group norm.

@@ -1,4 +1,4 @@
-"""Cases that aim at CUDA's tensor-core kernels: ragged tiles, every slice width, and splits."""
+"""Cases that aim at CUDA's tensor-core kernels: ragged tiles, every K-tile's width, and split-K."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from gpurt.validation.cases.conv import conv_case
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
-def _products() -> Iterator[Case]:
+def _gemms() -> Iterator[Case]:
     half = FLOAT16
     yield with_epilogue(
         conv_case("padded", (3, 11, 9, 128), (264, 3, 3, 128), half, padding="same")
@@ -94,7 +94,7 @@ def _quantized() -> Iterator[Case]:
 
 @cases
 def tensor_cores() -> Iterator[Case]:
-    plain = list(_products())
+    plain = list(_gemms())
     holed = [_with_holes(case) for case in plain if re.search("groups|stem|odd|lines", case.name)]
     for case in (*plain, *holed, *_quantized()):
         yield replace(case, name=f"tensor cores, {case.name}", apis=("cuda",))

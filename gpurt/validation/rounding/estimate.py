@@ -77,10 +77,10 @@ class Arithmetic(NamedTuple):
     def of(
         cls, node: Node, backend: Backend, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> "Arithmetic":
-        halves = any(tensor.dtype == FLOAT16 for tensor in (*inputs, *outputs))
+        in_fp16 = any(tensor.dtype == FLOAT16 for tensor in (*inputs, *outputs))
         asked = backend.name != "cpu" and backend.options.precision is not None
         kept = node.keeps_fp32 and node.inputs[0].dtype == FLOAT32
-        narrow = node.op.head.matrix_inputs > 0 and (halves or asked) and not kept
+        narrow = node.op.head.matrix_inputs > 0 and (in_fp16 or asked) and not kept
         return cls(
             HALF_ROUNDING if narrow else 0.0,
             approximates=any(tensor.dtype == FLOAT16 for tensor in outputs),

@@ -150,7 +150,7 @@ def test_one_tensor_feeds_nested_concats_and_a_padded_conv(backend):
     check(backend, graph, w=(3, 3, 3, 3))
 
 
-def test_a_layer_norm_of_halves_survives_squares_beyond_their_range(backend):
+def test_a_layer_norm_in_fp16_survives_squares_beyond_their_range(backend):
     graph = "(float16[3,96] x) => (float16[] y) { y = LayerNormalization(x, g, b) }"
     g, b = (normal(96, seed=seed, dtype=np.float16) for seed in (1, 2))
     check(backend, graph, feeds={"x": np.float16(900 * normal(3, 96))}, tolerance=1e-3, g=g, b=b)

@@ -11,7 +11,7 @@ _WIDE_INTEGERS = {UINT32: "uint", INT64: "int64", UINT64: "uint64"}
 
 
 def compute_type(dtype: DType) -> str:
-    """What a kernel computes in: halves are floats there, and bools and small integers ints."""
+    """What a kernel computes in: fp16 is float there, and bools and small integers ints."""
     return "float" if dtype.kind == "f" else _WIDE_INTEGERS.get(dtype, "int")
 
 

@@ -56,7 +56,12 @@ def implicit_gemm(op: Conv, context: LoweringContext) -> Iterator[Variant]:
     x, w = map(as_volume, context.inputs)
     y = context.result.viewed(as_volume)
     gemm = Gemm.into(y, w.shape[-1], x.dtype, op.window, op.groups, batches_along_n=True)
-    arguments = {"x": x, "w": w, "channels": gemm.channels, **pads_and_zeros(op)}
+    arguments: dict[str, Argument] = {
+        "x": x,
+        "w": w,
+        "channels": gemm.channels,
+        **pads_and_zeros(op),
+    }
     return _variants("portable/conv.c", gemm, y, context, arguments)
 
 

@@ -48,18 +48,18 @@ def attention_defines(op: Attention, context: LoweringContext) -> dict[str, int 
 def attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
     batch, queries, heads, value_size = context.outputs[0].shape
 
-    def groups(rows: int) -> int:
+    def workgroups(rows: int) -> int:
         return batch * heads * ceil_div(queries, rows * _THREADS_DOWN)
 
     tall = (
         queries > 2 * _THREADS_DOWN
-        and groups(4) >= 2 * context.device.compute_units
+        and workgroups(4) >= 2 * context.device.compute_units
         and value_size <= _WIDEST_TALL_HEAD
     )
     for rows in (4, 1) if tall else (1, 4):
         launch = Launch(
             "portable/attention.c",
-            groups(rows),
+            workgroups(rows),
             _WORKGROUP_SIZE,
             attention_arguments(op, context),
             {"ROWS": rows, **attention_defines(op, context)},

@@ -32,13 +32,13 @@ def pads_and_zeros(op: Conv) -> dict[str, int]:
 class Block(NamedTuple):
     """What one thread of kernels/portable/depthwise_conv.c makes."""
 
-    lines: int
+    rows: int
     pixels: int
     vector: int
 
     def threads(self, shape: Shape) -> int:
         count, depth, height, width, channels = shape
-        blocks = ceil_div(height, self.lines) * ceil_div(width, self.pixels)
+        blocks = ceil_div(height, self.rows) * ceil_div(width, self.pixels)
         return count * depth * blocks * (channels // self.vector)
 
 
@@ -85,14 +85,14 @@ def depthwise(op: Conv, context: LoweringContext) -> Iterator[Variant]:
     multiplier = y.shape[-1] // op.groups
     widest = widest_vector(y.tensor) if multiplier == 1 else 1
     for block in _blocks(op, context, y.shape, widest):
-        (lines, pixels, vector), threads = block, block.threads(y.shape)
+        (rows, pixels, vector), threads = block, block.threads(y.shape)
         launch = Launch(
             "portable/depthwise_conv.c",
             geometry.workgroups_for(threads, _WORKGROUP_SIZE),
             _WORKGROUP_SIZE,
             {"x": x, "w": w, "y": y, "threads": threads, **pads_and_zeros(op)},
             {
-                "LINES": lines,
+                "ROWS": rows,
                 "PIXELS": pixels,
                 "MULTIPLIER": multiplier,
                 **_register_budget(op, context, threads),
@@ -100,5 +100,5 @@ def depthwise(op: Conv, context: LoweringContext) -> Iterator[Variant]:
             },
             vector,
         )
-        is_run = lines == 1 and vector == widest
-        yield Variant(f"depthwise {pixels if is_run else f'{lines}x{pixels}x{vector}'}", launch)
+        is_run = rows == 1 and vector == widest
+        yield Variant(f"depthwise {pixels if is_run else f'{rows}x{pixels}x{vector}'}", launch)

@@ -22,7 +22,8 @@ def custom(op: Custom, context: LoweringContext) -> Iterator[Variant]:
     if len(context.inputs) > len(inputs) or len(context.outputs) != len(outputs):
         raise ModelError(
             f"{definition.kernel} has {len(inputs)} input(s) and {len(outputs)} output(s), "
-            f"but the node {context.node.name!r} has {len(context.inputs)} and {len(context.outputs)}"
+            f"but the node {context.node.name!r} has {len(context.inputs)} "
+            f"and {len(context.outputs)}"
         )
     chosen = {}
     if definition.launch is not None:
@@ -41,9 +42,9 @@ def custom(op: Custom, context: LoweringContext) -> Iterator[Variant]:
         outputs, [context.result] if op.takes_epilogue else context.outputs, strict=True
     )
     workgroup_size = int(chosen.get("group_size", WORKGROUP_SIZE))
-    groups = int(chosen.get("groups", ceil_div(size, max(workgroup_size, 1))))
-    if min(groups, workgroup_size) < 1:
+    workgroups = int(chosen.get("groups", ceil_div(size, max(workgroup_size, 1))))
+    if min(workgroups, workgroup_size) < 1:
         raise ModelError(
-            f"the launch rule of {op.key} asks for {groups} groups of {workgroup_size}"
+            f"the launch rule of {op.key} asks for {workgroups} workgroups of {workgroup_size}"
         )
-    yield Variant("custom", Launch(str(definition.kernel), groups, workgroup_size, arguments))
+    yield Variant("custom", Launch(str(definition.kernel), workgroups, workgroup_size, arguments))

@@ -55,8 +55,8 @@ def _tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
             "y": y,
             "x_plane": IndexMap.over(x, planes),
             "y_plane": IndexMap.over(y, planes),
-            "x_line": x.strides[-2],
-            "y_line": y.strides[-2],
+            "x_pitch": x.strides[-2],
+            "y_pitch": y.strides[-2],
             "reads": reads,
             "writes": writes,
         },
@@ -79,7 +79,7 @@ def _widen(x: Tensor, y: Tensor) -> Launch:
         {
             "x": x,
             "y": whole,
-            "x_line": IndexMap.over(x, range(x.rank - 2)),
+            "x_start": IndexMap.over(x, range(x.rank - 2)),
             "x_pixel": x.strides[-2],
             "vectors": whole.size // vector,
             "width": x.shape[-2],
@@ -150,7 +150,7 @@ def pad(op: Pad, context: LoweringContext) -> Iterator[Variant]:
         "MODE": op.mode.upper(),
         "FILL": literal(fill, compute_type(y.dtype)),
     }
-    groups = workgroups_for(y.size // vector)
+    workgroups = workgroups_for(y.size // vector)
     yield Variant(
-        "pad", Launch("portable/pad.c", groups, WORKGROUP_SIZE, arguments, defines, vector)
+        "pad", Launch("portable/pad.c", workgroups, WORKGROUP_SIZE, arguments, defines, vector)
     )

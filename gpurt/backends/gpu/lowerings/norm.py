@@ -16,9 +16,9 @@ from gpurt.ops.views import coalesce
 from gpurt.tensor.tensor import SubTensor
 
 _MOST_HELD = 32  # elements in a thread's registers
-_LONG_LINE = 2048
+_LONG_ROW = 2048
 _WARP = 32
-_USUAL_GROUP = 128
+_USUAL_WORKGROUP = 128
 
 
 @lowering(Norm)
@@ -26,30 +26,32 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
     (x,) = context.inputs
     reduced = [axis for axis in x.descriptor.order if axis in op.axes]
     kept = [axis for axis in x.descriptor.order if axis not in op.axes]
-    lines_last = x.transposed(kept + reduced)
+    rows_last = x.transposed(kept + reduced)
     y = context.result.viewed(lambda tensor: tensor.transposed(kept + reduced))
     length = math.prod(x.shape[axis] for axis in reduced)
-    lines, vector = x.size // length, geometry.widest_vector(lines_last)
+    rows, vector = x.size // length, geometry.widest_vector(rows_last)
     vectors, most_held = length // vector, _MOST_HELD // vector
     adjacent = x.descriptor.inner_axis in reduced
 
-    # As few threads as can hold a line, but enough for neighbours to read neighbouring memory.
+    # As few threads as can hold a row, but enough for neighbours to read neighbouring memory.
     team = max(ceil_div(vectors, most_held), min(vectors // 2, _WARP) if adjacent else 1)
     team = min(power_of_two_at_least(team), WORKGROUP_SIZE)
     held = ceil_div(vectors, team) if vectors <= team * most_held else 0
-    # Small groups spread a few hundred lines over all the compute units.
-    few_lines = context.sizes_are_fixed and lines <= 2 * context.device.compute_units
-    workgroup_size = max(team, _WARP if few_lines else _USUAL_GROUP) if adjacent else WORKGROUP_SIZE
+    # Small workgroups spread a few hundred rows over all the compute units.
+    few_rows = context.sizes_are_fixed and rows <= 2 * context.device.compute_units
+    workgroup_size = (
+        max(team, _WARP if few_rows else _USUAL_WORKGROUP) if adjacent else WORKGROUP_SIZE
+    )
     launch = Launch(
         "portable/norm.c",
-        workgroups_for(lines * team, workgroup_size),
+        workgroups_for(rows * team, workgroup_size),
         workgroup_size,
         {
-            "x": lines_last,
+            "x": rows_last,
             "y": y,
             "kept": IndexMap.over(x, kept),
             "reduced": IndexMap.over(x, reduced),
-            "lines": lines,
+            "rows": rows,
             "length": length,
             "cols": y.shape[-1],
             "epsilon": op.epsilon,
@@ -63,10 +65,10 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
         },
         vector,
     )
-    # One team for each line cannot keep memory busy if the lines are few or interleaved.
+    # One team for each row cannot keep memory busy if the rows are few or interleaved.
     interleaved = coalesce(*IndexMap.over(x, reduced))[-1:] != [(length, 1)]
-    scarce = held == 0 and lines < 2 * context.device.compute_units
-    if length >= _LONG_LINE and (interleaved or scarce):
+    scarce = held == 0 and rows < 2 * context.device.compute_units
+    if length >= _LONG_ROW and (interleaved or scarce):
         yield _in_passes(op, context)
     yield Variant("norm", launch)
 
@@ -76,13 +78,13 @@ def _in_passes(op: Norm, context: LoweringContext) -> Variant:
     order = reduced_first(context.inputs[0], op.axes)
     x, axes = context.inputs[0].transposed(order), len(op.axes)
     y = context.result.viewed(lambda tensor: tensor.transposed(order))
-    line = (1,) * axes + x.shape[axes:]
-    mean, gain = (context.scratch(FLOAT32, line) for _ in range(2))
+    per_row = (1,) * axes + x.shape[axes:]
+    mean, gain = (context.scratch(FLOAT32, per_row) for _ in range(2))
     launches: list[Launch] = []
     scratch = [gain]
     if op.centred:
-        # Measured from the line's first element, a mean far above the spread costs no digits.
-        origin = SubTensor(x, (0,) * x.rank, line)
+        # Measured from the row's first element, a mean far above the spread costs no digits.
+        origin = SubTensor(x, (0,) * x.rank, per_row)
         restored = (Input(FLOAT32, 0), Input(x.dtype, 1), Call(FLOAT32, "add", (0, 1)))
         terms = Terms(x, axes, origin.broadcast(x.shape))
         launches, partials = in_parts("mean", terms, Result(mean, restored, (origin,)), context)

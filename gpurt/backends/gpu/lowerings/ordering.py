@@ -69,10 +69,14 @@ def sort_rows(
             "ways": ways,
             "kept": kept,
         }
-        groups = workgroups_for(rows * threads_per_row)
+        workgroups = workgroups_for(rows * threads_per_row)
         launches.append(
             Launch(
-                "portable/merge.c", groups, WORKGROUP_SIZE, arguments, {"DESCENDING": descending}
+                "portable/merge.c",
+                workgroups,
+                WORKGROUP_SIZE,
+                arguments,
+                {"DESCENDING": descending},
             )
         )
         if is_last:

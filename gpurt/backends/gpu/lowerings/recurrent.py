@@ -48,7 +48,7 @@ def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
     scratch = [context.scratch(context.outputs[0].dtype, (batch, units))] if op.resets_first else []
     launches = []
     for step in range(steps):
-        given: dict[str, Argument] = {"shares": _at_step(projected, step)}
+        given: dict[str, Argument] = {"projected": _at_step(projected, step)}
         given.update(zip(("h", "c"), states, strict=False))
         if op.resets_first:
             launches.append(launch(given | {"next_h": scratch[0]}, only_reset=True))

@@ -17,12 +17,12 @@ _TERMS_PER_THREAD = 4
 _LONGEST_WAIT = 32  # loads in a row; about the cost of a second launch
 _WIDE = {"float": FLOAT32, "int": INT32}  # what narrow types are computed in
 _LONGEST_SERIAL_SUM = 1024  # longer ones are split, which also bounds their rounding error
-_WIDEST_SPARE_TEAM = 32  # leaves a group enough neighbouring outputs to read whole cache lines
+_WIDEST_SPARE_TEAM = 32  # leaves a workgroup enough neighbouring outputs for whole cache lines
 _SHORT_AXIS = 128
 
 
 def team_size(length: int) -> int:
-    """How many threads share a line of `length` elements. Few sizes, so few kernels."""
+    """How many threads share a row of `length` elements. Few sizes, so few kernels."""
     return next(
         (size for size in (1, 8, 32) if length <= 2 * _TERMS_PER_THREAD * size), WORKGROUP_SIZE
     )
@@ -62,7 +62,7 @@ class Terms:
     def with_lanes(self) -> "Terms":
         """With a last, kept axis that is cut from the innermost one, if that is reduced.
 
-        A thread then loads whole vectors. A short axis, such as a group's channels, is kept whole.
+        A thread then loads whole vectors. A short axis, as of a group norm's channels, stays whole.
         """
         x, last = self.x, self.axes - 1
         size, lanes = x.shape[last], 1

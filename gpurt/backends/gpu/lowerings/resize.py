@@ -38,6 +38,6 @@ def resize(op: Resize, context: LoweringContext) -> Iterator[Variant]:
         if op.interpolation.kind != "nearest":
             arguments[f"weights_{name}"] = context.table(weights.astype(FLOAT32))
         defines[f"TAPS_{name.upper()}"] = sources.shape[1]
-    groups = workgroups_for(vectors)
-    launch = Launch("portable/resize.c", groups, WORKGROUP_SIZE, arguments, defines, vector)
+    workgroups = workgroups_for(vectors)
+    launch = Launch("portable/resize.c", workgroups, WORKGROUP_SIZE, arguments, defines, vector)
     yield Variant("resize", launch)

@@ -1,4 +1,4 @@
-"""Lowerings for CUDA's tensor cores, by the architecture that brought each instruction."""
+"""Lowerings for NVIDIA's tensor cores, by the architecture that brought each instruction."""
 
 from gpurt.discovery import import_modules_of
 

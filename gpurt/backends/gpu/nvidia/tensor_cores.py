@@ -1,4 +1,4 @@
-"""Which nodes CUDA's tensor cores take, and the forms in which they need their inputs."""
+"""Which nodes CUDA's tensor cores take, and the formats in which they need their inputs."""
 
 import math
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _NARROWEST_TILE = 32
 _DEEPEST_BAND = 256  # beyond it, the zeros cost more than wgmma gains
 _PTX_FACTORS = {FLOAT16: "f16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
 _PTX_SUMS = {FLOAT32: "f32", INT32: "s32"}
-# By element size: the signs of A and B and, for halves, whether they are transposed.
+# By element size: the signs of A and B and, for fp16, whether they are transposed.
 _WGMMA_OPTIONS = {1: '""', 2: '", 1, 1, 0, 0"', 4: '", 1, 1"'}
 
 
@@ -80,14 +80,14 @@ def element_of(op: Op, node: Node, target: Target) -> Element | None:
 
 
 class Band(NamedTuple):
-    """Neighbouring groups of a convolution that are computed as one, with zeros between them."""
+    """Neighbouring conv groups that are computed as one, with zeros between them."""
 
     cols: int
     depth: int
 
 
 def band_of(op: Conv, node: Node, element: Element, target: Target) -> Band | None:
-    """For wgmma, whose tiles are wider than most groups."""
+    """For wgmma, whose tiles are wider than most conv groups."""
     w = node.inputs[1]
     cols, depth = w.shape[0] // op.groups, w.shape[-1]
     if target.device.sm != 90 or op.groups == 1 or depth == 1 or not w.is_constant:
@@ -139,7 +139,7 @@ def conv_format(
     element = element_of(op, node, target)
     if element is None or position > 1 or target.options.feature_layout == NCHW:
         return None
-    if shallow_tiles(op, node, element.dtype):  # that kernel takes any form
+    if shallow_tiles(op, node, element.dtype):  # that kernel takes any format
         return None
     if position == 0 and (layout := run_layout(op, node, element)):
         fits = given == layout.describe(element.dtype, given.shape)

@@ -38,7 +38,7 @@ def group_norm(b: Builder, node: OnnxNode) -> list[Operand]:
         x = b.call("add", x, skip)
     grouped = b.reshape(x, (count, height * width, groups, depth // groups))
     y = b.apply(Norm((1, 3), node.attribute("epsilon", 1e-5), True), grouped)
-    # The scale and the shift stay float32 in a model of halves.
+    # The scale and the shift stay float32 in an fp16 model.
     scale, shift = (b.cast(b.reshape(node[i], grouped.shape[2:]), x.dtype) for i in (1, 2))
     y = b.call("add", b.call("mul", y, scale), shift)
     y = b.call("mul", y, b.call("sigmoid", y)) if node.attribute("activation") else y

@@ -38,7 +38,7 @@ def recurrent(b: Builder, node: OnnxNode) -> list[Operand]:
     require(direction in _BACKWARDS, f"unknown direction {direction!r}")
     backwards, dtype = _BACKWARDS[direction], node[0].dtype
     ops = _ops(node, len(backwards))
-    wide = np.promote_types(dtype, FLOAT32)  # a state kept as halves would drift
+    wide = np.promote_types(dtype, FLOAT32)  # a state kept in fp16 would drift
 
     def swapped(x: Operand) -> Operand:
         require(x.rank == 3, f"expected three axes, got {x!r}")

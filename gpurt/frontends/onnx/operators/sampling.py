@@ -14,7 +14,7 @@ from gpurt.ops.sampling import Outside, RoiAlign, sample
 
 
 def _widened(b: Builder, x: Operand) -> Operand:
-    """Halves are too coarse for positions."""
+    """fp16 is too coarse for positions."""
     return b.cast(x, np.promote_types(x.dtype, FLOAT32))
 
 

@@ -24,7 +24,7 @@ class Team(NamedTuple):
     """See kernels/cuda/wgmma_attention.cu."""
 
     warpgroups: int
-    resident: int  # how many groups fit on a unit, by their registers
+    resident: int  # how many workgroups fit on a unit, by their registers
 
 
 # By the boxes that a head is wide. Two warpgroups share their keys; one has room for a mask.
@@ -52,7 +52,7 @@ def wgmma_attention(op: Attention, context: LoweringContext) -> Iterator[Variant
         yield Variant(f"wgmma {team.warpgroups * _BOX}x{_BOX}", launch)
 
 
-def _jobs_and_groups(context: LoweringContext, team: Team) -> tuple[int, int]:
+def _jobs_and_workgroups(context: LoweringContext, team: Team) -> tuple[int, int]:
     batch, queries, heads, _ = context.outputs[0].shape
     jobs = batch * heads * ceil_div(queries, team.warpgroups * _BOX)
     return jobs, min(jobs, context.device.compute_units * team.resident)
@@ -60,21 +60,23 @@ def _jobs_and_groups(context: LoweringContext, team: Team) -> tuple[int, int]:
 
 def _relative_time(context: LoweringContext, team: Team) -> float:
     """The boxes of queries on the busiest unit, times what each costs."""
-    jobs, groups = _jobs_and_groups(context, team)
+    jobs, workgroups = _jobs_and_workgroups(context, team)
     boxes = (
-        ceil_div(jobs, groups) * ceil_div(groups, context.device.compute_units) * team.warpgroups
+        ceil_div(jobs, workgroups)
+        * ceil_div(workgroups, context.device.compute_units)
+        * team.warpgroups
     )
     q, _, _, *masks = context.inputs
     if team.warpgroups > 1:
         return boxes * (2 if masks and team.resident > 1 else 1)  # a mask overflows its registers
-    # It loads twice as many keys, and the copy engine is slow on rows that straddle its sectors.
+    # It loads twice as many keys, and TMA is slow on rows that straddle its sectors.
     return boxes * (2 if q.shape[3] % 16 else 1.1)
 
 
 def _launch(
     op: Attention, context: LoweringContext, element: Element, team: Team, parts: int
 ) -> Launch:
-    batch, (_, groups) = context.outputs[0].shape[0], _jobs_and_groups(context, team)
+    batch, (_, workgroups) = context.outputs[0].shape[0], _jobs_and_workgroups(context, team)
     room = shared_bytes_each(context.device, team.resident)
     stage_bytes = parts * _BOX * _BOX_ROW_BYTES + _BARRIER_BYTES
     query_stages = 2 * team.warpgroups
@@ -92,7 +94,7 @@ def _launch(
     }
     return Launch(
         "cuda/wgmma_attention.cu",
-        groups,
+        workgroups,
         128 * team.warpgroups + 32,
         {**arguments, **maps, "batch": batch},
         {
