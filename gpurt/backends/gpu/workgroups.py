@@ -23,8 +23,8 @@ def within(limit: int, launch: Launch, files: KernelFiles) -> Launch:
         in_fp16 = _halved(fitted, files.kernel(launch.file).identifiers)
         if in_fp16 is None:
             raise UnsupportedError(
-                f"{launch.file} needs workgroups of {fitted.workgroup_size} threads, and the device "
-                f"allows it {limit}; use another backend"
+                f"{launch.file} needs workgroups of {fitted.workgroup_size} threads, and the "
+                f"device allows it {limit}; use another backend"
             )
         fitted = in_fp16
     return fitted

@@ -87,5 +87,7 @@ def variants(
             continue
         dtype = FLOAT32 if gemm.dtype.kind == "f" else INT32
         partials = context.scratch(dtype, (tile.split, *y.shape))
-        launches = launch(tile, Result(partials)), sum_partials(partials, y)
+        # In y's own rank, because a convolution reads its image's sizes there.
+        stacked = partials.reshaped((tile.split * y.shape[0], *y.shape[1:]))
+        launches = launch(tile, Result(stacked)), sum_partials(partials, y)
         yield Variant(f"{name} split {tile.split}", *launches, scratch=[partials])
