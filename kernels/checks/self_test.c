@@ -24,5 +24,5 @@ KERNEL self_test(INPUT x, INPUT a, INPUT b, INPUT unrounded,
     swapped_store(i, other * scratch[0]);
 
     quotients_store(i, float_div(a_load(i), b_load(i)));
-    halves_store(i, unrounded_load(i));
+    in_fp16_store(i, unrounded_load(i));
 }
