@@ -60,9 +60,6 @@ class Descriptor:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def dimension(self, axis: int) -> int:
-        return self.shape[axis]
-
     @property
     def order(self) -> tuple[int, ...]:
         """The axes from the largest stride to the smallest."""

@@ -1,1 +1,1 @@
-"""Validates the plan that really runs, step by step."""
+"""Checks kernels against the reference: a plan step by step, or the ops' cases."""

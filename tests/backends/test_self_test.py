@@ -14,7 +14,7 @@ import gpurt
 from gpurt.backends import registry, self_test
 from gpurt.backends.base import DeviceInfo
 from gpurt.backends.gpu.codegen import kernel_files
-from gpurt.backends.gpu.device import Source
+from gpurt.backends.gpu.codegen.dialect import Source
 from gpurt.backends.probes import devices_of
 from gpurt.errors import DeviceError
 from tests.support import onnx_model, require_backend

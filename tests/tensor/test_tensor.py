@@ -22,7 +22,7 @@ def test_strides_follow_the_order_and_the_padding():
 
 def test_unit_axes_never_vanish():
     descriptor = root(5, 1, 1).descriptor
-    assert (descriptor.rank, descriptor.dimension(0), descriptor.is_dense) == (3, 5, True)
+    assert (descriptor.rank, descriptor.shape[0], descriptor.is_dense) == (3, 5, True)
 
 
 def test_vectors_need_aligned_lines():

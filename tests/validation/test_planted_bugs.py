@@ -130,3 +130,21 @@ def test_a_kernel_in_the_wrong_place_is_refused(model_file, tmp_path, capsys):
     options = ["--backend", require_backend("opencl"), "--kernels", str(tmp_path)]
     assert main(["validate", str(model_file), *options]) == 2
     assert f"move it to {tmp_path / 'portable' / POOL}" in capsys.readouterr().err
+
+
+def test_a_file_that_nothing_uses_gets_a_warning(tmp_path, caplog):
+    (tmp_path / "portable").mkdir()
+    (tmp_path / "portable/pool.c").write_text('#include "mine.h"')
+    for name in ("portable/mine.h", "portable/poool.c", "portable/wgmma.cuh", "notes.txt"):
+        (tmp_path / name).touch()
+    KernelFiles(tmp_path)
+    misspelt, misplaced = caplog.messages
+    assert "poool.c shadows no kernel file" in misspelt
+    assert misplaced.endswith(f"move it to {tmp_path / 'cuda' / 'wgmma.cuh'}")
+
+
+def test_a_file_that_does_not_fit_its_launch_is_named(tmp_path, model_file, kernel_backend):
+    (tmp_path / "portable").mkdir()
+    (tmp_path / "portable/pool.c").write_text("KERNEL pool(INPUT x, RESULT y, int count) {}")
+    with pytest.raises(gpurt.DeviceError, match=r"pool.c declares `int count`.*has x, y, threads"):
+        gpurt.Session(model_file, [kernel_backend], kernels=tmp_path)

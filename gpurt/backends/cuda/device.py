@@ -11,7 +11,8 @@ from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.queue import CudaQueue
 from gpurt.backends.gpu import forks
-from gpurt.backends.gpu.device import Capabilities, Device, Queue, Source
+from gpurt.backends.gpu.codegen.dialect import Source
+from gpurt.backends.gpu.device import Capabilities, Device, Queue
 from gpurt.errors import DeviceError
 
 

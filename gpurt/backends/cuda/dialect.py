@@ -1,8 +1,6 @@
 """Kernel signatures in CUDA."""
 
-from collections.abc import Sequence
-
-from gpurt.backends.gpu.device import BufferParameter, Dialect, ScalarParameter
+from gpurt.backends.gpu.codegen.dialect import BufferParameter, Buffers, Dialect, Scalars
 from gpurt.backends.gpu.launch import TensorMap
 from gpurt.ir import types
 from gpurt.tensor.tensor import ConstantTensor
@@ -25,13 +23,7 @@ class CudaDialect(Dialect):
         types.FLOAT32: "float",
     }
 
-    def signature(
-        self,
-        entry: str,
-        buffers: Sequence[BufferParameter],
-        scalars: Sequence[ScalarParameter],
-        body: str,
-    ) -> str:
+    def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         parameters = [self._pointer(buffer) for buffer in buffers]
         parameters += [f"{scalar.type} {scalar.name}" for scalar in scalars]
         wait = "" if "wait_for_inputs(" in body else " wait_for_inputs();"

@@ -14,9 +14,10 @@ from gpurt.backends.gpu import forks, lowering, workgroups
 from gpurt.backends.gpu import gemm as gemm  # these three register their lowerings
 from gpurt.backends.gpu import lowerings as lowerings
 from gpurt.backends.gpu import nvidia as nvidia
+from gpurt.backends.gpu.codegen.dialect import Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.codegen.source_cache import SourceCache
-from gpurt.backends.gpu.device import Command, Device, Source
+from gpurt.backends.gpu.device import Command, Device
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.errors import UnsupportedError

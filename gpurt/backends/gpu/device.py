@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpurt.backends.base import DeviceInfo, Replay
+from gpurt.backends.gpu.codegen.dialect import Dialect, Source
 from gpurt.backends.gpu.launch import Launch
 from gpurt.errors import DeviceError
-from gpurt.ir.types import DType
 from gpurt.tensor.tensor import Tensor
 
 
@@ -37,56 +37,8 @@ class Capabilities:
     shared_bytes: int  # the most that one workgroup may have
     max_buffer_bytes: int
     sm: int = 0  # CUDA's compute capability, which only nvidia/ and cuda/ interpret
-    features: frozenset[str] = frozenset()
     cooperative_matrix: CooperativeMatrix | None = None  # CUDA has kernels of its own
     max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
-
-
-class BufferParameter(NamedTuple):
-    name: str
-    tensor: Tensor
-    writable: bool
-
-
-class ScalarParameter(NamedTuple):
-    name: str
-    value: int | float  # a 32-bit int or float in the kernel
-
-    @property
-    def type(self) -> str:
-        return "float" if isinstance(self.value, float) else "int"
-
-
-class Source(NamedTuple):
-    """A launch as complete source text, and the values for its parameters."""
-
-    entry: str
-    text: str
-    buffers: list[BufferParameter]
-    scalars: list[ScalarParameter]
-
-
-class Dialect(ABC):
-    """How one API spells a kernel's signature. The rest is in its prelude."""
-
-    prelude: ClassVar[str]
-    type_names: ClassVar[dict[DType, str]]  # of elements in memory
-    # Its prelude has Vector, in which an epilogue's inputs wait unconverted, in fewer registers.
-    holds_packed_vectors: ClassVar[bool] = False
-
-    @abstractmethod
-    def signature(
-        self,
-        entry: str,
-        buffers: Sequence[BufferParameter],
-        scalars: Sequence[ScalarParameter],
-        body: str,
-    ) -> str:
-        """What replaces `KERNEL entry(...) {`, on one line."""
-
-    def finished(self, text: str) -> str:
-        """A last chance to rewrite the whole source."""
-        return text
 
 
 class Command(NamedTuple):

@@ -9,7 +9,8 @@ import zlib
 import pyopencl as cl
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.gpu.device import Capabilities, Device, Queue, Source
+from gpurt.backends.gpu.codegen.dialect import Source
+from gpurt.backends.gpu.device import Capabilities, Device, Queue
 from gpurt.backends.gpu.nvidia.opencl import ptx_fragments
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported

@@ -1,8 +1,6 @@
 """Kernel signatures in OpenCL C."""
 
-from collections.abc import Sequence
-
-from gpurt.backends.gpu.device import BufferParameter, Dialect, ScalarParameter
+from gpurt.backends.gpu.codegen.dialect import Buffers, Dialect, Scalars
 from gpurt.ir import types
 
 
@@ -22,13 +20,7 @@ class OpenClDialect(Dialect):
         types.FLOAT32: "float",
     }
 
-    def signature(
-        self,
-        entry: str,
-        buffers: Sequence[BufferParameter],
-        scalars: Sequence[ScalarParameter],
-        body: str,
-    ) -> str:
+    def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         # Sub-buffers need coarse alignment, so a tensor is a whole buffer and a byte offset.
         parameters, pointers = [], ""
         for name, tensor, writable in buffers:

@@ -4,7 +4,8 @@ import functools
 import threading
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.gpu.device import Capabilities, Device, Queue, Source
+from gpurt.backends.gpu.codegen.dialect import Source
+from gpurt.backends.gpu.device import Capabilities, Device, Queue
 from gpurt.backends.vulkan.adapter import Adapter
 from gpurt.backends.vulkan.context import Context
 from gpurt.backends.vulkan.dialect import VulkanDialect

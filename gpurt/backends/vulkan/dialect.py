@@ -4,7 +4,14 @@ import re
 import struct
 from collections.abc import Sequence
 
-from gpurt.backends.gpu.device import BufferParameter, Dialect, ScalarParameter, Source
+from gpurt.backends.gpu.codegen.dialect import (
+    BufferParameter,
+    Buffers,
+    Dialect,
+    ScalarParameter,
+    Scalars,
+    Source,
+)
 from gpurt.ir import types
 from gpurt.ir.types import DType, round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
@@ -40,13 +47,7 @@ class VulkanDialect(Dialect):
             "#extension GL_GOOGLE_cpp_style_line_directive : require\n"
         )
 
-    def signature(
-        self,
-        entry: str,
-        buffers: Sequence[BufferParameter],
-        scalars: Sequence[ScalarParameter],
-        body: str,
-    ) -> str:
+    def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         """On several lines: `finished` puts the line numbers right."""
         numbers = [*_offsets(buffers), *scalars]
         lines = []

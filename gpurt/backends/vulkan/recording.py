@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.gpu.device import BufferParameter, Command
+from gpurt.backends.gpu.codegen.dialect import BufferParameter
+from gpurt.backends.gpu.device import Command
 from gpurt.backends.vulkan.context import AFTER_ALL_WORK, BETWEEN_KERNELS, CommandPool, Context
 from gpurt.backends.vulkan.dialect import packed_numbers
 from gpurt.backends.vulkan.driver import NULL, call, ffi, query, vk

@@ -86,15 +86,13 @@ def choose_fp16(
     matcher, masked = Matcher(graph), _beyond_fp16(graph)
     in_fp16: set[Operand] = set()
     for node in graph.nodes:
-        op, fed_halves = node.op.head, not in_fp16.isdisjoint(node.inputs)
+        op, fed_fp16 = node.op.head, not in_fp16.isdisjoint(node.inputs)
         if node.backend is None:
-            in_fp16.update(node.outputs if fed_halves else ())
+            in_fp16.update(node.outputs if fed_fp16 else ())
         elif narrows(backends[node.backend]):
             for y in node.outputs:
                 only_summed = all(user.op.head.needs_range for user in matcher.users(y))
-                spreads = (
-                    fed_halves and not op.needs_range and not (only_summed and matcher.users(y))
-                )
+                spreads = fed_fp16 and not op.needs_range and not (only_summed and matcher.users(y))
                 starts = fp16_factors(node, backends[node.backend])
                 follows_product = (starts or spreads) and y not in masked
                 if y.dtype == FLOAT32 and y not in exempt and (follows_product or y in multiplied):

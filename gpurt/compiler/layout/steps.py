@@ -120,11 +120,8 @@ class Steps:
         plain = StorageFormat(given.dtype if narrows(backend) else x.dtype, layout)
         described = given if here else plain.layout.describe(plain.dtype, x.shape)
         storage = backend.better_format(node, position, described) or plain
-        why = (
-            "into the format that its kernel needs"
-            if here
-            else f"from {source.tensor.root.backend}"
-        )
+        origin = source.tensor.root.backend
+        why = "into the format that its kernel needs" if here else f"from {origin}"
         return self._permute(x, source, backend.name, storage, node, why)
 
     def _dense(self, x: Operand, user: Node, keep_storage: bool) -> Held:

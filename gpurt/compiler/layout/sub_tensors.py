@@ -60,12 +60,8 @@ class _Assignment:
         for node in self.graph.nodes:
             if not isinstance(node.op, Concat):
                 continue
-            family = (
-                node.op,
-                node.backend,
-                node.inputs[:2],
-                self.layouts.formats[node.output].dtype,
-            )
+            dtype = self.layouts.formats[node.output].dtype
+            family = (node.op, node.backend, node.inputs[:2], dtype)
             last = longest.get(family)
             if last is not None and node.inputs[: len(last.inputs)] != last.inputs:
                 continue

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import posixpath
 import re
 from pathlib import Path
@@ -13,6 +14,9 @@ _PACKAGE = Path(__file__).resolve().parents[3]
 # A wheel holds the kernels inside the package; a checkout has them beside it.
 BUILT_IN = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
 
+log = logging.getLogger("gpurt")
+
+_SUFFIXES = (".c", ".h", ".cl", ".cu", ".cuh", ".comp", ".glsl")
 _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _SIGNATURE = re.compile(r"^KERNEL\s+(\w+)\s*\(([^)]*)\)\s*\{", re.MULTILINE)
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
@@ -33,7 +37,7 @@ class KernelFiles:
         if shadow is not None and not shadow.is_dir():
             raise InputError(f"the kernel folder {shadow} does not exist")
         if shadow is not None:
-            _refuse_misplaced(shadow)
+            _check_used(shadow)
         self._shadow = shadow
         self._texts: dict[str, str] = {}
         self._kernels: dict[str, Kernel] = {}
@@ -108,10 +112,16 @@ class KernelFiles:
         return "\n".join(expanded) + "\n"
 
 
-def _refuse_misplaced(shadow: Path) -> None:
+def _check_used(shadow: Path) -> None:
     """Otherwise the built-in kernel would run, and its user would think that theirs had."""
-    for file in shadow.iterdir():
-        if file.is_file() and (homes := sorted(BUILT_IN.glob(f"*/{glob.escape(file.name)}"))):
-            places = [shadow / home.relative_to(BUILT_IN) for home in homes]
-            if not any(place.exists() for place in places):
-                raise InputError(f"{file} shadows nothing there; move it to {places[-1]}")
+    files = [x for x in sorted(shadow.rglob("*")) if x.suffix in _SUFFIXES and x.is_file()]
+    texts = (file.read_text("utf-8-sig", errors="replace") for file in files)
+    included = {posixpath.basename(name) for text in texts for name in _INCLUDE.findall(text)}
+    for file in files:
+        homes = sorted(BUILT_IN.glob(f"*/{glob.escape(file.name)}"))
+        places = [shadow / home.relative_to(BUILT_IN) for home in homes]
+        if places and file.parent == shadow and not any(place.exists() for place in places):
+            raise InputError(f"{file} shadows nothing there; move it to {places[-1]}")
+        if file not in places and file.name not in included:
+            hint = f"; to replace a kernel, move it to {places[-1]}" if places else ""
+            log.warning("%s shadows no kernel file, and none includes it%s", file, hint)

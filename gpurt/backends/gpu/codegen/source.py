@@ -7,9 +7,9 @@ does not depend on sizes that it never reads.
 import numbers
 
 from gpurt.backends.gpu.codegen import expression
+from gpurt.backends.gpu.codegen.dialect import BufferParameter, Dialect, ScalarParameter, Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.codegen.scalars import compute_type, limits, literal
-from gpurt.backends.gpu.device import BufferParameter, Dialect, ScalarParameter, Source
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
 from gpurt.errors import DeviceError
 from gpurt.ir.types import FLOAT16, INT32, INT64, UINT32, UINT64, is_8_bit
@@ -93,7 +93,10 @@ class _Writer:
             self.scalar(name, float(argument) if kind == "float" else int(argument))
         else:
             given = "nothing" if argument is None else f"a {type(argument).__name__}"
-            raise DeviceError(f"{self.launch.file} declares `{kind} {name}`, but is given {given}")
+            raise DeviceError(
+                f"{self.files.path(self.launch.file)} declares `{kind} {name}`, but is given "
+                f"{given}; its launch has {', '.join(self.launch.arguments)}"
+            )
 
     def define(self, macro: str, text: str | int) -> None:
         self.macros.append(f"#define {macro} {text}\n")

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
+from gpurt.backends.gpu.codegen.dialect import BufferParameter, Dialect, Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.codegen.source import make_source
-from gpurt.backends.gpu.device import BufferParameter, Dialect, Source
 from gpurt.backends.gpu.launch import Argument, Launch, Result
 from gpurt.tensor.tensor import Tensor
 

@@ -151,6 +151,5 @@ def pad(op: Pad, context: LoweringContext) -> Iterator[Variant]:
         "FILL": literal(fill, compute_type(y.dtype)),
     }
     workgroups = workgroups_for(y.size // vector)
-    yield Variant(
-        "pad", Launch("portable/pad.c", workgroups, WORKGROUP_SIZE, arguments, defines, vector)
-    )
+    launch = Launch("portable/pad.c", workgroups, WORKGROUP_SIZE, arguments, defines, vector)
+    yield Variant("pad", launch)

@@ -70,15 +70,8 @@ def sort_rows(
             "kept": kept,
         }
         workgroups = workgroups_for(rows * threads_per_row)
-        launches.append(
-            Launch(
-                "portable/merge.c",
-                workgroups,
-                WORKGROUP_SIZE,
-                arguments,
-                {"DESCENDING": descending},
-            )
-        )
+        defines: dict[str, int | str] = {"DESCENDING": descending}
+        launches.append(Launch("portable/merge.c", workgroups, WORKGROUP_SIZE, arguments, defines))
         if is_last:
             return launches, scratch
         run, ways, source = run * ways, _RUNS_MERGED, target

@@ -61,11 +61,8 @@ def _jobs_and_workgroups(context: LoweringContext, team: Team) -> tuple[int, int
 def _relative_time(context: LoweringContext, team: Team) -> float:
     """The boxes of queries on the busiest unit, times what each costs."""
     jobs, workgroups = _jobs_and_workgroups(context, team)
-    boxes = (
-        ceil_div(jobs, workgroups)
-        * ceil_div(workgroups, context.device.compute_units)
-        * team.warpgroups
-    )
+    per_unit = ceil_div(jobs, workgroups) * ceil_div(workgroups, context.device.compute_units)
+    boxes = per_unit * team.warpgroups
     q, _, _, *masks = context.inputs
     if team.warpgroups > 1:
         return boxes * (2 if masks and team.resident > 1 else 1)  # a mask overflows its registers

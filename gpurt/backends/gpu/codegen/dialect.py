@@ -1,0 +1,52 @@
+"""A kernel's source and parameters, and what each API must say about spelling them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from gpurt.ir.types import DType
+from gpurt.tensor.tensor import Tensor
+
+
+class BufferParameter(NamedTuple):
+    name: str
+    tensor: Tensor
+    writable: bool
+
+
+class ScalarParameter(NamedTuple):
+    name: str
+    value: int | float  # a 32-bit int or float in the kernel
+
+    @property
+    def type(self) -> str:
+        return "float" if isinstance(self.value, float) else "int"
+
+
+Buffers, Scalars = Sequence[BufferParameter], Sequence[ScalarParameter]
+
+
+class Source(NamedTuple):
+    """A launch as complete source text, and the values for its parameters."""
+
+    entry: str
+    text: str
+    buffers: list[BufferParameter]
+    scalars: list[ScalarParameter]
+
+
+class Dialect(ABC):
+    """How one API spells a kernel's signature. The rest is in its prelude."""
+
+    prelude: ClassVar[str]
+    type_names: ClassVar[dict[DType, str]]  # of elements in memory
+    # Its prelude has Vector, in which an epilogue's inputs wait unconverted, in fewer registers.
+    holds_packed_vectors: ClassVar[bool] = False
+
+    @abstractmethod
+    def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
+        """What replaces `KERNEL entry(...) {`, on one line."""
+
+    def finished(self, text: str) -> str:
+        """A last chance to rewrite the whole source."""
+        return text
