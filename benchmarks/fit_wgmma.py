@@ -63,7 +63,7 @@ def measure(output: Path, models: Sequence[Path], tiles_per_layer: int) -> None:
     backend = next(iter(steps.values())).backend
     device, tiles, tasks = backend.target.device, {}, {}
     for gemm, step in steps.items():
-        tiles[gemm] = ranked(WGMMA, gemm, device, True)[:tiles_per_layer]
+        tiles[gemm] = ranked(WGMMA, gemm, device)[:tiles_per_layer]
         tasks[gemm] = step.backend.tasks(step.node, step.inputs, step.outputs)[: len(tiles[gemm])]
     backend.prepare([task for variants in tasks.values() for task in variants])
     layers = [

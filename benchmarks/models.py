@@ -1,6 +1,8 @@
 """The benchmarks' networks, with seeded weights, as PyTorch modules and as ONNX files.
 
 python benchmarks/models.py FOLDER resnet50:1 bert:32      # writes FOLDER/resnet50-1.onnx, ...
+
+A batch of 0 leaves the image's sides open, or BERT's batch and length.
 """
 
 import sys
@@ -58,7 +60,11 @@ def network(name: str) -> torch.nn.Module:
 
 
 def export(name: str, batch: int, folder: Path, model: torch.nn.Module | None = None) -> Path:
-    path, inputs = folder / f"{name}-{batch}.onnx", sample_inputs(name, batch)
+    path, inputs = (
+        folder / f"{name}-{batch}.onnx",
+        sample_inputs(name, batch or 1 + (name == "bert")),
+    )
+    axes = {0: "batch", 1: "tokens"} if name == "bert" else {2: "height", 3: "width"}
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings(action="ignore"):
@@ -68,6 +74,7 @@ def export(name: str, batch: int, folder: Path, model: torch.nn.Module | None = 
                 path,
                 input_names=list(inputs),
                 output_names=["y"],
+                dynamic_shapes=None if batch else dict.fromkeys(inputs, axes),
                 dynamo=True,
                 verbose=False,
             )

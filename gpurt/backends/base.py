@@ -1,6 +1,5 @@
 """What the compiler and the runtime need of a backend."""
 
-import enum
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -45,14 +44,6 @@ class StorageFormat(NamedTuple):
     layout: Layout
 
 
-class Fit(enum.Enum):
-    """How closely a new task's kernels are fitted to its shapes."""
-
-    SIZES = enum.auto()  # the best variant, with its sizes compiled in on a GPU
-    VARIANT = enum.auto()  # the best variant, with its sizes as arguments
-    AVAILABLE = enum.auto()  # the best of the variants that are compiled already, if there is one
-
-
 class BorrowingReplay(ABC):
     """A replay whose kernels can use the caller's device arrays in place of roots, with no copy."""
 
@@ -89,11 +80,11 @@ class Backend(ABC):
     narrows_to_fp16: bool = False  # whether precision="fp16" applies here
     overlaps_steps: bool = False  # whether independent steps of a recording run at once
     takes_device_arrays: bool = False
+    copies_within: bool = False  # whether it has `copy_bytes`
     max_buffer_bytes: int = 1 << 62
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
-        self.fit = Fit.SIZES  # the runtime sets it for each plan
         self._constants = weakref.WeakKeyDictionary[Operand, dict[DType, Tensor]]()
 
     # Compiling
@@ -141,8 +132,13 @@ class Backend(ABC):
     def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
         """Wait for earlier work, then copy out a flat uint8 array that the caller owns."""
 
+    def copy_bytes(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
+        """Between two of its buffers, without the host."""
+        raise NotImplementedError
+
     def write(self, tensor: Tensor, array: np.ndarray) -> None:
         """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""
+        tensor = tensor.in_latest_run()
         descriptor, root = tensor.descriptor, tensor.root
         if tensor.size == 0:
             return
@@ -157,6 +153,7 @@ class Backend(ABC):
 
     def read(self, tensor: Tensor) -> np.ndarray:
         """Any tensor, as an array that the caller owns and that may have gaps."""
+        tensor = tensor.in_latest_run()
         if tensor.size == 0:
             return np.empty(tensor.shape, tensor.dtype)
         root, extent, itemsize = tensor.root, tensor.descriptor.extent, tensor.dtype.itemsize

@@ -17,6 +17,7 @@ from gpurt.compiler.schedule.costs import Costs
 from gpurt.compiler.schedule.measured import propose_schedules
 from gpurt.compiler.schedule.priority import force_placements, schedule_by_priority
 from gpurt.compiler.tuning.tuner import Tuner
+from gpurt.ir.dims import SizeClass
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ops.builder import Constants
 
@@ -33,22 +34,23 @@ class Compiler:
     costs: Costs | None = None  # for the measured scheduler
     exemptions: Exemptions | None = None  # None if no precision is asked for
 
-    def compile(self, graph: Graph) -> Plan:
+    def compile(self, graph: Graph, size_class: SizeClass | None = None) -> Plan:
+        size_class = size_class or SizeClass({}, {})
         graph = self.checked(force_placements(self.checked(graph), self.placement))
         graph = self.checked(simplify(graph, self.constants))
         graph, in_fp32 = self.exemptions.mark(graph) if self.exemptions else (graph, set())
         by_priority = schedule_by_priority(graph, self.backends, self.preference)
         if self.costs is None or len(self.preference) == 1:
-            return self._plan(by_priority, in_fp32)
+            return self._plan(by_priority, in_fp32, size_class)
         try:
             schedules = propose_schedules(
                 graph, self.backends, self.preference, self.constants, self.costs
             )
-            return self.costs.fastest([self._plan(schedule, in_fp32) for schedule in schedules])
+            return self.costs.fastest([self._plan(x, in_fp32, size_class) for x in schedules])
         finally:
             self.costs.file.save()
 
-    def _plan(self, scheduled: Graph, in_fp32: set[Operand]) -> Plan:
+    def _plan(self, scheduled: Graph, in_fp32: set[Operand], size_class: SizeClass) -> Plan:
         graph = self.checked(fuse(self.checked(scheduled), self.constants))
         tensors = assign_tensors(graph, choose_layouts(graph, self.backends, in_fp32))
         made = Steps(graph, self.backends, tensors)
@@ -64,7 +66,8 @@ class Compiler:
             planner=self.planner,
             thrifty=self.executor is None,
         )
-        plan = Plan(graph, self.backends, made.inputs, made.outputs, made.steps, executor, memory)
+        interface = made.inputs, made.outputs
+        plan = Plan(graph, self.backends, *interface, made.steps, executor, memory, size_class)
         return self.checked_plan(plan)
 
     def checked(self, graph: Graph) -> Graph:

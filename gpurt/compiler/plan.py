@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpurt.backends.base import Backend, Task
+from gpurt.ir.dims import SizeClass
 from gpurt.ir.graph import Graph, Node
 from gpurt.tensor.tensor import RootTensor, Tensor
 
@@ -75,3 +76,4 @@ class Plan:
     steps: list[Step]  # in an order in which they can run
     executor: str
     memory: MemoryPlan
+    size_class: SizeClass

@@ -96,7 +96,8 @@ def _races(root: RootTensor, events: list[_Event], users: list[int]) -> Iterator
     """Each element is written once, by an event that is over before any that reads it starts."""
     writers = np.full(root.nbytes // root.dtype.itemsize, _UNWRITTEN, np.int32)
 
-    def elements(tensor: Tensor) -> np.ndarray:
+    def elements(given: Tensor) -> np.ndarray:
+        tensor = given.in_latest_run()
         if tensor.size == 0:
             return writers[:0]
         strides = [stride * writers.itemsize for stride in tensor.strides]

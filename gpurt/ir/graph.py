@@ -1,9 +1,9 @@
-"""Operands, nodes and graphs. Shapes are always concrete; passes make new graphs."""
+"""Operands, nodes and graphs. Passes make new graphs."""
 
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -23,6 +23,8 @@ class Operand:
     value: np.ndarray | None = None  # read-only; set for constants
     # The unoptimised node that gave it its meaning: what a fused kernel is validated against.
     definition: "Node | None" = None
+    fed: Callable[[], np.ndarray] | None = None  # for an input that follows from a run's sizes
+    sizes: tuple[int, ...] | None = None  # its elements, if it is such a list of sizes
 
     @property
     def rank(self) -> int:

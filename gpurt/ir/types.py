@@ -72,7 +72,7 @@ def sum_dtype(dtype: DType) -> DType:
 
 
 def format_shape(shape: tuple[int | str | None, ...]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+    return "x".join("?" if size is None else f"{size}" for size in shape) or "scalar"
 
 
 def byte_size(dtype: DType, shape: Shape) -> int:

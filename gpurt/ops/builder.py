@@ -3,17 +3,20 @@
 import functools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gpurt.errors import UnsupportedError
 from gpurt.ir.codecs import Codec
+from gpurt.ir.dims import Dim, bound, current, dims_in, mapped, same
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
 from gpurt.ir.limits import check_folded, check_tensor
-from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, UINT32, DType, Shape, TensorType
-from gpurt.ops import integers, views
+from gpurt.ir.ranges import Range
+from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, INT64, UINT32, DType, Shape, TensorType
+from gpurt.ops import integers, size_arithmetic, views
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Call, Elementwise, Input, Literal, Term
@@ -27,23 +30,30 @@ Evaluate = Callable[[Op, Sequence[np.ndarray], Sequence[TensorType]], Sequence[n
 Value = Operand | float
 
 _LARGEST_INTERNED_BYTES = 1 << 16
+_DEEPEST_SIZE_ARITHMETIC = 8
 
 
-# A model's layers repeat, and each new shape binds them all again.
+class _Inferred(NamedTuple):
+    types: Sequence[TensorType]
+    is_identity: bool  # a view that changes nothing
+    varies: bool  # its attributes hold a Dim, so it cannot be folded
+
+
+# A model's layers repeat. A Dim hashes with its size class, which so has the guards of any hit.
 @functools.lru_cache(maxsize=1024)
-def _inferred(op: Op, inputs: tuple[TensorType, ...]) -> tuple[Sequence[TensorType], bool]:
-    """The outputs' types, and whether the op is a view that changes nothing."""
+def _inferred(op: Op, inputs: tuple[TensorType, ...]) -> _Inferred:
     types = op.infer(*inputs)
     for output in types:
         check_tensor(output.dtype, output.shape)
-    return types, isinstance(op, views.View) and op.is_identity(inputs[0])
+    is_identity = isinstance(op, views.View) and op.is_identity(inputs[0])
+    return _Inferred(types, is_identity, bool(dims_in(op)))
 
 
 class Constants:
     """Folds constants, and remembers them while any plan uses them, so that plans share weights."""
 
     def __init__(self, evaluate: Evaluate) -> None:
-        self._evaluate = evaluate
+        self.evaluate = evaluate
         self._known = weakref.WeakValueDictionary[Hashable, Operand]()
 
     def intern(self, value: np.ndarray) -> Operand:
@@ -53,32 +63,61 @@ class Constants:
         return self._known.setdefault(key, constant_operand("constant", value))
 
     def fold(self, op: Op, inputs: tuple[Operand, ...]) -> list[Operand]:
-        types, _ = _inferred(op, tuple(operand.type for operand in inputs))
+        types = _inferred(op, tuple(operand.type for operand in inputs)).types
         keys = [(op, inputs, position) for position in range(len(types))]
         known = [operand for key in keys if (operand := self._known.get(key)) is not None]
         if len(known) == len(keys):
             return known
         for output in types:
             check_folded(output.dtype, output.shape, (x.shape for x in inputs))
-        values = self._evaluate(op, [x.value for x in inputs if x.value is not None], types)
+        values = self.evaluate(op, [x.value for x in inputs if x.value is not None], types)
         name = inputs[0].name if inputs else "constant"
         folded = [constant_operand(name, v, t.domain) for v, t in zip(values, types, strict=True)]
         self._known.update(zip(keys, folded, strict=True))
         return folded
 
 
-class ValueNeeded(Exception):  # noqa: N818 (a signal to the binder, not a failure)
-    """A shape or a branch depends on `operand`, which is known only at run time."""
+class SizeList(NamedTuple):
+    """Integers that serve as sizes."""
 
-    def __init__(self, operand: Operand) -> None:
+    dtype: DType
+    shape: Shape
+    entries: tuple[Any, ...]  # row-major
+
+
+class Values(NamedTuple):
+    """Any other run-time value. A plan serves this one alone."""
+
+    dtype: DType
+    shape: Shape
+    content: bytes
+
+
+NeededValue = SizeList | Values
+
+
+class ValueNeededError(Exception):
+    """Tells the binder that a shape or a branch depends on what is known only at run time."""
+
+    def __init__(self, operand: Operand, entries: Sequence[Any] | None, is_input: bool) -> None:
         self.operand = operand
+        self.entries = entries  # if it serves as sizes: those that are known, and None for the rest
+        self.is_input = is_input  # then it is to be known from the start, and joins no list
+
+
+def _follows_from_sizes(x: Operand, depth: int) -> bool:
+    """Whether its value depends on constants and Dims alone."""
+    if x.is_constant or x.sizes is not None:
+        return True
+    inputs = x.definition.inputs if x.definition and depth else ()
+    return bool(inputs) and all(_follows_from_sizes(given, depth - 1) for given in inputs)
 
 
 class Builder:
     def __init__(
-        self, constants: Constants | None, needed_values: Sequence[np.ndarray] = ()
+        self, constants: Constants | None, needed_values: Sequence[NeededValue] | None = None
     ) -> None:
-        """`needed_values` are given, in order, to the calls of `value_of` on run-time operands."""
+        """`needed_values` are given, in order, for the needed values. Only the binder has any."""
         self.nodes: list[Node] = []
         self.sources: tuple[Source, ...] = ()  # what new nodes are attributed to
         self.values_used = 0
@@ -87,11 +126,17 @@ class Builder:
         self.draws = 0  # numbers the draws, so that those of one run differ
         self._constants = constants
         self._needed_values = needed_values
+        self._size_lists: dict[SizeList, Operand] = {}
 
     def add(self, op: Op, *inputs: Operand) -> Sequence[Operand]:
-        if self._constants is not None and all(operand.is_constant for operand in inputs):
-            return self._constants.fold(op, inputs)
-        types, is_identity = _inferred(op, tuple(operand.type for operand in inputs))
+        types, is_identity, varies = _inferred(op, tuple(operand.type for operand in inputs))
+        if self._constants is not None and not varies:
+            if all(operand.is_constant for operand in inputs):
+                return self._constants.fold(op, inputs)
+            if self._needed_values is not None and any(x.sizes for x in inputs):
+                entries = self._entries(op, inputs, types[0], size_arithmetic.entries_of)
+                if entries is not None:
+                    return [self.size_list(SizeList(*types[0][:2], entries))]
         if is_identity:
             return inputs
         outputs = tuple(Operand(self.sources[0].name, *output) for output in types)
@@ -100,6 +145,43 @@ class Builder:
             operand.definition = node
         self.nodes.append(node)
         return outputs
+
+    def _entries(
+        self, op: Op, inputs: Sequence[Operand], y: TensorType, of: Callable[[Operand], Any]
+    ) -> tuple[Any, ...] | None:
+        if self._constants is None or not all(
+            size_arithmetic.is_size_list(x) for x in (y, *(x.type for x in inputs))
+        ):
+            return None
+        given = list(map(of, inputs))
+        if any(own is None for own in given):
+            return None
+        return size_arithmetic.result_entries(op, inputs, given, y, self._constants.evaluate)
+
+    def sizes(self, values: Sequence[int] | int, dtype: DType = INT64) -> Operand:
+        """A list of sizes, or a single one, as a tensor."""
+        if isinstance(values, Sequence):
+            return self.size_list(SizeList(dtype, (len(values),), tuple(values)))
+        return self.size_list(SizeList(dtype, (), (values,)))
+
+    def size_list(self, sizes: SizeList) -> Operand:
+        dtype, shape, entries = sizes
+        if self._needed_values is None or not any(isinstance(entry, Dim) for entry in entries):
+            return self.constant(np.array(list(map(int, entries)), dtype).reshape(shape))
+        if sizes not in self._size_lists:
+            table = self.tabulated(dtype, shape, np.reshape, entries, shape)
+            self._size_lists[sizes] = replace(table, name="sizes", sizes=entries)
+        return self._size_lists[sizes]
+
+    def tabulated(
+        self, dtype: DType, shape: Shape, compute: Callable[..., Any], *arguments: Any
+    ) -> Operand:
+        """`compute(*arguments)`. If those hold Dims, the host computes it for every run."""
+        if self._needed_values is None or not dims_in(arguments):
+            return self.constant(compute(*mapped(arguments, int)), dtype)
+        return Operand(
+            "table", dtype, shape, fed=lambda: np.asarray(compute(*current(arguments)), dtype)
+        )
 
     def apply(self, op: Op, *inputs: Operand) -> Operand:
         (output,) = self.add(op, *inputs)
@@ -117,22 +199,58 @@ class Builder:
         return self.broadcast(self.constant(value, dtype), shape)
 
     def value_of(self, operand: Operand) -> np.ndarray:
-        """The operand's value, for shapes and branches. A run-time value splits the plan here."""
-        if operand.value is not None:
-            return operand.value
-        if self.values_used == len(self._needed_values):
-            raise ValueNeeded(operand)
+        """For branches and attributes. A run-time value splits the plan, and Dims are pinned."""
+        if _follows_from_sizes(operand, _DEEPEST_SIZE_ARITHMETIC if self._constants else 0):
+            return self._pinned(operand)
+        given = self._needed_value(operand, None)
+        if isinstance(given, SizeList):
+            return np.array(list(map(int, given.entries)), given.dtype).reshape(given.shape)
+        return np.frombuffer(given.content, given.dtype).reshape(given.shape)
+
+    def _pinned(self, x: Operand) -> np.ndarray:
+        if x.value is not None:
+            return x.value
+        if x.sizes is not None:
+            return np.array(list(map(int, x.sizes)), x.dtype).reshape(x.shape)
+        node = x.definition
+        assert node is not None
+        assert self._constants is not None
+        op, types = mapped((node.op, tuple(y.type for y in node.outputs)), int)
+        results = self._constants.evaluate(op, list(map(self._pinned, node.inputs)), types)
+        return results[node.outputs.index(x)]
+
+    def integers_of(self, operand: Operand) -> list[int]:
+        """For sizes. Those that a run decides are Dims, and split the plan here."""
+        if operand.sizes is not None:
+            return list(operand.sizes)
+        if operand.is_constant or not size_arithmetic.is_size_list(operand.type):
+            return [int(value) for value in self.value_of(operand).reshape(-1)]
+        given = self._needed_value(operand, self._partly_known(operand, _DEEPEST_SIZE_ARITHMETIC))
+        assert isinstance(given, SizeList)
+        return list(given.entries)
+
+    def _needed_value(self, operand: Operand, entries: Sequence[Any] | None) -> NeededValue:
+        if self.values_used == len(self._needed_values or ()):
+            raise ValueNeededError(operand, entries, is_input=False)
         self.values_used += 1
-        return self._needed_values[self.values_used - 1]
+        return (self._needed_values or ())[self.values_used - 1]
+
+    def _partly_known(self, x: Operand, depth: int) -> tuple[Any, ...]:
+        """Its entries, with None for those that depend on data."""
+        known, node = size_arithmetic.entries_of(x), x.definition
+        if known is None and node is None and not self._needed_values and x.size == 1 and not x.fed:
+            # Naming a loop's counter itself keeps the relation between i and i + 1.
+            raise ValueNeededError(x, (None,), is_input=True)
+        if known is None and node and depth:
+            of = functools.partial(self._partly_known, depth=depth - 1)
+            known = self._entries(node.op, node.inputs, x.type, of)
+        return (None,) * x.size if known is None else known
 
     def random_key(self) -> tuple[Operand, int]:
         """The run's key (see ops/random.py), and a number for this draw."""
         self.key = self.key or Operand("random key", UINT32, (2,))
         self.draws += 1
         return self.key, self.draws
-
-    def integers_of(self, operand: Operand) -> list[int]:
-        return [int(value) for value in self.value_of(operand).reshape(-1)]
 
     def call(self, function: str, *arguments: Value) -> Operand:
         """A function of ops/functions.py. Numbers take the type of the operands beside them."""
@@ -143,8 +261,12 @@ class Builder:
         )
         # fp16 is computed in fp32, so a formula's numbers keep their digits.
         number_dtype = FLOAT32 if like == FLOAT16 else like
+        arguments = tuple(
+            self.cast(self.sizes(cast(int, x)), like) if isinstance(x, Dim) else x
+            for x in arguments
+        )
         operands = [x for x in arguments if isinstance(x, Operand)]
-        widest = max(operands, key=lambda x: (x.rank, not x.is_constant, x.size != 1))
+        widest = max(operands, key=lambda x: (x.rank, not x.is_constant, not same(x.size, 1)))
         terms: list[Term] = []
         inputs: list[Operand] = []
         for argument in arguments:
@@ -180,12 +302,14 @@ class Builder:
     def broadcast(self, x: Operand, shape: Sequence[int]) -> Operand:
         return self.apply(views.Broadcast(tuple(shape)), x)
 
-    def slice(self, x: Operand, ranges: dict[int, range]) -> Operand:
+    def slice(self, x: Operand, ranges: Mapping[int, range | Range]) -> Operand:
         """Keeps, on each given axis, the indices of its range."""
-        kept = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
-        starts = tuple(indices.start if indices else 0 for indices in kept)
-        steps = tuple(indices.step if len(indices) > 1 else 1 for indices in kept)
-        return self.apply(views.Slice(starts, tuple(map(len, kept)), steps), x)
+        given = (ranges.get(axis, Range(0, size)) for axis, size in enumerate(x.shape))
+        kept = [Range(indices.start, indices.stop, indices.step) for indices in given]
+        counts = tuple(indices.count for indices in kept)
+        starts = tuple(r.start if count else 0 for r, count in zip(kept, counts, strict=True))
+        steps = tuple(r.step if bound(n) > 1 else 1 for r, n in zip(kept, counts, strict=True))
+        return self.apply(views.Slice(starts, counts, steps), x)
 
     def concat(self, parts: Sequence[Operand], axis: int) -> Operand:
         require(parts, "there is nothing to concatenate")
@@ -197,7 +321,7 @@ class Builder:
     def pad(
         self, x: Operand, pads: Sequence[tuple[int, int]], mode: PadMode = "constant", fill: Any = 0
     ) -> Operand:
-        if not any(map(any, pads)):
+        if all(same(pad, 0) for pair in pads for pad in pair):
             return x
         return self.apply(Pad(tuple(pads), mode, Literal.of(fill, x.dtype)), x)
 

@@ -1,10 +1,12 @@
 """What shape rules share."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
 from gpurt.errors import ModelError
+from gpurt.ir.dims import same
 from gpurt.ir.types import Domain, DType, Shape, TensorType, format_shape, is_8_bit, sum_dtype
 
 
@@ -47,10 +49,17 @@ def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    if all(shape == shapes[0] for shape in shapes):
+    if all(shape is shapes[0] for shape in shapes):
         return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(format_shape, shapes))
-        raise ModelError(f"the shapes {listed} do not broadcast") from None
+    result = []
+    for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        size = sizes[0]
+        for other in sizes[1:]:
+            # In this order, sizes that may be 1 get no guard unless it matters.
+            if same(size, 1) or not (same(other, 1) or size == other or other == 1):
+                if size != 1:
+                    listed = " and ".join(map(format_shape, shapes))
+                    raise ModelError(f"the shapes {listed} do not broadcast")
+                size = other
+        result.append(size)
+    return tuple(reversed(result))

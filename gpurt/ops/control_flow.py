@@ -8,7 +8,7 @@ import numpy as np
 from gpurt.ir.graph import Operand, Source
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
-from gpurt.ops.program import Computation, ControlFlow, Program, RunProgram, Statement
+from gpurt.ops.program import Computation, ControlFlow, Program, RunProgram, Statement, on_host
 
 
 def can_inline(body: Program) -> bool:
@@ -44,7 +44,7 @@ def function_call(
 
 def is_true(condition: np.ndarray | None) -> bool:
     require(condition is not None and condition.size == 1, "a condition must be a single value")
-    return bool(condition)
+    return bool(on_host(condition))
 
 
 def conditional(

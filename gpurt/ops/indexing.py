@@ -6,6 +6,7 @@ from typing import Literal
 
 from gpurt.errors import InputError
 from gpurt.ir.graph import Op, Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import Shape, TensorType, format_shape
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import (
@@ -98,7 +99,8 @@ def gather(b: Builder, x: Operand, indices: Operand, axis: int, batch_axes: int 
         index, size = int(indices.value.item()), x.shape[axis]
         if not -size <= index < size:
             raise InputError(BAD_INDEX)
-        y = b.slice(x, {axis: range(index % size, index % size + 1)})
+        first = index + size if index < 0 else index
+        y = b.slice(x, {axis: Range(first, first + 1)})
     else:
         spread = b.reshape(x, (*before, x.shape[axis], *(1,) * (len(picked) - 1), *after))
         leading = before[:batch_axes] + (1,) * (axis - batch_axes)
@@ -111,7 +113,7 @@ def gather_elements(b: Builder, x: Operand, indices: Operand, axis: int) -> Oper
     """One element for each index, as torch.gather."""
     axis = normalize_axis(axis, x.rank)
     require(_lies_within(indices.shape, x.shape, (axis,)), f"{indices!r} does not fit {x!r}")
-    part = b.slice(x, {i: range(size) for i, size in enumerate(indices.shape) if i != axis})
+    part = b.slice(x, {i: Range(0, size) for i, size in enumerate(indices.shape) if i != axis})
     return b.apply(Gather((axis,)), part, b.reshape(indices, (*indices.shape, 1)))
 
 

@@ -66,7 +66,7 @@ class Pad(Movement):
         (x,) = inputs
         require(len(self.pads) == len(x.shape), f"expected pads for {len(x.shape)} axes")
         for size, pads in zip(x.shape, self.pads, strict=True):
-            require(min(pads) >= 0, f"pads cannot be negative, got {pads}")
+            require(all(pad >= 0 for pad in pads), f"pads cannot be negative, got {pads}")
             require(size or not any(pads) or self.mode == "constant", "cannot repeat an empty axis")
         shape = tuple(size + sum(pads) for size, pads in zip(x.shape, self.pads, strict=True))
         return [TensorType(x.dtype, shape)]

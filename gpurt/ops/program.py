@@ -1,7 +1,7 @@
 """A model before its shapes are known: what a frontend makes of a file.
 
 A frontend decides once what each source node means. The runtime replays those decisions into a
-Graph for every set of input shapes, so the graph and its passes only ever see numbers.
+Graph for every size class of the inputs.
 """
 
 import contextlib
@@ -13,12 +13,18 @@ from typing import Any
 import numpy as np
 
 from gpurt.errors import Error, ModelError
+from gpurt.ir.dims import BLAME
 from gpurt.ir.graph import Graph, Op, Operand, Source, ValueInfo
 from gpurt.ops.builder import Builder
 
 Lower = Callable[[Builder, Sequence[Operand | None]], Sequence[Operand]]
 RunProgram = Callable[["Program", Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 Drive = Callable[[RunProgram, Sequence[np.ndarray | None]], Sequence[np.ndarray]]
+
+
+def on_host(array: Any) -> np.ndarray:
+    """What control flow passes between programs may lie on a device, and show only its type."""
+    return array if isinstance(array, np.ndarray) else np.asarray(array.get())
 
 
 @contextlib.contextmanager
@@ -67,11 +73,12 @@ class Computation(Statement):
         key = (self.recipe, *inputs)
         if (results := builder.folded.get(key)) is None:
             values_used = builder.values_used
+            BLAME.set(sources[0])
             with contextlib.nullcontext() if is_caller else blamed_on(self.source):
                 results = self.lower(builder, inputs)
             # Needed values are taken in order, so a statement that takes one can never be skipped.
             repeatable = self.recipe is not None and builder.values_used == values_used
-            if repeatable and all(y.is_constant for y in results):
+            if repeatable and all(y.is_constant or y.sizes for y in results):
                 builder.folded[key] = results
         for name, operand in zip(self.outputs, results, strict=False):
             if name:

@@ -1,11 +1,13 @@
-"""Counting. Ranges are constants of a plan, because their length is part of a shape."""
+"""Counting. A range is a constant, or the part of one that a Dim selects."""
 
 import math
 
 import numpy as np
 
+from gpurt.ir.dims import Dim, bound, same
 from gpurt.ir.graph import Operand
 from gpurt.ir.limits import check_folded
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import INT32, INT64, DType
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -14,7 +16,14 @@ from gpurt.ops.checks import require
 def arange(b: Builder, start: Operand, limit: Operand, delta: Operand) -> Operand:
     """As numpy.arange, in the type of `start`."""
     require(start.size == limit.size == delta.size == 1, "a range is given by three scalars")
-    first, end, step = (b.value_of(x).item() for x in (start, limit, delta))
+    if start.dtype.kind != "f":
+        (first,), (end,), (step,) = map(b.integers_of, (start, limit, delta))
+        if step and any(isinstance(x, Dim) for x in (first, end, step)):
+            y = positions(b, Range(first, end, step).count, dtype=start.dtype)
+            y = y if same(step, 1) else b.call("mul", y, step)
+            return y if same(first, 0) else b.call("add", y, first)
+    else:
+        first, end, step = (b.value_of(x).item() for x in (start, limit, delta))
     require(step != 0 and math.isfinite(end - first + step), f"cannot count to {end} by {step}")
     check_folded(INT64, (max(math.ceil((end - first) / step), 0),))
     if start.dtype.kind != "f":
@@ -25,5 +34,6 @@ def arange(b: Builder, start: Operand, limit: Operand, delta: Operand) -> Operan
 
 def positions(b: Builder, size: int, axis: int = -1, dtype: DType = INT32) -> Operand:
     """0 to size - 1, shaped to broadcast along `axis`, which counts from the end."""
-    check_folded(INT64, (size,))
-    return b.constant(np.arange(size).reshape(size, *(1,) * (-1 - axis)), dtype)
+    check_folded(INT64, (most := bound(size),))
+    whole = b.constant(np.arange(most).reshape(most, *(1,) * (-1 - axis)), dtype)
+    return b.slice(whole, {0: Range(0, size)}) if isinstance(size, Dim) else whole

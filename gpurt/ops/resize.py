@@ -1,12 +1,13 @@
 """Resizing. Every framework's coordinate rule becomes a start and a step here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpurt.ir.dims import dims_in, mapped, part_way
 from gpurt.ir.graph import Op, Operand
 from gpurt.ir.types import FLOAT32, INT16, INT64, TensorType
 from gpurt.ops import integers
@@ -55,6 +56,26 @@ class Sampling(NamedTuple):
         return np.asarray((self.positions + 1).astype(FLOAT32) - 1)
 
 
+class LateSampling(NamedTuple):
+    """A Sampling whose start and step follow from each run's sizes: `make(*arguments)`."""
+
+    axis: int
+    size: int
+    make: Callable[..., Sampling]
+    arguments: tuple[Any, ...]
+    stretch: float = 1.0
+
+    def made(self) -> "AnySampling":
+        """Itself, while it has Dims."""
+        return self if dims_in(self.arguments) else self.make(*self.arguments)
+
+    def pinned(self) -> Sampling:
+        return self.make(*mapped(self.arguments, int))
+
+
+AnySampling = Sampling | LateSampling
+
+
 @dataclass(frozen=True)
 class Interpolation:
     kind: Literal["nearest", "linear", "cubic"]
@@ -62,8 +83,9 @@ class Interpolation:
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False  # taps beyond an edge count for nothing, and not as the edge
 
-    def taps(self, sampling: Sampling, length: int) -> tuple[np.ndarray, np.ndarray]:
+    def taps(self, given: AnySampling, length: int) -> tuple[np.ndarray, np.ndarray]:
         """The inputs that make each output, and their weights: both [outputs, taps]."""
+        sampling, length = pinned(given), int(length)
         if self.kind == "nearest":
             indices = self._nearest(sampling.rounded_positions)[:, None]
             weights = np.ones(indices.shape)
@@ -77,7 +99,7 @@ class Interpolation:
             weights = weights / np.where(total == 0, 1, total)
         return indices.clip(0, length - 1).astype(np.int32), weights
 
-    def reach(self, sampling: Sampling) -> int:
+    def reach(self, sampling: AnySampling) -> int:
         """How many taps lie on each side of a position."""
         return math.ceil((2 if self.kind == "cubic" else 1) * sampling.stretch)
 
@@ -103,7 +125,7 @@ class Resize(Op):
     takes_epilogue = True
     follows_layout = True
     interpolation: Interpolation
-    samplings: tuple[Sampling, ...]
+    samplings: tuple[AnySampling, ...]
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
@@ -111,7 +133,7 @@ class Resize(Op):
         exact = self.interpolation.kind == "nearest"
         require(exact or x.dtype.kind == "f", f"cannot interpolate {x.dtype}")
         sizes = {sampling.axis: sampling.size for sampling in self.samplings}
-        require(min(sizes.values()) >= 0, f"cannot resize to {list(sizes.values())}")
+        require(all(n >= 0 for n in sizes.values()), f"cannot resize to {list(sizes.values())}")
         require(all(x.shape[i] or not sizes[i] for i in sizes), "cannot enlarge an empty axis")
         return [TensorType(x.dtype, tuple(sizes.get(i, n) for i, n in enumerate(x.shape)))]
 
@@ -121,11 +143,25 @@ class Resize(Op):
         return math.prod(2 * self.interpolation.reach(sampling) for sampling in self.samplings)
 
 
+def pinned(sampling: AnySampling) -> Sampling:
+    return sampling.pinned() if isinstance(sampling, LateSampling) else sampling
+
+
+def _changes(sampling: AnySampling, length: int) -> bool:
+    if isinstance(sampling, LateSampling):
+        if sampling.size != length:
+            return True
+        # Between equal sizes, a rule that moves nothing at both ends of the class never does.
+        ends = (sampling.make(*part_way(sampling.arguments, end)) for end in (0, 1))
+        return any(_changes(end, end.size) for end in ends)
+    return not np.array_equal(sampling.positions, range(length))
+
+
 def resize(
-    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
+    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[AnySampling]
 ) -> Operand:
     """Any number of axes. Interpolated integers are rounded and saturated."""
-    changing = [s for s in samplings if not np.array_equal(s.positions, range(x.shape[s.axis]))]
+    changing = [s for s in samplings if _changes(s, x.shape[s.axis])]
     as_floats = changing and interpolation.kind != "nearest" and x.dtype.kind in "iu"
     if as_floats and x.dtype.itemsize >= 4 and x.size:
         return _wide_integers(b, x, interpolation, changing)
@@ -139,7 +175,7 @@ def resize(
 
 
 def _wide_integers(
-    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
+    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[AnySampling]
 ) -> Operand:
     y, limits = _in_fixed_point(b, x, interpolation, samplings), np.iinfo(x.dtype)
     if interpolation.kind == "linear" or x.dtype.itemsize == 4:
@@ -152,7 +188,7 @@ def _wide_integers(
 
 
 def _in_fixed_point(
-    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[Sampling]
+    b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[AnySampling]
 ) -> Operand:
     """For integers that float32 cannot hold. The result has 64 bits, and ties go to even."""
     whole, fraction = integers.widened(b, x), b.full(x.shape, 0, INT64)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from gpurt.ir.codecs import Codec, inverse_permutation
+from gpurt.ir.dims import Dim, same
 from gpurt.ir.graph import Op
 from gpurt.ir.types import Domain, Shape, TensorType, format_shape
 from gpurt.ops.checks import broadcast_shapes, require, require_domain
@@ -31,14 +32,13 @@ class View(Op):
         return None
 
     def is_identity(self, source: TensorType) -> bool:
-        if self.infer(source)[0] != source:
+        (y,) = self.infer(source)
+        if y.domain != source.domain or not same_sizes(y.shape, source.shape):
             return False
         # With strides that no two axes share, only the identity leaves them as they are.
-        distinct = tuple(
-            math.prod(n + 1 for n in source.shape[i:]) for i in range(len(source.shape))
-        )
-        probe = Strided(source.shape, distinct, 0)
-        return isinstance(self, Reshape) or self.restride(probe) == probe
+        distinct = tuple(range(2, 2 + len(y.shape)))
+        moved = isinstance(self, Reshape) or self.restride(Strided(y.shape, distinct, 0))
+        return moved is True or same_sizes((*moved.strides, moved.offset), (*distinct, 0))  # type: ignore[union-attr]
 
 
 class AxisPermutation(View):
@@ -123,7 +123,7 @@ class Reshape(View):
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
         require(
-            min(self.shape, default=0) >= 0 and math.prod(self.shape) == math.prod(x.shape),
+            all(size >= 0 for size in self.shape) and math.prod(self.shape) == math.prod(x.shape),
             f"cannot reshape {format_shape(x.shape)} to {format_shape(self.shape)}",
         )
         return [TensorType(x.dtype, self.shape)]
@@ -136,12 +136,14 @@ class Reshape(View):
         left, stride = runs.pop() if runs else (1, 1)
         strides = []
         for size in reversed(self.shape):
-            if left == 1 and size > 1:
+            if same(left, 1) and runs and not same(size, 1):
                 left, stride = runs.pop()
-            if left % size:
+            rest = left % size
+            if runs and rest:  # the last run holds all that is left
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size
+            left = 1 if runs and isinstance(rest, Dim) and left == 1 else left
         return Strided(self.shape, tuple(reversed(strides)), source.offset)
 
     def inverse(self, source: TensorType) -> View:
@@ -188,17 +190,24 @@ class Broadcast(View):
     def restride(self, source: Strided) -> Strided:
         added = len(self.shape) - len(source.shape)
         kept = zip(source.shape, source.strides, self.shape[added:], strict=True)
-        strides = (0,) * added + tuple(stride if old == new else 0 for old, stride, new in kept)
+        strides = (0,) * added + tuple(
+            0 if same(old, 1) and not same(new, 1) else stride if old == new else 0
+            for old, stride, new in kept
+        )
         return Strided(self.shape, strides, source.offset)
+
+
+def same_sizes(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
 
 
 def coalesce(shape: Shape, strides: tuple[int, ...]) -> list[tuple[int, int]]:
     """The fewest (size, stride) pairs that visit the same elements in the same order."""
     runs: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
-        if size == 1:
+        if same(size, 1):
             continue
-        if runs and runs[-1][1] == size * stride:
+        if runs and same(runs[-1][1], size * stride):
             size *= runs.pop()[0]
         runs.append((size, stride))
     return runs

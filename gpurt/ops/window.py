@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gpurt.ir.dims import Dim, maximum, same
 from gpurt.ir.types import Shape, ceil_div, format_shape
 from gpurt.ops.checks import require
 
@@ -59,7 +60,7 @@ class Window:
 
     @property
     def is_padded(self) -> bool:
-        return any(map(any, self.pads))
+        return not all(same(pad, 0) for pair in self.pads for pad in pair)
 
     @property
     def is_pointwise(self) -> bool:
@@ -75,7 +76,7 @@ class Window:
             )
         ]
         require(
-            min(room) >= 0,
+            all(free >= 0 for free in room),
             f"a window of {format_shape(self.spans)} does not fit in {format_shape(extent)}",
         )
         return tuple(free // stride + 1 for free, stride in zip(room, self.strides, strict=True))
@@ -94,9 +95,9 @@ def _spans(size: Shape, dilations: tuple[int, ...]) -> Shape:
 
 def _resolve_pads(padding: Padding, extent: Shape, spans: Shape, strides: tuple[int, ...]) -> Pads:
     if not isinstance(padding, str):
-        pads = tuple((int(before), int(after)) for before, after in padding)
+        pads = tuple((_size(before), _size(after)) for before, after in padding)
         require(
-            len(pads) == len(extent) and min(map(min, pads)) >= 0,
+            len(pads) == len(extent) and all(pad >= 0 for pair in pads for pad in pair),
             f"the pads must be {len(extent)} pairs, none negative, got {pads}",
         )
         return pads
@@ -104,11 +105,15 @@ def _resolve_pads(padding: Padding, extent: Shape, spans: Shape, strides: tuple[
     if padding == "valid":
         return ((0, 0),) * len(extent)
     totals = [
-        max((ceil_div(length, stride) - 1) * stride + span - length, 0)
+        maximum((ceil_div(length, stride) - 1) * stride + span - length, 0)
         for length, span, stride in zip(extent, spans, strides, strict=True)
     ]
     pads = tuple((total // 2, total - total // 2) for total in totals)
     return pads if padding == "same" else tuple((after, before) for before, after in pads)
+
+
+def _size(value: int) -> int:
+    return value if isinstance(value, Dim) else int(value)
 
 
 def _overhang(length: int, span: int, stride: int, pads: tuple[int, int]) -> int:

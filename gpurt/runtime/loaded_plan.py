@@ -13,12 +13,13 @@ from gpurt.ir.types import byte_size
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
+from gpurt.runtime.residents import Resident, Residents
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 
 class LoadedPlan:
     def __init__(self, plan: Plan, arena: Arena) -> None:
-        self.plan = plan
+        self.plan, self._varies = plan, plan.size_class.varies
         arena.house(plan)
         prepare(plan)
         self.replay: Replay = EXECUTORS[plan.executor](plan)
@@ -32,17 +33,25 @@ class LoadedPlan:
                 continue
             if isinstance(value, np.ndarray):
                 backend.write(tensor, value)
-            elif backend.takes_device_arrays:
+            elif isinstance(value, Resident) and value.backend is backend:
+                value.copy_to(tensor)
+            elif backend.takes_device_arrays and not isinstance(value, Resident):
                 backend.write_device_array(tensor, value)
             else:
                 backend.write(tensor, value.get())
 
-    def fetch(self, on_device: bool = False, written: Mapping[str, Any] = {}) -> dict[str, Any]:
+    def fetch(
+        self,
+        on_device: bool = False,
+        written: Mapping[str, Any] = {},
+        residents: Residents | None = None,
+    ) -> dict[str, Any]:
         """With `on_device`, outputs that lie on a CUDA device stay there.
 
-        `written` are those that the kernels wrote into arrays of their own.
+        `written` are those that the kernels wrote into arrays of their own. With `residents`,
+        the outputs are for another plan, and need not reach the host.
         """
-        outputs = {}
+        outputs, now = {}, Tensor.in_latest_run if self._varies else lambda tensor: tensor
         awaited = [
             backend
             for backend in self.plan.backends.values()
@@ -53,19 +62,25 @@ class LoadedPlan:
         for name, tensor in self.plan.outputs.items():
             backend = self.plan.backends[tensor.root.backend]
             read = backend.read if backend in awaited else backend.read_device_array
-            outputs[name] = written[name] if name in written else read(tensor)
+            if residents and backend in awaited:
+                read = functools.partial(residents.keep, backend)
+            outputs[name] = written[name] if name in written else read(now(tensor))
         for backend in awaited:
             backend.raise_faults()
         return outputs
 
     def run(
-        self, values: Mapping[str, Any], on_device: bool = False, observer: Observer | None = None
+        self,
+        values: Mapping[str, Any],
+        on_device: bool = False,
+        observer: Observer | None = None,
+        residents: Residents | None = None,
     ) -> dict[str, Any]:
         replay = self.replay if observer is None else self._observed_by(observer)
-        if not (on_device and isinstance(replay, BorrowingReplay)):
+        if self._varies or not (on_device and isinstance(replay, BorrowingReplay)):
             self.feed(values)
             replay()
-            return self.fetch(on_device)
+            return self.fetch(on_device, residents=residents)
         read = replay.borrowable({x: values[name] for name, x in self._lendable})
         written = {name: replay.new_array(y) for name, y in self._large_outputs}
         self.feed(values, but=read)

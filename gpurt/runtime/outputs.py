@@ -6,13 +6,15 @@ import numpy as np
 
 from gpurt.errors import ModelError
 from gpurt.runtime.feeds import Feeds
+from gpurt.runtime.residents import Resident
 
 
 def owned_outputs(outputs: dict[str, Any], feeds: Feeds) -> dict[str, Any]:
     """Copies those that share memory with an input, a constant or each other."""
     taken = {id(_owner(x)) for x in feeds.values()}
     owned = {}
-    for name, y in outputs.items():
+    for name, given in outputs.items():
+        y = given.get() if isinstance(given, Resident) else given
         if y.dtype.hasobject:
             raise ModelError(f"the output {name!r} is declared as a tensor, and is a sequence")
         on_host, owner = isinstance(y, np.ndarray), id(_owner(y))

@@ -26,11 +26,13 @@ from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.fallbacks import FallbackLog
 from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.host_memory import loading, out_of_memory
+from gpurt.runtime.max_shapes import compile_up_to
 from gpurt.runtime.node_keys import check_keys, inherited_keys
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.race import race
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.runner import Execute, Runner
+from gpurt.runtime.segments import Segments
 
 log = logging.getLogger("gpurt")
 
@@ -54,6 +56,8 @@ class Session:
         layout: Forces the layout of features, as {"opencl": "NCHW"}.
         planner: "reuse" lets tensors share memory. "bump" does not, which helps in debugging.
         keep_fp32: Source op types or node names that `precision` does not apply to.
+        max_shapes: The inputs' largest shapes, by name. It compiles at load for every shape up to
+            these, so that no run has to. Larger ones still run.
     """
 
     @loading()
@@ -71,6 +75,7 @@ class Session:
         layout: Mapping[str, str] | None = None,
         planner: Literal["reuse", "bump"] = "reuse",
         keep_fp32: Collection[str] | None = None,
+        max_shapes: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         self._arguments = _portable({k: v for k, v in locals().items() if k != "self"})
         _check_choice("precision", precision, (None, "tf32", "fp16"))
@@ -85,10 +90,6 @@ class Session:
         self.inputs: list[ValueInfo] = required
         self.outputs: list[ValueInfo] = list(self._program.outputs)
 
-        shapes = {x.name: (x.dtype, x.static_shape) for x in self._program.inputs}
-        static = {
-            name: (dtype, shape) for name, (dtype, shape) in shapes.items() if shape is not None
-        }
         options = BackendOptions(
             precision=precision,
             kernels=None if kernels is None else Path(kernels),
@@ -111,12 +112,17 @@ class Session:
             Exemptions(kept, frozenset(coordinate_names(self._program))) if precision else None,
         )
         fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
-        self._runner: Runner | None = Runner(compiler, fallbacks)
+        segments = Segments(compiler, fallbacks)
+        self._runner: Runner | None = Runner(segments)
         self._lock = threading.RLock()
-        if len(static) == len(shapes):
-            segment = self._runner.segment(self._program, static)
-            if segment.plan is not None:
-                self._runner.load(segment)
+        shapes = {x.name: s for x in self._program.inputs if (s := x.static_shape) is not None}
+        if max_shapes is not None:
+            compile_up_to(self._runner, self._program, max_shapes)
+        elif len(shapes) == len(self._program.inputs):
+            segment = self._runner.first_segment(self._program, shapes)
+            if segment.plan:
+                segments.load(segment)
+        segments.is_loading = False
 
     def run(self, inputs: Mapping[str, Any], *, observer: Observer | None = None) -> dict[str, Any]:
         """The outputs by name, in the model's order. They belong to the caller.
@@ -131,14 +137,12 @@ class Session:
         self, inputs: Mapping[str, Any], execute: Execute | None, observer: Observer | None = None
     ) -> dict[str, Any]:
         feeds = checked_feeds(self._program, inputs)
-        on_device = bool(feeds.on_device)
         with self._lock:
             runner = self._open_runner()
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
-            execute = execute or (lambda plan, values: plan.run(values, on_device, observer))
             try:
-                return runner.run(self._program, feeds, execute)
+                return runner.run(self._program, feeds, execute, observer)
             except MemoryError as error:
                 raise out_of_memory(error) from None
 

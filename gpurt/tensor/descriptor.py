@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpurt.ir.dims import at_bound, bound, current, gcd, is_multiple, maximum, same
 from gpurt.ir.types import DType, Shape
 from gpurt.ops import views
 from gpurt.ops.window import Pads
@@ -34,7 +35,7 @@ class Layout(NamedTuple):
         padded, strides, stride = self.padded_shape(shape), [0] * len(shape), 1
         for axis in reversed(self.order):
             strides[axis] = stride
-            stride *= max(padded[axis], 1)
+            stride *= maximum(padded[axis], 1)
         if self.padding is None:
             return Descriptor(dtype, shape, tuple(strides))
         offset = sum(pads[0] * stride for pads, stride in zip(self.padding, strides, strict=True))
@@ -64,44 +65,54 @@ class Descriptor:
     def order(self) -> tuple[int, ...]:
         """The axes from the largest stride to the smallest."""
         # A unit axis shares its stride with the axis outside it.
-        return tuple(
-            sorted(range(self.rank), key=lambda i: (-abs(self.strides[i]), self.shape[i] == 1))
-        )
+        keys = [
+            (-bound(abs(s)), bound(n) == 1) for n, s in zip(self.shape, self.strides, strict=True)
+        ]
+        return tuple(sorted(range(self.rank), key=keys.__getitem__))
 
     def has_order(self, order: Iterable[int]) -> bool:
         """Whether strides fall along these axes. Unit and broadcast axes fit anywhere."""
-        strides = [abs(self.strides[i]) for i in order if self.shape[i] > 1 and self.strides[i]]
+        shape, steps = at_bound((self.shape, tuple(map(abs, self.strides))))
+        strides = [steps[i] for i in order if shape[i] > 1 and steps[i]]
         return strides == sorted(strides, reverse=True)
 
     @property
     def inner_axis(self) -> int | None:
         """The axis along which neighbours are adjacent in memory."""
-        return next((i for i, n in enumerate(self.shape) if n > 1 and self.strides[i] == 1), None)
+        axes = enumerate(zip(self.shape, self.strides, strict=True))
+        return next((i for i, (n, stride) in axes if bound(n) > 1 and same(stride, 1)), None)
 
     @property
     def is_dense(self) -> bool:
         """Row-major, with no gaps."""
         runs = views.coalesce(self.shape, self.strides)
-        return self.size <= 1 or runs == [(self.size, 1)]
+        return bound(self.size) <= 1 or (len(runs) == 1 and same(runs[0][1], 1))
 
     def alignment(self, axis: int = -1) -> int:
         """The bytes on a multiple of which every row along `axis` starts."""
         axis = axis % self.rank if self.rank else 0
-        steps = (s for i, s in enumerate(self.strides) if i != axis and self.shape[i] > 1)
-        return math.gcd(math.gcd(self.offset, *steps) * self.dtype.itemsize, ROOT_ALIGNMENT)
+        steps = (s for i, s in enumerate(self.strides) if i != axis and bound(self.shape[i]) > 1)
+        return math.gcd(gcd(self.offset, *steps) * self.dtype.itemsize, ROOT_ALIGNMENT)
 
     def holds_vectors(self, width: int, axis: int = -1) -> bool:
         """Whether rows along `axis` divide into aligned runs of `width` adjacent elements."""
         return width == 1 or (
             self.rank > 0
-            and self.strides[axis] == 1
-            and self.shape[axis] % width == 0
+            and same(self.strides[axis], 1)
+            and is_multiple(self.shape[axis], width)
             and self.alignment(axis) % (width * self.dtype.itemsize) == 0
         )
 
     @property
+    def span(self) -> int:
+        """How many elements lie from its lowest to its highest."""
+        reaches = ((n - 1) * abs(step) for n, step in zip(self.shape, self.strides, strict=True))
+        return sum(reaches) + 1 if self.size else 0
+
+    @property
     def extent(self) -> range:
-        """From the lowest element's position to just past the highest."""
+        """From the lowest element's position to just past the highest, in the latest run."""
+        self = current(self)
         if self.size == 0:
             return range(0)
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
@@ -128,6 +139,7 @@ class Descriptor:
 
     def array_in(self, memory: np.ndarray, first: int = 0) -> np.ndarray:
         """The tensor as a numpy view of `memory`: the root's bytes from element `first` on."""
+        self = current(self)
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         itemsize = self.dtype.itemsize

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.errors import ModelError
+from gpurt.ir.dims import bound, current, maximum
 from gpurt.ir.types import DType, Shape, byte_size, format_shape
 from gpurt.ops import views
 from gpurt.tensor.descriptor import Descriptor, Layout
@@ -61,11 +62,19 @@ class Tensor(ABC):
         return self._always_viewed(views.Transpose(tuple(axes)))
 
     def broadcast(self, shape: Shape) -> "Tensor":
-        return self if shape == self.shape else self._always_viewed(views.Broadcast(shape))
+        return (
+            self
+            if views.same_sizes(shape, self.shape)
+            else self._always_viewed(views.Broadcast(shape))
+        )
 
     def reshaped(self, shape: Sequence[int]) -> "Tensor":
         """For reshapes that cannot need a copy, such as adding unit axes or splitting one."""
         return self._always_viewed(views.Reshape(tuple(shape)))
+
+    def in_latest_run(self) -> "Tensor":
+        descriptor = current(own := self.descriptor)
+        return self if descriptor is own else TensorView(self.root, descriptor)
 
     def as_bits(self) -> "Tensor":
         """The same memory as unsigned integers."""
@@ -115,13 +124,13 @@ class RootTensor(Tensor):
 
     @property
     def nbytes(self) -> int:
-        """With padding."""
-        return byte_size(self.dtype, self.layout.padded_shape(self.shape))
+        """With padding, and at the bounds of its size class."""
+        return bound(byte_size(self.dtype, self.layout.padded_shape(self.shape)))
 
     def extend(self, shape: Shape) -> None:
         if self.buffer is not None or self.strides_in_use:
             raise ModelError("a tensor cannot grow once it is allocated or has views")
-        self._descriptor = self.layout.describe(self.dtype, tuple(map(max, self.shape, shape)))
+        self._descriptor = self.layout.describe(self.dtype, tuple(map(maximum, self.shape, shape)))
 
 
 class ConstantTensor(RootTensor):
@@ -146,7 +155,7 @@ class SubTensor(Tensor):
         self, parent: Tensor, origin: Shape, shape: Shape, extend_parent: bool = False
     ) -> None:
         self.parent, self.origin, self._shape = parent, origin, shape
-        if not len(origin) == len(shape) == parent.rank or min(origin, default=0) < 0:
+        if not len(origin) == len(shape) == parent.rank or any(start < 0 for start in origin):
             raise ModelError(f"{origin} is no origin in {format_shape(parent.shape)}")
         # Placed in the outermost parent, so that nothing recurses through a deep nest.
         self._outermost: Tensor = parent
@@ -172,7 +181,7 @@ class SubTensor(Tensor):
         self.parent.extend(end)
 
     def extend(self, shape: Shape) -> None:
-        self._shape = tuple(map(max, self._shape, shape))
+        self._shape = tuple(map(maximum, self._shape, shape))
         self._fit(extend_parent=True)
 
     @property

@@ -38,7 +38,12 @@ FUNCTION void copy_bulk(uint to, const void* from, int bytes, uint barrier) {
 FUNCTION void prefetch_bulk(const void* from, int bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
-FUNCTION void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+FUNCTION void prefetch_map(const TensorMap& map) {
+#ifdef HAS_RUN_MAPS
+    asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(&map) : "memory");
+#endif
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
 
 // The map's box of a matrix. Whatever lies outside the tensor arrives as zeros.
 FUNCTION void tma_load(uint to, const TensorMap& map, int row, int col, uint barrier) {

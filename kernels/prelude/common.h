@@ -6,6 +6,14 @@
 #define NO_UNROLL _Pragma("unroll 1")
 #endif
 
+// For the code that reads a run's sizes: a spare workgroup ends, and a tensor starts x_shift further on.
+#ifndef LEAVE
+#define LEAVE() return
+#endif
+#ifndef SHIFT
+#define SHIFT(x) x += x##_shift
+#endif
+
 // For counts, which are never negative: unsigned division is cheaper, and GLSL defines no other.
 #define DIVIDE(a, b) to_int(to_uint(a) / to_uint(b))
 #define MODULO(a, b) to_int(to_uint(a) % to_uint(b))

@@ -71,6 +71,9 @@ FUNCTION void wait_for_inputs() {
 #endif
 }
 
+// The next kernel waits only for this one, so even with no work it must wait for the one before.
+#define LEAVE() { if (GROUP_ID == 0) wait_for_inputs(); return; }
+
 // Whole words, because the compiler would split a struct of small lanes into small accesses.
 template <int BYTES> struct Words { uint4 word[BYTES / 16]; };
 template <> struct Words<8> { uint2 word; };
@@ -114,6 +117,8 @@ template <int WIDTH> FUNCTION void store_vector(half* to, const float* values) {
 #define STORE_VECTOR_HALF STORE_VECTOR
 
 struct alignas(64) TensorMap { uint64 opaque[16]; };
+// One that the host rewrites between runs. Without the fence in prefetch_map, TMA may use a stale copy.
+#define RUN_MAP(x) const TensorMap& x = *x##_address
 
 // A launch may define RESIDENT_WORKGROUPS, to cap registers so that this many workgroups fit on a unit, and
 // with it CLUSTER, for this many neighbouring workgroups to run together and see each other's memory.

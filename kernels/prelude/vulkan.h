@@ -54,6 +54,7 @@ uint multiply_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, lo
     layout(binding = slot) restrict kind x##_block4 { x##_narrow4 x##_by4[]; };  \
     layout(binding = slot) restrict kind x##_chunks { uvec4 x##_by_chunk[]; };
 
+#define SHIFT(x)  // x_origin is x_shift
 #define LOAD(storage, type, x, at) type(x##_wide1(x##_by1[x##_origin + at]))
 #define STORE(storage, type, x, at, value) x##_by1[x##_origin + at] = storage(x##_wide1(type(value)))
 

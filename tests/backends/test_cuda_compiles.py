@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpurt import GraphBuilder
-from gpurt.backends.base import BackendOptions, DeviceInfo, Fit
+from gpurt.backends.base import BackendOptions, DeviceInfo
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.backends.cuda import nvrtc
 from gpurt.backends.cuda.dialect import CudaDialect
@@ -18,9 +18,8 @@ from gpurt.compiler.bind import bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.builder import Constants
-from gpurt.ops.matmul import MatMul
 from gpurt.ops.program import program_of
-from gpurt.validation.cases.case import CASES, Case, Sample
+from gpurt.validation.cases.case import CASES
 from gpurt.validation.check import arrange
 
 A100 = Capabilities("cuda", True, 108, 163 << 10, 40 << 30, sm=80)
@@ -67,18 +66,6 @@ def test_the_cases_reach_every_kernel_file():
     files = [*BUILT_IN.glob("portable/*.c"), *BUILT_IN.glob("cuda/*.cu")]
     reached.add("portable/peak_arithmetic.c")  # measures the roofline, and belongs to no op
     assert {path.relative_to(BUILT_IN).as_posix() for path in files} == reached
-
-
-def test_among_changing_shapes_a_small_products_tiling_also_takes_a_large_one():
-    backend = GpuBackend("cuda", AbsentDevice(H100), BackendOptions())
-    backend.fit = Fit.VARIANT
-
-    def variants(rows):
-        case = Case("product", MatMul(), (Sample((rows, 16)), Sample((16, 16), constant=True)))
-        node, _ = case.instantiate()
-        return [task.name for task in backend.tasks(node, *arrange(case, node, backend, "dense"))]
-
-    assert variants(6)[0] in variants(44800)
 
 
 def test_a_producer_pads_rows_that_the_next_kernel_needs_aligned():

@@ -5,6 +5,8 @@ import shlex
 import onnx
 import pytest
 
+import gpurt
+from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.cli.main import main
 from tests.small_models import planted, run_json
 from tests.support import require_backend

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpurt.ir.dims import current
 from gpurt.ir.graph import Op
 from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, TensorType
 
@@ -28,7 +29,7 @@ def reference(op_type: type) -> Callable[[_Function], _Function]:
 def compute(op: Op, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
     function = next(_REFERENCES[base] for base in type(op).__mro__ if base in _REFERENCES)
     with np.errstate(all="ignore"):  # infinities and NaN are results like any other
-        results = function(op, *inputs)
+        results = function(current(op), *inputs)
     return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
 
 

@@ -26,11 +26,16 @@ class CudaDialect(Dialect):
     def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         parameters = [self._pointer(buffer) for buffer in buffers]
         parameters += [f"{scalar.type} {scalar.name}" for scalar in scalars]
-        wait = "" if "wait_for_inputs(" in body else " wait_for_inputs();"
         listed = ", ".join(parameters)
-        return f'extern "C" __global__ void LAUNCH_BOUNDS {entry}_kernel({listed}) {{{wait}'
+        maps = "".join(f" RUN_MAP({x.name});" for x in buffers if _is_run_map(x))
+        return f'extern "C" __global__ void LAUNCH_BOUNDS {entry}_kernel({listed}) {{{maps}'
+
+    def before_body(self, body: str) -> str:
+        return "" if "wait_for_inputs(" in body else " wait_for_inputs();"
 
     def _pointer(self, buffer: BufferParameter) -> str:
+        if _is_run_map(buffer):
+            return f"const TensorMap* {buffer.name}_address"
         if isinstance(buffer.tensor, TensorMap):
             return f"const __grid_constant__ TensorMap {buffer.name}"
         element = self.type_names[buffer.tensor.dtype]
@@ -39,3 +44,7 @@ class CudaDialect(Dialect):
         # Only constants are __restrict__: such loads may be moved above wait_for_inputs().
         restrict = " __restrict__" if isinstance(buffer.tensor.root, ConstantTensor) else ""
         return f"const {element}*{restrict} {buffer.name}"
+
+
+def _is_run_map(buffer: BufferParameter) -> bool:
+    return isinstance(buffer.tensor, TensorMap) and buffer.tensor.varies

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 
 from gpurt.backends.cuda.driver import call, driver
-from gpurt.backends.cuda.tensor_map import encode
+from gpurt.backends.cuda.tensor_map import MAP_BYTES, TensorMaps, encode
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command
 from gpurt.backends.gpu.lanes import assign_lanes
@@ -25,6 +25,14 @@ class CudaGraph:
 
     def __init__(self, commands: Sequence[Command], sm: int) -> None:
         self._commands = commands
+        tensors = (x.tensor for command in commands for x in command.source.buffers)
+        varying = [x for x in tensors if isinstance(x, TensorMap) and x.varies]
+        # The descriptors that follow the run's sizes, and the device's copy of them.
+        self.maps = TensorMaps([(x, x.root.buffer.ptr + x.root.start) for x in varying])
+        self.maps_buffer = cupy.cuda.Memory(max(self.maps.offsets, default=-MAP_BYTES) + MAP_BYTES)
+        places = {
+            x: self.maps_buffer.ptr + at for x, at in zip(varying, self.maps.offsets, strict=True)
+        }
         self._buffers = [
             b.tensor.root.buffer for c in commands for b in c.source.buffers
         ]  # kept alive
@@ -34,7 +42,7 @@ class CudaGraph:
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call(driver.cuStreamBeginCapture, streams[0].ptr, mode)
         try:
-            self._nodes = _launch_all(commands, lanes, streams, sm)
+            self._nodes = _launch_all(commands, lanes, streams, sm, places)
         except BaseException:
             driver.cuStreamEndCapture(streams[0].ptr)
             raise
@@ -69,7 +77,11 @@ class CudaGraph:
 
 
 def _launch_all(
-    commands: Sequence[Command], lanes: list[int], streams: list[Any], sm: int
+    commands: Sequence[Command],
+    lanes: list[int],
+    streams: list[Any],
+    sm: int,
+    places: Mapping[TensorMap, int],
 ) -> list[Any]:
     """Gives each command's node."""
     nodes = []
@@ -84,7 +96,7 @@ def _launch_all(
         for earlier in command.after:
             if lanes[earlier] != lane:
                 streams[lane].wait_event(done[earlier])
-        _launch(command, streams[lane].ptr, start_early=sm >= 90)
+        _launch(command, streams[lane].ptr, places, start_early=sm >= 90)
         (last,) = call(driver.cuStreamGetCaptureInfo, streams[lane].ptr)[3]
         nodes.append(driver.CUgraphNode(int(last)))  # a copy, as the driver reuses that list
         if position in crossing:
@@ -94,7 +106,9 @@ def _launch_all(
     return nodes
 
 
-def _launch(command: Command, stream: int, start_early: bool) -> None:
+def _launch(
+    command: Command, stream: int, places: Mapping[TensorMap, int], start_early: bool
+) -> None:
     config = driver.CUlaunchConfig()
     _set_shape(config, command)
     config.hStream = driver.CUstream(stream)
@@ -103,24 +117,25 @@ def _launch(command: Command, stream: int, start_early: bool) -> None:
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = [early], 1
-    pointers = _arguments(command, {})
+    pointers = _arguments(command, places)
     call(driver.cuLaunchKernelEx, config, command.kernel.function, ctypes.addressof(pointers), 0)
 
 
 def _set_shape(settings: Any, command: Command) -> None:
     launch = command.launch
-    settings.gridDimX, settings.gridDimY, settings.gridDimZ = launch.workgroups, 1, 1
+    settings.gridDimX, settings.gridDimY, settings.gridDimZ = command.grid, 1, 1
     settings.blockDimX, settings.blockDimY, settings.blockDimZ = launch.workgroup_size, 1, 1
     settings.sharedMemBytes = launch.shared_bytes
 
 
-def _arguments(
-    command: Command, addresses: Mapping[RootTensor, int]
-) -> ctypes.Array[ctypes.c_char_p]:
+def _arguments(command: Command, addresses: Mapping[Any, int]) -> ctypes.Array[ctypes.c_char_p]:
+    """`addresses` are those of relocated roots, and of the descriptors that lie in memory."""
     values = []
     for x in (buffer.tensor for buffer in command.source.buffers):
-        root = x.root
-        address = addresses.get(root, root.buffer.ptr + root.start) + x.byte_offset - root.start
-        values.append(encode(x, address) if isinstance(x, TensorMap) else struct.pack("Q", address))
+        root = addresses.get(x.root, x.root.buffer.ptr + x.root.start)
+        if not isinstance(x, TensorMap):
+            values.append(struct.pack("Q", root + x.descriptor.offset * x.dtype.itemsize))
+        else:
+            values.append(struct.pack("Q", addresses[x]) if x in addresses else encode(x, root))
     values += [struct.pack(scalar.type[0], scalar.value) for scalar in command.source.scalars]
     return (ctypes.c_char_p * len(values))(*values)

@@ -92,6 +92,9 @@ class CudaQueue(Queue):
                 data[first : first + size] = self._staging[:size]
         return data
 
+    def copy(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
+        self._copy(to.ptr + at, source.ptr + start, nbytes)
+
     def mirror(self, device: Device, nbytes: int) -> Mirror:
         with self._device:
             pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
@@ -126,6 +129,10 @@ class CudaQueue(Queue):
             graph = CudaGraph(commands, self._sm)
         return _Replay(self, graph)
 
+    def write_maps(self, graph: CudaGraph) -> None:
+        with self._device:
+            self.write(graph.maps_buffer, 0, graph.maps.encoded())
+
     def launch(self, graph: CudaGraph, addresses: Mapping[RootTensor, int]) -> None:
         with self._using_arrays_of(self.index) if addresses else nullcontext(), self._device:
             graph.relocate(addresses)
@@ -150,6 +157,7 @@ class _Replay(BorrowingReplay):
     def __init__(self, queue: CudaQueue, graph: CudaGraph) -> None:
         self._queue, self._graph = queue, graph
         self._last_offered: dict[RootTensor, int] = {}
+        self._mapped: object = None  # the sizes that the device's TMA descriptors hold
 
     def borrowable(self, inputs: Mapping[RootTensor, Any]) -> dict[RootTensor, Any]:
         offered = {root: x.data.ptr for root, x in inputs.items() if self._is_like_a_root(x)}
@@ -173,4 +181,9 @@ class _Replay(BorrowingReplay):
         return self._queue.new_array(like)
 
     def __call__(self, borrowed: Mapping[RootTensor, Any] | None = None) -> None:
+        maps = self._graph.maps
+        if maps.size_class and self._mapped is not maps.size_class.values:
+            self._mapped = None  # in case of an interrupt
+            self._queue.write_maps(self._graph)
+            self._mapped = maps.size_class.values
         self._queue.launch(self._graph, {root: x.data.ptr for root, x in (borrowed or {}).items()})

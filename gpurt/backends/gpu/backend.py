@@ -1,15 +1,14 @@
 """The backend over any GPU device: lowers nodes, builds their kernels and records launches."""
 
-import itertools
 import os
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BackendOptions, Fit, Replay, StorageFormat, Task
+from gpurt.backends.base import Backend, BackendOptions, Replay, StorageFormat, Task
 from gpurt.backends.gpu import forks, lowering, workgroups
 from gpurt.backends.gpu import gemm as gemm  # these three register their lowerings
 from gpurt.backends.gpu import lowerings as lowerings
@@ -20,7 +19,9 @@ from gpurt.backends.gpu.codegen.source_cache import SourceCache
 from gpurt.backends.gpu.device import Command, Device
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.run_sizes import with_run_sizes
 from gpurt.errors import UnsupportedError
+from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, UINT64
 from gpurt.tensor.descriptor import Descriptor
@@ -30,7 +31,7 @@ MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last workgroup ma
 
 
 class GpuBackend(Backend):
-    narrows_to_fp16 = True
+    narrows_to_fp16 = copies_within = True
 
     def __init__(self, name: str, device: Device, options: BackendOptions) -> None:
         super().__init__(options)
@@ -45,10 +46,8 @@ class GpuBackend(Backend):
         self._sources = weakref.WeakKeyDictionary[Task, list[tuple[Launch, Source]]]()
         self._source_cache = SourceCache(self.files, device.dialect)
         self._kernels: dict[str, Any] = {}
-        self._workgroup_limits: dict[
-            str, int
-        ] = {}  # of the kernels that allow less than the device
-        self._outlines: set[Hashable] = set()  # of the launches that those kernels were made for
+        # Of the kernels that allow less than the device.
+        self._workgroup_limits: dict[str, int] = {}
 
     def refusal(self, node: Node) -> str | None:
         op, limit = node.op.head, self.max_buffer_bytes
@@ -76,16 +75,7 @@ class GpuBackend(Backend):
         return list(self._variants(node, inputs, outputs))
 
     def best_task(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Task:
-        variants = self._variants(node, inputs, outputs)
-        best = next(variants)
-        if self.fit is not Fit.AVAILABLE:
-            return best
-        return next(filter(self._is_compiled, itertools.chain([best], variants)), best)
-
-    def _is_compiled(self, variant: Variant) -> bool:
-        return all(launch.outline in self._outlines for launch in variant.launches) and all(
-            source.text in self._kernels for _, source in self._sources_of(variant)
-        )
+        return next(self._variants(node, inputs, outputs))
 
     def _variants(
         self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
@@ -94,21 +84,16 @@ class GpuBackend(Backend):
             yield Variant("empty")
             return
         # `refusal` sees only sizes, and a small view of a huge tensor still has huge strides.
-        span = max(len(tensor.descriptor.extent) for tensor in (*inputs, *outputs))
+        span = max(bound(tensor.descriptor.span) for tensor in (*inputs, *outputs))
         if span > MAX_ELEMENTS:
             raise UnsupportedError(
                 f"{node.name!r} reaches across {span:,} elements on {self.name}, and its limit is "
                 f"{MAX_ELEMENTS:,}; use a smaller batch, or `cpu`"
             )
         tensors = _doubles_as_bits(inputs), _doubles_as_bits(outputs)
-        context = lowering.LoweringContext(
-            self.target, node, *tensors, sizes_are_fixed=self.fit is Fit.SIZES
-        )
+        context = lowering.LoweringContext(self.target, node, *tensors)
         for lower in lowering.lowering.of(node.op.head):
-            for variant in lower(node.op.head, context):
-                # On a CPU, compiling costs more than division does, so sizes stay arguments.
-                variant.bakes_sizes = context.sizes_are_fixed and self.info.is_gpu
-                yield variant
+            yield from lower(node.op.head, context)
 
     def allocate(self, nbytes: int) -> Any:
         return self.device.allocate(max(nbytes, 16))
@@ -120,6 +105,9 @@ class GpuBackend(Backend):
 
     def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
         return self.queue.read(buffer, start, nbytes)
+
+    def copy_bytes(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
+        self.queue.copy(source, start, to, at, nbytes)
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         self.queue.write_device_array(tensor, array)
@@ -143,21 +131,21 @@ class GpuBackend(Backend):
                 self._workgroup_limits[text] = limit
                 self._sources.clear()
             self._kernels[text] = kernel
-        self._outlines.update(launch.outline for task in tasks for launch in _launches(task))
         self.prepare(tasks)  # the launches that had to shrink
 
     def _sources_of(self, task: Task) -> list[tuple[Launch, Source]]:
         assert isinstance(task, Variant)
         if task not in self._sources:
-            self._sources[task] = [self._fitted(x, task.bakes_sizes) for x in task.launches]
+            self._sources[task] = list(map(self._fitted, task.launches))
         return self._sources[task]
 
-    def _fitted(self, launch: Launch, bake_sizes: bool) -> tuple[Launch, Source]:
+    def _fitted(self, launch: Launch) -> tuple[Launch, Source]:
         """Within the workgroup limits of the device and, once it is built, of the kernel."""
         limit = self.device.capabilities.max_workgroup_size
         while True:
             launch = workgroups.within(limit, launch, self.files)
-            source = self._source_cache.source(launch, bake_sizes)
+            # On a CPU, compiling costs more than division does, so numbers stay arguments.
+            source = self._source_cache.source(launch, bake_sizes=self.info.is_gpu)
             limit = self._workgroup_limits.get(source.text, limit)
             if launch.workgroup_size <= limit:
                 return launch, source
@@ -176,7 +164,7 @@ class GpuBackend(Backend):
                 commands.append(Command(self._kernels[source.text], launch, source, waits))
                 waits = [len(commands) - 1]
             ends.append(waits)
-        return self.queue.record(commands)
+        return with_run_sizes(self.device, self.queue, commands)
 
     def begin_run(self) -> None:
         forks.refuse_inherited(self.device.capabilities.api)

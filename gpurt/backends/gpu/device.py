@@ -11,6 +11,7 @@ from gpurt.backends.base import DeviceInfo, Replay
 from gpurt.backends.gpu.codegen.dialect import Dialect, Source
 from gpurt.backends.gpu.launch import Launch
 from gpurt.errors import DeviceError
+from gpurt.ir.dims import bound
 from gpurt.tensor.tensor import Tensor
 
 
@@ -47,6 +48,10 @@ class Command(NamedTuple):
     source: Source
     after: Sequence[int]  # the earlier commands that must have finished
 
+    @property
+    def grid(self) -> int:
+        return bound(self.launch.workgroups)
+
 
 class Queue(ABC):
     """One session's ordered stream of work."""
@@ -58,6 +63,9 @@ class Queue(ABC):
 
     @abstractmethod
     def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def copy(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None: ...
 
     @abstractmethod
     def record(self, commands: Sequence[Command]) -> Replay: ...

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpurt.backends.gpu.device import Capabilities
+from gpurt.ir.dims import bound, same
 from gpurt.ir.types import ceil_div
 from gpurt.ops.window import Window
 from gpurt.tensor.tensor import Tensor, TensorView
@@ -17,7 +18,7 @@ def workgroups_for(threads: int, workgroup_size: int = WORKGROUP_SIZE) -> int:
 
 
 def power_of_two_at_least(value: int) -> int:
-    return 1 << max(value - 1, 0).bit_length()
+    return 1 << max(bound(value) - 1, 0).bit_length()
 
 
 def threads_to_fill(device: Capabilities) -> int:
@@ -38,9 +39,9 @@ def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
     strides: list[list[int]] = []  # for each merged axis, of each tensor
     for axis in first.order:
         size, steps = first.shape[axis], [tensor.strides[axis] for tensor in tensors]
-        if size == 1:
+        if same(size, 1):
             continue
-        if sizes and strides[-1] == [size * step for step in steps]:
+        if sizes and all(map(same, strides[-1], (size * step for step in steps))):
             sizes[-1], strides[-1] = sizes[-1] * size, steps
         else:
             sizes.append(size)

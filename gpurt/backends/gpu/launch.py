@@ -4,8 +4,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from gpurt.backends.base import Task
-from gpurt.ir.types import Shape
+from gpurt.ir.dims import Dim, SizeClass, bound, dims_in
+from gpurt.ir.types import DType, Shape
 from gpurt.ops.elementwise import Expression
 from gpurt.ops.window import Window
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor, TensorView
@@ -65,6 +68,27 @@ class TensorMap(TensorView):
         super().__init__(tensor.root, tensor.descriptor)
         self.rows, self.row_bytes, self.window = rows, row_bytes, window
 
+    @property
+    def varies(self) -> bool:
+        """Then it is encoded for each run's sizes, and lies in memory, not in an argument."""
+        return bool(dims_in((self.descriptor, self.window)))
+
+
+class SizedTable(RootTensor):
+    """A table that the host computes again whenever a run's sizes differ from the last one's."""
+
+    def __init__(
+        self,
+        backend: str,
+        dtype: DType,
+        shape: Shape,
+        size_class: SizeClass,
+        compute: Callable[[], np.ndarray],
+    ) -> None:
+        super().__init__(backend, dtype, shape)
+        self.size_class, self.compute = size_class, compute
+        self.holds: object = None  # the sizes for which it was last written
+
 
 Argument = Tensor | Result | IndexMap | int | float | None
 
@@ -72,12 +96,19 @@ Argument = Tensor | Result | IndexMap | int | float | None
 @dataclass(frozen=True)
 class Launch:
     file: str  # under kernels/
-    workgroups: int
+    workgroups: int  # if a Dim, the grid has its bound, and the spare workgroups leave at once
     workgroup_size: int
     arguments: dict[str, Argument]  # by the names in the kernel's signature
     defines: dict[str, int | str] = field(default_factory=dict)  # always compiled in
     vector: int = 1  # VEC: how many elements the _read, _write and _finish accessors move
     shared_bytes: int = 0  # dynamic shared memory (CUDA)
+
+    def __post_init__(self) -> None:
+        """What is compiled in pins its sizes."""
+        self.defines.update({k: int(x) for k, x in self.defines.items() if isinstance(x, Dim)})
+        for name in ("workgroup_size", "vector"):
+            object.__setattr__(self, name, int(getattr(self, name)))
+        object.__setattr__(self, "shared_bytes", bound(self.shared_bytes))
 
     @property
     def outline(self) -> Hashable:
@@ -103,8 +134,7 @@ class Variant(Task):
 
     def __init__(self, name: str, *launches: Launch, scratch: Sequence[RootTensor] = ()) -> None:
         self.name, self.scratch = name, scratch
-        self.launches = [launch for launch in launches if launch.workgroups > 0]
-        self.bakes_sizes = False
+        self.launches = [launch for launch in launches if bound(launch.workgroups) > 0]
 
     @property
     def kernel_files(self) -> list[str]:

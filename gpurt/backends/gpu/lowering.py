@@ -11,7 +11,8 @@ import numpy as np
 from gpurt.backends.base import BackendOptions, StorageFormat
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.faults import Faults
-from gpurt.backends.gpu.launch import Result, Variant
+from gpurt.backends.gpu.launch import Result, SizedTable, Variant
+from gpurt.ir.dims import current, dims_in
 from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.elementwise import Fused
@@ -40,8 +41,6 @@ class LoweringContext:
     node: Node
     all_inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    # If not, other sizes will follow, and the kernels should serve them too.
-    sizes_are_fixed: bool = True
 
     @property
     def device(self) -> Capabilities:
@@ -70,6 +69,19 @@ class LoweringContext:
         """A constant that the lowering has computed. Equal ones share their memory."""
         table = ConstantTensor(self.target.backend, value.dtype, value)
         return self.target.tables.setdefault((value.dtype, value.shape, value.tobytes()), table)
+
+    def table_of(
+        self, dtype: DType, shape: Shape, compute: Callable[..., Any], *arguments: Hashable
+    ) -> Tensor:
+        """`compute(*arguments)`. If those hold Dims, the host computes it for each run's sizes."""
+
+        def value() -> np.ndarray:
+            return np.asarray(compute(*current(arguments)), dtype)
+
+        if not (dims := dims_in(arguments)):
+            return self.table(value())
+        table = SizedTable(self.target.backend, dtype, shape, dims[0].size_class, value)
+        return self.target.tables.setdefault((compute, arguments), table)
 
 
 def packed(constant: Tensor, pack: Callable[..., np.ndarray], *settings: Hashable) -> Tensor:

@@ -46,7 +46,7 @@ class _BoundKernel:
             self.kernel = cl.Kernel(command.kernel, f"{source.entry}_kernel")
             for position, argument in enumerate(arguments):
                 self.kernel.set_arg(position, argument)
-        sizes = (launch.workgroups * launch.workgroup_size, launch.workgroup_size)
+        sizes = (command.grid * launch.workgroup_size, launch.workgroup_size)
         threads, workgroup = (ctypes.byref(ctypes.c_size_t(size)) for size in sizes)
         # Those of clEnqueueNDRangeKernel between the queue and the event.
         self.arguments = (handle(self.kernel), 1, None, threads, workgroup, 0, None)
@@ -95,6 +95,12 @@ class OpenClQueue(Queue):
                 cl.enqueue_copy(self._queue, staged, buffer, src_offset=start + first)
             data[first : first + staged.size], self._staged = staged, 0
         return data
+
+    def copy(self, source: cl.Buffer, start: int, to: cl.Buffer, at: int, nbytes: int) -> None:
+        with reported("copy a tensor"):
+            cl.enqueue_copy(
+                self._queue, to, source, byte_count=nbytes, src_offset=start, dst_offset=at
+            )
 
     def start_read(self, buffer: cl.Buffer, data: np.ndarray) -> cl.Event:
         with reported("run a kernel or return its result"):

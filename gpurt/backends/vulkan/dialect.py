@@ -13,6 +13,7 @@ from gpurt.backends.gpu.codegen.dialect import (
     Source,
 )
 from gpurt.ir import types
+from gpurt.ir.dims import Dim
 from gpurt.ir.types import DType, round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 
@@ -64,7 +65,10 @@ class VulkanDialect(Dialect):
         """The names that kernels/prelude/vulkan.h expects of a tensor."""
         name, dtype = buffer.name, buffer.tensor.dtype
         widened = types.FLOAT32 if dtype.kind == "f" else _at_least_32_bits(dtype)
-        lines = [] if buffer.tensor.descriptor.offset else [f"#define {name}_origin 0"]
+        if isinstance(offset := buffer.tensor.descriptor.offset, Dim):
+            lines = [f"#define {name}_origin {name}_shift"]
+        else:
+            lines = [] if offset else [f"#define {name}_origin 0"]
         for width in (1, 2, 4):
             lines += [
                 f"#define {name}_narrow{width} {self._vector(dtype, width)}",
@@ -97,7 +101,7 @@ def _offsets(buffers: Sequence[BufferParameter]) -> list[ScalarParameter]:
     return [
         ScalarParameter(f"{name}_origin", int(tensor.descriptor.offset))
         for name, tensor, _ in buffers
-        if tensor.descriptor.offset
+        if not isinstance(tensor.descriptor.offset, Dim) and tensor.descriptor.offset
     ]
 
 

@@ -123,6 +123,9 @@ class VulkanQueue(Queue):
             data[first : first + size] = self._staging.bytes[staged : staged + size]
         return data
 
+    def copy(self, source: Buffer, start: int, to: Buffer, at: int, nbytes: int) -> None:
+        self._copy(source.block, source.start + start, to.block, to.start + at, nbytes)
+
     def _stage(self, nbytes: int) -> int:
         """The start of so many bytes of the staging block that no other copy uses."""
         if self._staged + nbytes > _STAGING_BYTES:

@@ -45,7 +45,7 @@ class Recording(CommandPool):
             (BETWEEN_KERNELS if number else AFTER_ALL_WORK).record(self.handle)
             for position in wave:
                 self._bind(commands[position].kernel, bindings[position])
-                self._dispatch(commands[position].launch.workgroups)
+                self._dispatch(commands[position].grid)
         call("vkEndCommandBuffer", self.handle)
 
     def _bind(self, pipeline: Any, bindings: Sequence[Any]) -> None:

@@ -8,6 +8,7 @@ from gpurt.compiler.layout.frontend import feature_axes, frontend_layouts
 from gpurt.compiler.layout.precision import choose_fp16
 from gpurt.compiler.rewrites.matcher import Matcher
 from gpurt.ir.codecs import Codec, inverse_permutation
+from gpurt.ir.dims import bound
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import FLOAT16, Domain
 from gpurt.ops.views import AxisPermutation, Transpose, View
@@ -89,5 +90,5 @@ def _layout(node: Node, output: Operand, inputs: list[Descriptor], backend: Back
         return Layout(backend.feature_layout.decoding(output.rank))
     alike = [x for x in inputs if x.rank == output.rank]
     if node.op.head.follows_layout and alike:
-        return Layout(max(alike, key=lambda x: (0 not in x.strides, x.size)).order)
+        return Layout(max(alike, key=lambda x: (0 not in x.strides, bound(x.size))).order)
     return Layout.row_major(output.rank)

@@ -10,6 +10,7 @@ from gpurt.compiler.layout.frontend import frontend_layouts
 from gpurt.compiler.layout.precision import fp16_factors, narrows
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.rewrites.matcher import Matcher
+from gpurt.ir.dims import BLAME
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.ops.movement import Concat, Permute
@@ -48,7 +49,11 @@ class Steps:
                 self.inputs[name] = RootTensor(home.get(x) or self._any_for(x), x.dtype, x.shape)
                 self._held[x] = Held(self.inputs[name])
         for node in graph.nodes:
+            BLAME.set(node.sources[0])
             if isinstance(node.op, View):
+                if (x := node.inputs[0]).is_constant:  # it was not folded, as its sizes vary
+                    backend = backends[home.get(node.output) or self._any_for(x)]
+                    self._held[x] = Held(backend.constant(x, x.dtype))
                 self._add_view(node, node.op)
             elif isinstance(node.op, Concat):
                 self._add_concat(node, node.op)

@@ -8,6 +8,7 @@ from collections import Counter
 
 from gpurt.compiler.layout.formats import Layouts
 from gpurt.compiler.rewrites.matcher import Matcher
+from gpurt.ir.dims import bound, same
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ir.types import DType
 from gpurt.ops.movement import Concat
@@ -111,10 +112,10 @@ class _Assignment:
 def _as_good(place: Descriptor, own: Descriptor, has_other_users: bool) -> bool:
     """Whether living in `place` costs the producer and the other users less than a copy would."""
     axis = own.inner_axis
-    same_direction = axis is None or place.strides[axis] == 1
+    same_direction = axis is None or same(place.strides[axis], 1)
     if not has_other_users:
         narrowed = place.dtype.itemsize < own.dtype.itemsize
-        return not narrowed and (same_direction or own.size <= _LARGEST_SCATTERED_WRITE)
+        return not narrowed and (same_direction or bound(own.size) <= _LARGEST_SCATTERED_WRITE)
     width = _VECTOR_BYTES // own.dtype.itemsize
     keeps_vectors = axis is None or place.holds_vectors(width, axis) >= own.holds_vectors(
         width, axis

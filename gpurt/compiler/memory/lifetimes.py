@@ -11,6 +11,7 @@ from gpurt.backends.base import Backend
 from gpurt.compiler.memory.packing import PLANNERS, Block
 from gpurt.compiler.plan import Address, MemoryPlan, Step
 from gpurt.errors import UnsupportedError
+from gpurt.ir.dims import bound
 from gpurt.ir.types import byte_size, round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
@@ -71,7 +72,9 @@ def plan_memory(
         placed = {life: Address(*divmod(at, limit)) for life, at in zip(own, starts, strict=True)}
         addresses |= {life.root: address for life, address in placed.items()}
         buffer_bytes[name] = _buffer_bytes(placed)
-    peak = _peak(lives.values(), len(moments), lambda x: byte_size(x.root.dtype, x.root.shape))
+    peak = _peak(
+        lives.values(), len(moments), lambda x: bound(byte_size(x.root.dtype, x.root.shape))
+    )
     return MemoryPlan(addresses, buffer_bytes, peak)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from gpurt.ir.dims import BLAME
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.elementwise import Call, Elementwise, Input, Literal
@@ -77,6 +78,7 @@ def rewrite(graph: Graph, rules: Sequence[Rule], constants: Constants) -> Graph:
     position = {node: index for index, node in enumerate(graph.nodes)}
     replacements: dict[Node, Sequence[Node]] = {}
     for anchor in graph.nodes:
+        BLAME.set(anchor.sources[0])
         for rule in rules:
             match = None if anchor in replacements else rule(anchor, matcher)
             if match is None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.codecs import OHWI, Codec
 from gpurt.ir.graph import Node, Operand
+from gpurt.ir.ranges import Range
 from gpurt.ops.builder import Builder
 from gpurt.ops.conv import Conv
 from gpurt.ops.magnitudes import are_known_finite
@@ -55,7 +56,7 @@ class _Branch(NamedTuple):
     def pixels_seen(self, b: Builder) -> Operand:
         x = b.apply(FeatureDecode(self.codec), self.nodes[0].inputs[0])
         strides = zip(self.codec.encoding(x.rank)[1:-1], self.op.window.strides, strict=True)
-        return b.slice(x, {axis: range(0, x.shape[axis], stride) for axis, stride in strides})
+        return b.slice(x, {axis: Range(0, x.shape[axis], stride) for axis, stride in strides})
 
 
 def _branch(y: Operand, matcher: Matcher) -> _Branch | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpurt.compiler.plan import Step, Transfer
+from gpurt.ir.dims import bound
 
 # Seconds for a launch, a flop and a byte. They are rough, because only proportions matter here.
 _GPU_RATES = (2e-6, 1e-14, 5e-13)
@@ -15,7 +16,7 @@ _WORTHWHILE = 0.02  # of the whole
 def rough_seconds(step: Step) -> float:
     on_gpu = step.backend.info.is_gpu and not isinstance(step.task, Transfer)
     launch, flop, byte = _GPU_RATES if on_gpu else _HOST_RATES
-    return launch + flop * step.node.flops + byte * step.node.nbytes
+    return launch + flop * bound(step.node.flops) + byte * bound(step.node.nbytes)
 
 
 def ranks(steps: Sequence[Step]) -> list[float]:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from gpurt.backends.base import Fit, Task
+from gpurt.backends.base import Task
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.tuning.measurements import MeasurementFile, digest
 from gpurt.compiler.tuning.timing import time_tasks
+from gpurt.ir.dims import at_bound, dims_in
 
 _MOST_VARIANTS = 8  # each must be compiled, and one that ranks lower hardly ever wins
 _CLEAR_WIN = 0.97  # of the heuristic's time; a smaller gain may be noise
@@ -72,6 +73,8 @@ def _fastest(step: Step, variants: Sequence[Task]) -> Task:
 
 def _key(step: Step) -> str:
     tensors = [(t.descriptor, t.value is not None) for t in (*step.inputs, *step.outputs)]
-    key = f"{step.op} {digest(step.node.op, tensors, step.backend.fit is Fit.SIZES)}"
+    varying = tuple(dims_in(tuple(tensors)))
+    sizes = (False, at_bound(varying)) if varying else (True,)
+    key = f"{step.op} {digest(step.node.op, tensors, *sizes)}"
     # In tf32, a GEMM that keeps fp32 has the same tensors as its twin, and other variants.
     return f"{key} fp32" if step.node.keeps_fp32 and step.node.op.head.matrix_inputs else key

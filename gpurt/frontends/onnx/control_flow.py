@@ -16,7 +16,7 @@ from gpurt.ir.graph import Source, ValueInfo
 from gpurt.ir.types import INT64, format_shape
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.control_flow import call, conditional, is_true
-from gpurt.ops.program import ControlFlow, Program, RunProgram, Statement
+from gpurt.ops.program import ControlFlow, Program, RunProgram, Statement, on_host
 
 Values = Sequence[np.ndarray | None]
 
@@ -47,7 +47,7 @@ def _loop(header: Header, node: OnnxNode) -> Statement:
         state, captured = _given(values[2 : 2 + carried]), values[2 + carried :]
         going_on = np.array(True) if condition is None else condition
         collected = []
-        for trip in itertools.count() if limit is None else range(limit.item()):
+        for trip in itertools.count() if limit is None else range(on_host(limit).item()):
             if not is_true(going_on):
                 break
             counter = np.full((1,) * len(body.inputs[0].shape or ()), trip, INT64)
@@ -84,7 +84,9 @@ def _scan(header: Header, node: OnnxNode) -> Statement:
     def scan(run: RunProgram, own: list[np.ndarray], captured: Values) -> list[np.ndarray]:
         state = own[:carried]
         sequences = [
-            np.moveaxis(x, normalize_axis(axis, x.ndim), 0)[:: -1 if backwards else 1]
+            np.moveaxis(on_host(x), normalize_axis(axis, len(x.shape)), 0)[
+                :: -1 if backwards else 1
+            ]
             for x, axis, backwards in zip(own[carried:], input_axes, input_directions, strict=True)
         ]
         require(len(set(map(len, sequences))) == 1, "the scanned inputs differ in length")
@@ -103,6 +105,7 @@ def _scan(header: Header, node: OnnxNode) -> Statement:
         own, captured = _given(values[: len(inputs)]), values[len(inputs) :]
         if not batched:
             return scan(run, own, captured)
+        own = list(map(on_host, own))
         rows = [scan(run, [x[i, ...] for x in own], captured) for i in range(len(own[0]))]
         return [_stacked([row[i] for row in rows], y) for i, y in enumerate(body.outputs)]
 
@@ -135,4 +138,4 @@ def _stacked(parts: Sequence[np.ndarray], declared: ValueInfo) -> np.ndarray:
         return np.empty((0, *sizes), declared.dtype)
     shapes = dict.fromkeys(format_shape(part.shape) for part in parts)
     require(len(shapes) == 1, f"{declared.name!r} changes its shape: {', '.join(shapes)}")
-    return np.stack(parts)
+    return np.stack(list(map(on_host, parts)))

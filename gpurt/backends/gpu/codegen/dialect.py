@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from gpurt.ir.dims import Dim
 from gpurt.ir.types import DType
 from gpurt.tensor.tensor import Tensor
 
@@ -23,7 +24,8 @@ class ScalarParameter(NamedTuple):
         return "float" if isinstance(self.value, float) else "int"
 
 
-Buffers, Scalars = Sequence[BufferParameter], Sequence[ScalarParameter]
+Buffers = Sequence[BufferParameter]
+Scalars = Sequence[ScalarParameter]
 
 
 class Source(NamedTuple):
@@ -33,6 +35,7 @@ class Source(NamedTuple):
     text: str
     buffers: list[BufferParameter]
     scalars: list[ScalarParameter]
+    sizes: Sequence[Dim] = ()  # what it reads from its last buffer, which each recording supplies
 
 
 class Dialect(ABC):
@@ -46,6 +49,10 @@ class Dialect(ABC):
     @abstractmethod
     def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         """What replaces `KERNEL entry(...) {`, on one line."""
+
+    def before_body(self, body: str) -> str:
+        """What follows the declarations of the kernel's numbers."""
+        return ""
 
     def finished(self, text: str) -> str:
         """A last chance to rewrite the whole source."""

@@ -10,19 +10,22 @@ from gpurt.backends.gpu.codegen import expression
 from gpurt.backends.gpu.codegen.dialect import BufferParameter, Dialect, ScalarParameter, Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.codegen.scalars import compute_type, limits, literal
-from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
+from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, TensorMap
 from gpurt.errors import DeviceError
+from gpurt.ir.dims import Dim
 from gpurt.ir.types import FLOAT16, INT32, INT64, UINT32, UINT64, is_8_bit
 from gpurt.ops.views import coalesce
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.tensor import RootTensor, SubTensor, Tensor
 
 _INTEGER_TYPES = {"int": INT32, "uint": UINT32, "int64": INT64, "uint64": UINT64}
 _TENSOR_KINDS = ("INPUT", "OUTPUT", "OPTIONAL", "OPTIONAL_OUTPUT", "TENSOR_MAP")
+# Stands for the part of a recording's parameter buffer that a launch reads. It never starts it.
+_SIZES = BufferParameter("sizes_", SubTensor(RootTensor("", INT32, (2,)), (1,), (1,)), False)
 _EACH_LANE = "UNROLL for (int lane_ = 0; lane_ < VEC; ++lane_)"
 
 
 def make_source(launch: Launch, files: KernelFiles, dialect: Dialect, bake_sizes: bool) -> Source:
-    """With `bake_sizes` every number is compiled in; otherwise most are arguments."""
+    """Dims are read from a buffer. With `bake_sizes`, all other numbers are compiled in."""
     return _Writer(launch, files, dialect, bake_sizes).source()
 
 
@@ -36,6 +39,8 @@ class _Writer:
         self.scalars: dict[str, ScalarParameter] = {}
         self.baked: dict[str, ScalarParameter] = {}
         self.types: set[str] = set()
+        self.sizes: dict[str, Dim] = {}
+        self.shifted: list[str] = []  # the buffers whose tensors start at a Dim
 
     def source(self) -> Source:
         launch, kernel = self.launch, self.kernel
@@ -45,7 +50,7 @@ class _Writer:
                 raise DeviceError(f"{path} does not declare `{kind} {name}`, which this op needs")
         for kind, name in kernel.parameters:
             self.parameter(kind, name, launch.arguments.get(name))
-        scalars = list(self.scalars.values())
+        scalars, (sizes, prologue) = list(self.scalars.values()), self.prologue()
         defines = {"WG": launch.workgroup_size, "VEC": launch.vector, **launch.defines}
         text = "".join(
             [
@@ -61,10 +66,25 @@ class _Writer:
                     f" const {s.type} {s.name} = {literal(s.value, s.type)};"
                     for s in self.baked.values()
                 ),
+                prologue,
+                self.dialect.before_body(kernel.body),
                 kernel.body,
             ]
         )
-        return Source(kernel.entry, self.dialect.finished(text), self.buffers, scalars)
+        return Source(kernel.entry, self.dialect.finished(text), self.buffers, scalars, sizes)
+
+    def prologue(self) -> tuple[list[Dim], str]:
+        """The distinct Dims, and the code that loads them and dismisses spare workgroups."""
+        if isinstance(grid := self.launch.workgroups, Dim):
+            self.sizes["workgroups_"] = grid
+        slots = {dim: slot for slot, dim in enumerate(dict.fromkeys(self.sizes.values()))}
+        self.buffers += [_SIZES] if slots else []
+        code = [
+            f" const int {name} = LOAD(int, int, sizes_, {slots[dim]});"
+            for name, dim in self.sizes.items()
+        ]
+        code += [" if (GROUP_ID >= workgroups_) LEAVE();"] * isinstance(grid, Dim)
+        return list(slots), "".join([*code, *(f" SHIFT({name});" for name in self.shifted)])
 
     def function_headers(self) -> list[str]:
         headers = [self.files.text("portable/float_functions.h")]
@@ -89,7 +109,9 @@ class _Writer:
             self.result(name, argument)
         elif kind == "MAP" and isinstance(argument, IndexMap):
             self.index_map(name, argument)
-        elif kind in ("int", "float") and isinstance(argument, numbers.Real):
+        elif kind == "int" and isinstance(argument, Dim):
+            self.scalar(name, argument)
+        elif kind in ("int", "float") and isinstance(argument, numbers.Real | Dim):
             self.scalar(name, float(argument) if kind == "float" else int(argument))
         else:
             given = "nothing" if argument is None else f"a {type(argument).__name__}"
@@ -102,13 +124,16 @@ class _Writer:
         self.macros.append(f"#define {macro} {text}\n")
 
     def scalar(self, name: str, value: int | float, always_baked: bool = False) -> str:
+        if isinstance(value, Dim):
+            self.sizes[name] = value
+            return name
         table = self.baked if self.bake or always_baked else self.scalars
         table[name] = ScalarParameter(name, value)
         return name
 
     def stride(self, name: str, value: int) -> str:
         # 0 and 1 come from the layout and not from the sizes, and they simplify the most.
-        return self.scalar(name, value, always_baked=value in (0, 1))
+        return self.scalar(name, value, always_baked=not isinstance(value, Dim) and value in (0, 1))
 
     def index_map(self, name: str, index_map: IndexMap) -> None:
         runs = [] if 0 in index_map.shape else coalesce(*index_map)
@@ -124,6 +149,11 @@ class _Writer:
     def tensor(self, name: str, tensor: Tensor, writable: bool) -> None:
         self.buffers.append(BufferParameter(name, tensor, writable))
         self.geometry(name, tensor)
+        if isinstance(tensor, TensorMap):
+            self.macros += ["#define HAS_RUN_MAPS\n"] * tensor.varies
+        elif isinstance(offset := tensor.descriptor.offset, Dim):
+            self.scalar(f"{name}_shift", offset)
+            self.shifted.append(name)
         type_name, storage = compute_type(tensor.dtype), self.dialect.type_names[tensor.dtype]
         self.types.add(type_name)
         self.define(f"{name}_type", type_name)

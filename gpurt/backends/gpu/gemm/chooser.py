@@ -12,7 +12,10 @@ from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext
 from gpurt.backends.gpu.lowerings.reduce import sum_partials
+from gpurt.ir.dims import at_bound, part_way
 from gpurt.ir.types import FLOAT32, INT32, ceil_div
+
+_TYPICAL_SIZES = (0.3, 0.6, 0.9)  # of the way through a size class
 
 
 class Rates(NamedTuple):
@@ -40,13 +43,13 @@ class Family(ABC):
         """Stored tunings choose a variant by this."""
 
     @abstractmethod
-    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterable[Tile]:
+    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
         """Those that can run the GEMM."""
 
     def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
         return max(ceil_div(gemm.k, tile.k), 1)
 
-    def shortlist(self, tiles: list[Tile], device: Capabilities, fixed: bool) -> list[Tile]:
+    def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
         """Those of the ranked tiles that become variants."""
         return tiles
 
@@ -65,12 +68,21 @@ class Family(ABC):
         return r.clear_win * own + r.second_launch[device.api] + partials * r.partial
 
 
+def ranked(family: Family, gemm: Gemm, device: Capabilities) -> list[Tile]:
+    """The expected fastest first. Tiles must fit a size class's bound, and serve all of it well."""
+    largest = at_bound(gemm)
+    typical = (gemm,) if largest is gemm else tuple(part_way(gemm, x) for x in _TYPICAL_SIZES)
+    return _ranked(family, largest, typical, device)
+
+
 @functools.lru_cache(maxsize=256)  # a model's layers repeat
-def ranked(family: Family, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> list[Tile]:
-    """The expected fastest first."""
-    tiles = family.tiles(gemm, device, sizes_are_fixed)
-    by_cost = sorted(tiles, key=lambda tile: family.cost(gemm, tile, device))
-    return family.shortlist(by_cost, device, sizes_are_fixed)
+def _ranked(
+    family: Family, largest: Gemm, typical: tuple[Gemm, ...], device: Capabilities
+) -> list[Tile]:
+    def cost(tile: Tile) -> float:
+        return math.prod(family.cost(gemm, tile, device) for gemm in typical)
+
+    return family.shortlist(sorted(family.tiles(largest, device), key=cost), device)
 
 
 def variants(
@@ -80,7 +92,7 @@ def variants(
     context: LoweringContext,
     launch: Callable[[Tile, Result], Launch],
 ) -> Iterator[Variant]:
-    for tile in ranked(family, gemm, context.device, context.sizes_are_fixed):
+    for tile in ranked(family, gemm, context.device):
         name = family.name(tile)
         if tile.split == 1 or family.splits_in_cluster:
             yield Variant(name, launch(tile, y))

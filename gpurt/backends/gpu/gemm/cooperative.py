@@ -10,6 +10,7 @@ from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, 
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
+from gpurt.ir.dims import is_multiple
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -58,7 +59,7 @@ def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Va
     if not (fragment and x.dtype == w.dtype == FLOAT16 and x.descriptor.holds_vectors(_CHUNK)):
         return
     given = operands_of(op, context)
-    if given is None or given.gemm.channels % _CHUNK:
+    if given is None or not is_multiple(given.gemm.channels, _CHUNK):
         return
     w = given.w
     if w.value is None:

@@ -14,6 +14,7 @@ from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
 from gpurt.backends.gpu.lowering import LoweringContext, packed
+from gpurt.ir.dims import gcd, same
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -38,22 +39,18 @@ class PortableFamily(Family):
     def shapes(self, device: Capabilities) -> Iterable[Tile]:
         """The tiles that fit the device, before split-K."""
 
-    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterator[Tile]:
-        # Split-K brings two kernels of its own, which changing shapes would keep compiling.
-        wanted = _SPLITS if sizes_are_fixed else (1,)
+    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
         for tile in self.shapes(device):
             k_tiles = self.k_tiles(gemm, tile)
-            for split in sorted({ceil_div(k_tiles, ceil_div(k_tiles, n)) for n in wanted}):
+            for split in sorted({ceil_div(k_tiles, ceil_div(k_tiles, n)) for n in _SPLITS}):
                 yield tile._replace(split=split)
 
     def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
         # A CPU is easily filled and slow to compile for, so all shapes get the first tile.
         return super().cost(gemm, tile, device) if device.is_gpu else tile.split
 
-    def shortlist(self, tiles: list[Tile], device: Capabilities, fixed: bool) -> list[Tile]:
-        # Among changing shapes, the one tile that is compiled already may rank last.
-        most = _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS
-        return tiles[:most] if fixed else tiles
+    def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
+        return tiles[: _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS]
 
 
 class Operands(NamedTuple):
@@ -92,7 +89,7 @@ class Operands(NamedTuple):
             **geometry.window_defines(gemm.window),
             **defines,
         }
-        vector = math.gcd(geometry.widest_vector(y.tensor), gemm.n, 4)
+        vector = gcd(geometry.widest_vector(y.tensor), gemm.n, 4)
         return Launch(file, tile.workgroups(gemm), workgroup_size, arguments, defines, vector)
 
 
@@ -106,7 +103,7 @@ def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
         gemm = Gemm.into(y, w.shape[-1], x.dtype, op.window, op.groups, batches_along_n=True)
         return Operands(gemm, x, packed(w, _filters_as_matrices, op.groups), y, op.zero_points)
     x, batches = x.broadcast((*y.shape[:-2], *x.shape[-2:])), 1
-    if math.prod(w.shape[:-2]) != 1:  # otherwise the whole batch is a single tall GEMM
+    if not same(math.prod(w.shape[:-2]), 1):  # otherwise the whole batch is a single tall GEMM
         w, batches = w.broadcast((*y.shape[:-2], *w.shape[-2:])), math.prod(y.shape[:-2])
     return Operands(Gemm.into(y, x.shape[-1], x.dtype, batches=batches), x, w, y, op.zero_points)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Result
+from gpurt.ir.dims import gcd
 from gpurt.ir.types import DType
 from gpurt.ops.window import Window
 
@@ -53,7 +54,7 @@ class Gemm:
     ) -> "Gemm":
         m, n = math.prod(y.shape[:-1]), y.shape[-1]
         m, n = (m, n // batches) if batches_along_n else (m // batches, n)
-        vector, terms = math.gcd(widest_vector(y.tensor), n), len(y.epilogue or ())
+        vector, terms = gcd(widest_vector(y.tensor), n), len(y.epilogue or ())
         epilogue = Epilogue(y.tensor.dtype.itemsize, vector, len(y.residuals), terms)
         return cls(m, n, channels, dtype, epilogue, window, batches, batches_along_n)
 

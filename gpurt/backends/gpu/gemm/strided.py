@@ -23,10 +23,10 @@ class _Strided(Family):
     def name(self, tile: Tile) -> str:
         return f"tile {tile.m}x{tile.n}"
 
-    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterable[Tile]:
+    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
         return _TILES
 
-    def shortlist(self, tiles: list[Tile], device: Capabilities, fixed: bool) -> list[Tile]:
+    def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
         return tiles[:1]
 
 

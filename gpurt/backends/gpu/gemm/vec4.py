@@ -11,6 +11,7 @@ from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, 
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
+from gpurt.ir.dims import is_multiple
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
@@ -64,17 +65,19 @@ def vec4_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
     type_name = compute_type(context.inputs[0].dtype)
     is_depthwise = isinstance(op, Conv) and op.groups > 1 and context.inputs[1].shape[-1] == 1
     given = operands_of(op, context) if type_name in ("float", "int") and not is_depthwise else None
-    if given is None or (given.gemm.n % 4 and given.w.value is None):
+    if given is None or (not is_multiple(given.gemm.n, 4) and given.w.value is None):
         return
     gemm = given.gemm
-    operands = given._replace(w=packed(given.w, _in_whole_vec4s)) if gemm.n % 4 else given
+    operands = (
+        given if is_multiple(gemm.n, 4) else given._replace(w=packed(given.w, _in_whole_vec4s))
+    )
 
     def launch(tile: Tile, y: Result) -> Launch:
         defines: dict[str, int | str] = {
             "THREAD_M": tile.sub_m,
             "THREAD_N": tile.sub_n,
             "K_PARTS": tile.k_parts,
-            "X_RUN": 1 if gemm.channels % 4 else 4,
+            "X_RUN": 4 if is_multiple(gemm.channels, 4) else 1,
             "Vec4": f"{type_name}4",
             "RESIDENT_WORKGROUPS": tile.resident,
         }

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
+from gpurt.ir.dims import bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.attention import Attention
 
@@ -25,7 +26,7 @@ def attention_arguments(op: Attention, context: LoweringContext) -> dict[str, Ar
         "heads": q.shape[1],
         "queries": q.shape[2],
         "keys": k.shape[2],
-        "causal_offset": op.causal_offset or 0,
+        "causal_offset": 0 if op.causal_offset is None else op.causal_offset,
         "scale": op.scale,
         "softcap": op.softcap or 1,
         "fill": op.fill,
@@ -52,8 +53,8 @@ def attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
         return batch * heads * ceil_div(queries, rows * _THREADS_DOWN)
 
     tall = (
-        queries > 2 * _THREADS_DOWN
-        and workgroups(4) >= 2 * context.device.compute_units
+        bound(queries) > 2 * _THREADS_DOWN
+        and bound(workgroups(4)) >= 2 * context.device.compute_units
         and value_size <= _WIDEST_TALL_HEAD
     )
     for rows in (4, 1) if tall else (1, 4):

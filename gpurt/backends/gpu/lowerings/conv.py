@@ -9,6 +9,7 @@ from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.geometry import as_volume, volume_window, widest_vector, window_defines
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, lowering, packed, refusal
+from gpurt.ir.dims import at_bound, bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import Shape, ceil_div
 from gpurt.ops.conv import Conv
@@ -66,7 +67,7 @@ def _register_budget(op: Conv, context: LoweringContext, threads: int) -> dict[s
     """CUDA spends it on loading early. That pays unless many threads hide each other's waits."""
     if op.window.taps > _SMALL_WINDOW:
         return {"RESIDENT_WORKGROUPS": 3}
-    few = context.sizes_are_fixed and threads <= geometry.threads_to_fill(context.device) // 2
+    few = bound(threads) <= geometry.threads_to_fill(context.device) // 2
     return {"RESIDENT_WORKGROUPS": 4} if few else {}
 
 
@@ -84,7 +85,7 @@ def depthwise(op: Conv, context: LoweringContext) -> Iterator[Variant]:
     x, y = as_volume(x), context.result.viewed(as_volume)
     multiplier = y.shape[-1] // op.groups
     widest = widest_vector(y.tensor) if multiplier == 1 else 1
-    for block in _blocks(op, context, y.shape, widest):
+    for block in _blocks(op, context, at_bound(y.shape), widest):
         (rows, pixels, vector), threads = block, block.threads(y.shape)
         launch = Launch(
             "portable/depthwise_conv.c",

@@ -11,6 +11,7 @@ from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
 from gpurt.backends.gpu.lowerings.ordering import sort_rows
 from gpurt.ir.codecs import inverse_permutation
+from gpurt.ir.dims import same
 from gpurt.ir.types import BOOL, INT32, Shape
 from gpurt.ops.indexing import Gather, Scatter
 from gpurt.tensor.tensor import Tensor
@@ -20,7 +21,8 @@ def index_arguments(
     context: LoweringContext, indices: Tensor, axes: tuple[int, ...]
 ) -> dict[str, Argument]:
     """What indices.h needs, to index those axes of the first input."""
-    sizes = context.table(np.array([context.inputs[0].shape[axis] for axis in axes], INT32))
+    lengths = tuple(context.inputs[0].shape[axis] for axis in axes)
+    sizes = context.table_of(INT32, (len(axes),), np.array, lengths)
     return {
         "indices": indices,
         "sizes": sizes,
@@ -30,14 +32,27 @@ def index_arguments(
 
 def _spread(tensor: Tensor, shape: Shape, without: tuple[int, ...] = ()) -> IndexMap:
     """Counts over `shape`, to which the tensor's leading axes broadcast."""
-    still = {*without, *(axis for axis, size in enumerate(tensor.shape) if size == 1)}
+    still = {
+        *without,
+        *(
+            axis
+            for axis, size in enumerate(tensor.shape)
+            if same(size, 1)
+            or (
+                axis not in without
+                and axis < len(shape)
+                and not same(size, shape[axis])
+                and size == 1
+            )
+        ),
+    }
     return IndexMap(shape, tuple(0 if i in still else tensor.strides[i] for i in range(len(shape))))
 
 
 @lowering(Gather)
 def gather(op: Gather, context: LoweringContext) -> Iterator[Variant]:
     (x, indices), y = context.inputs, context.result
-    whole_rows = x.rank - 1 not in op.axes and indices.shape[-2] == 1
+    whole_rows = x.rank - 1 not in op.axes and same(indices.shape[-2], 1)
     vector = widest_vector(y.tensor) if whole_rows else 1
     vectors = y.tensor.size // vector
     arguments: dict[str, Argument] = {

@@ -8,6 +8,7 @@ from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, merge_axes, widest_vecto
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, lowering, refusal
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
+from gpurt.ir.dims import bound, same
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, ceil_div
 from gpurt.ops.movement import Concat, Pad, Permute
@@ -37,7 +38,7 @@ def _tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
     if read_axis is None or read_axis == write_axis:
         return None
     reads, writes = y.shape[read_axis], y.shape[write_axis]
-    if min(reads, writes) < _SMALLEST_TILED_SIDE:
+    if min(bound(reads), bound(writes)) < _SMALLEST_TILED_SIDE:
         return None
     others = [axis for axis in range(write_axis) if axis != read_axis]
     x, y = (
@@ -143,7 +144,7 @@ def pad(op: Pad, context: LoweringContext) -> Iterator[Variant]:
     )
     pads = [(0, 0)] * added + [op.pads[axis] for axis in order]
     fill = op.fill.value.view(y.dtype) if op.fill.dtype == FLOAT64 else op.fill.value
-    vector = 1 if any(pads[-1]) else widest_vector(y)
+    vector = widest_vector(y) if all(same(pad, 0) for pad in pads[-1]) else 1
     arguments: dict[str, Argument] = {"x": x, "y": y, "vectors": y.size // vector}
     arguments |= {f"before{axis}": before for axis, (before, _) in enumerate(pads)}
     defines: dict[str, int | str] = {

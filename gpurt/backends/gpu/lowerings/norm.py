@@ -9,6 +9,7 @@ from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.elementwise import map_launch
 from gpurt.backends.gpu.lowerings.reduce import Terms, in_parts, reduced_first
+from gpurt.ir.dims import bound, same
 from gpurt.ir.types import FLOAT32, DType, ceil_div
 from gpurt.ops.elementwise import Call, Expression, Input, Literal, Term, append_expression
 from gpurt.ops.norm import Norm
@@ -30,7 +31,7 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
     y = context.result.viewed(lambda tensor: tensor.transposed(kept + reduced))
     length = math.prod(x.shape[axis] for axis in reduced)
     rows, vector = x.size // length, geometry.widest_vector(rows_last)
-    vectors, most_held = length // vector, _MOST_HELD // vector
+    vectors, most_held = bound(length) // vector, _MOST_HELD // vector
     adjacent = x.descriptor.inner_axis in reduced
 
     # As few threads as can hold a row, but enough for neighbours to read neighbouring memory.
@@ -38,7 +39,7 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
     team = min(power_of_two_at_least(team), WORKGROUP_SIZE)
     held = ceil_div(vectors, team) if vectors <= team * most_held else 0
     # Small workgroups spread a few hundred rows over all the compute units.
-    few_rows = context.sizes_are_fixed and rows <= 2 * context.device.compute_units
+    few_rows = bound(rows) <= 2 * context.device.compute_units
     workgroup_size = (
         max(team, _WARP if few_rows else _USUAL_WORKGROUP) if adjacent else WORKGROUP_SIZE
     )
@@ -66,9 +67,10 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
         vector,
     )
     # One team for each row cannot keep memory busy if the rows are few or interleaved.
-    interleaved = coalesce(*IndexMap.over(x, reduced))[-1:] != [(length, 1)]
-    scarce = held == 0 and rows < 2 * context.device.compute_units
-    if length >= _LONG_ROW and (interleaved or scarce):
+    runs = coalesce(*IndexMap.over(x, reduced))
+    interleaved = len(runs) != 1 or not same(runs[0][1], 1)
+    scarce = held == 0 and bound(rows) < 2 * context.device.compute_units
+    if bound(length) >= _LONG_ROW and (interleaved or scarce):
         yield _in_passes(op, context)
     yield Variant("norm", launch)
 

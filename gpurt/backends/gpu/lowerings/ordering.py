@@ -6,6 +6,7 @@ from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, workgroups_for
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.reduce import team_size
+from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import INT32, ceil_div
 from gpurt.ops.ordering import ArgReduce, Sort
 from gpurt.tensor.tensor import RootTensor, Tensor
@@ -53,11 +54,11 @@ def sort_rows(
     source: Sequence[Tensor | None] = (x, None)
     run, ways = 1, _FIRST_RUN
     while True:
-        is_last = run * ways >= cols
+        is_last = run * ways >= bound(cols)
         if not is_last and len(scratch) < 4:  # the passes take turns with two pairs
             scratch += [context.scratch(dtype, (rows, cols)) for dtype in (x.dtype, INT32)]
         target = (values, order) if is_last else scratch[2 * (len(launches) % 2) :][:2]
-        threads_per_row = ceil_div(cols, run) * min(run, kept)
+        threads_per_row = ceil_div(cols, run) * minimum(run, kept)
         arguments: dict[str, Argument] = {
             "x": source[0],
             "x_order": source[1],

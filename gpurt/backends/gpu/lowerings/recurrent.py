@@ -6,16 +6,22 @@ from gpurt.backends.gpu.codegen.scalars import literal
 from gpurt.backends.gpu.geometry import workgroups_for
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
+from gpurt.ir.dims import bound, maximum, minimum
 from gpurt.ops.recurrent import Recurrent
-from gpurt.tensor.tensor import SubTensor, Tensor
+from gpurt.tensor.descriptor import Descriptor
+from gpurt.tensor.tensor import Tensor, TensorView
 
 _WORKGROUP_SIZE = 128
 _TEAM = 32
 
 
 def _at_step(sequence: Tensor, step: int) -> Tensor:
-    rest = sequence.shape[1:]
-    return SubTensor(sequence, (step, *(0,) * len(rest)), (1, *rest)).reshaped(rest)
+    """It may lie past the end of a sequence that is shorter than its bound."""
+    whole = sequence.descriptor
+    offset = whole.offset + step * whole.strides[0]
+    return TensorView(
+        sequence.root, Descriptor(whole.dtype, whole.shape[1:], whole.strides[1:], offset)
+    )
 
 
 @lowering(Recurrent)
@@ -36,10 +42,10 @@ def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
         defines[f"ALPHA{role}"] = literal(alpha, "float")
         defines[f"BETA{role}"] = literal(beta, "float")
 
-    def launch(arguments: dict[str, Argument], only_reset: bool = False) -> Launch:
+    def launch(arguments: dict[str, Argument], is_run: int, only_reset: bool = False) -> Launch:
         return Launch(
             "portable/recurrent.c",
-            workgroups_for(batch * units * team, _WORKGROUP_SIZE),
+            workgroups_for(batch * units * team, _WORKGROUP_SIZE) * is_run,
             _WORKGROUP_SIZE,
             {"w": w, "extra": extra, "batch": batch, "units": units, **arguments},
             defines | {"ONLY_RESET": only_reset},
@@ -47,13 +53,14 @@ def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
 
     scratch = [context.scratch(context.outputs[0].dtype, (batch, units))] if op.resets_first else []
     launches = []
-    for step in range(steps):
+    for step in range(bound(steps)):
+        is_run = minimum(maximum(steps - step, 0), 1)
         given: dict[str, Argument] = {"projected": _at_step(projected, step)}
         given.update(zip(("h", "c"), states, strict=False))
         if op.resets_first:
-            launches.append(launch(given | {"next_h": scratch[0]}, only_reset=True))
+            launches.append(launch(given | {"next_h": scratch[0]}, is_run, only_reset=True))
             given["reset_h"] = scratch[0]
         states = [_at_step(history, step) for history in context.outputs]
         given.update(zip(("next_h", "next_c"), states, strict=False))
-        launches.append(launch(given))
+        launches.append(launch(given, is_run))
     yield Variant("steps", *launches, scratch=scratch)

@@ -9,6 +9,7 @@ from gpurt.backends.gpu.codegen.scalars import compute_type
 from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, power_of_two_at_least, workgroups_for
 from gpurt.backends.gpu.launch import IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
+from gpurt.ir.dims import Dim, bound, same
 from gpurt.ir.types import FLOAT32, INT32
 from gpurt.ops.reduce import Reduce, Softmax
 from gpurt.tensor.tensor import RootTensor, Tensor
@@ -24,7 +25,8 @@ _SHORT_AXIS = 128
 def team_size(length: int) -> int:
     """How many threads share a row of `length` elements. Few sizes, so few kernels."""
     return next(
-        (size for size in (1, 8, 32) if length <= 2 * _TERMS_PER_THREAD * size), WORKGROUP_SIZE
+        (size for size in (1, 8, 32) if bound(length) <= 2 * _TERMS_PER_THREAD * size),
+        WORKGROUP_SIZE,
     )
 
 
@@ -56,7 +58,9 @@ class Terms:
     def are_adjacent(self) -> bool:
         """Whether the next vector in memory is the next term, rather than the next output."""
         x, last = self.x, self.axes - 1
-        follows = x.shape[last] > 1 and x.shape[-1] == self.vector == x.strides[last]
+        follows = bound(x.shape[last]) > 1 and all(
+            same(n, self.vector) for n in (x.shape[-1], x.strides[last])
+        )
         return follows or x.descriptor.inner_axis in range(self.axes)
 
     def with_lanes(self) -> "Terms":
@@ -68,7 +72,9 @@ class Terms:
         size, lanes = x.shape[last], 1
         if x.descriptor.inner_axis == last:
             inner_last = x.transposed([*range(last), *range(self.axes, x.rank), last])
-            is_short = size <= _SHORT_AXIS and size < self.length
+            is_short = not isinstance(size, Dim) and size <= min(
+                _SHORT_AXIS, bound(self.length) - 1
+            )
             lanes = size if is_short else geometry.widest_vector(inner_last)
 
         def cut(tensor: Tensor) -> Tensor:
@@ -93,9 +99,9 @@ def reduce(op: Reduce, context: LoweringContext) -> Iterator[Variant]:
     y = context.result.viewed(lambda tensor: tensor.transposed(order))
     enough = geometry.threads_to_fill(context.device)
     launch = _launch(op.kind, terms, y, enough)
-    threads = launch.workgroups * WORKGROUP_SIZE
+    threads = bound(launch.workgroups) * WORKGROUP_SIZE
     # Few outputs of many terms would leave most of the device idle.
-    if enough // threads > 1 and terms.x.size // (threads * launch.vector) > _LONGEST_WAIT:
+    if enough // threads > 1 and bound(terms.x.size) // (threads * launch.vector) > _LONGEST_WAIT:
         launches, partials = in_parts(op.kind, terms, y, context)
         yield Variant("reduce in parts", *launches, scratch=[partials])
     yield Variant("reduce", launch)
@@ -107,7 +113,13 @@ def in_parts(
     """A reduction in two launches, and the scratch between them."""
     enough, split = geometry.threads_to_fill(context.device), terms.with_lanes()
     team = team_size(split.length) if split.are_adjacent else _WIDEST_SPARE_TEAM
-    parts = min(enough // (split.outputs * team), split.length // (team * _TERMS_PER_THREAD)) or 1
+    parts = (
+        min(
+            enough // (bound(split.outputs) * team),
+            bound(split.length) // (team * _TERMS_PER_THREAD),
+        )
+        or 1
+    )
     dtype, kept = terms.x.dtype, split.x.shape[split.axes :]
     partials = context.scratch(_WIDE.get(compute_type(dtype), dtype), (parts, *(kept or (1,))))
     first = _launch("sum" if kind == "mean" else kind, split, Result(partials), enough, parts)
@@ -135,8 +147,8 @@ def _launch(
     team, kept = team_size(length), range(terms.axes, x.rank)
     if not terms.are_adjacent:
         # Neighbouring threads read neighbouring outputs; split a sum only to fill the device.
-        spare = min(enough_threads // outputs, length // 2, _WIDEST_SPARE_TEAM)
-        wanted = max(spare, length // (parts * _LONGEST_SERIAL_SUM))
+        spare = min(enough_threads // bound(outputs), bound(length) // 2, _WIDEST_SPARE_TEAM)
+        wanted = max(spare, bound(length) // (parts * _LONGEST_SERIAL_SUM))
         team = min(power_of_two_at_least(wanted), WORKGROUP_SIZE)
     return Launch(
         "portable/reduce.c",

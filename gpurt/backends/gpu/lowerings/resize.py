@@ -8,7 +8,16 @@ from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, widest_vector, workgroup
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.types import FLOAT32, INT32
-from gpurt.ops.resize import Resize
+from gpurt.ops.resize import AnySampling, Interpolation, Resize
+
+
+def _table(
+    interpolation: Interpolation, sampling: AnySampling | None, length: int, which: int
+) -> np.ndarray:
+    """The sources (0) or their weights (1). An axis that is not there has one of each."""
+    return (
+        np.full((1, 1), which) if sampling is None else interpolation.taps(sampling, length)[which]
+    )
 
 
 @lowering(Resize)
@@ -27,17 +36,19 @@ def resize(op: Resize, context: LoweringContext) -> Iterator[Variant]:
     }
     defines: dict[str, int | str] = {}
     for name, sampling in zip("ab", (*op.samplings, None), strict=False):
-        if sampling is None:
-            axis, stride, sources, weights = -1, 0, np.zeros((1, 1), INT32), np.ones((1, 1))
-        else:
-            axis, stride = sampling.axis, x.strides[sampling.axis]
-            sources, weights = op.interpolation.taps(sampling, x.shape[axis])
+        axis = -1 if sampling is None else sampling.axis
+        is_nearest = op.interpolation.kind == "nearest"
+        taps = 1 if is_nearest or sampling is None else 2 * op.interpolation.reach(sampling)
+        shape, given = (
+            (sampling.size if sampling else 1, taps),
+            (op.interpolation, sampling, x.shape[axis] if sampling else 1),
+        )
         arguments[f"along_{name}"] = IndexMap(y.shape, tuple(int(i == axis) for i in order))
-        arguments[f"stride_{name}"] = stride
-        arguments[f"sources_{name}"] = context.table(sources)
-        if op.interpolation.kind != "nearest":
-            arguments[f"weights_{name}"] = context.table(weights.astype(FLOAT32))
-        defines[f"TAPS_{name.upper()}"] = sources.shape[1]
+        arguments[f"stride_{name}"] = 0 if sampling is None else x.strides[axis]
+        arguments[f"sources_{name}"] = context.table_of(INT32, shape, _table, *given, 0)
+        if not is_nearest:
+            arguments[f"weights_{name}"] = context.table_of(FLOAT32, shape, _table, *given, 1)
+        defines[f"TAPS_{name.upper()}"] = taps
     workgroups = workgroups_for(vectors)
     launch = Launch("portable/resize.c", workgroups, WORKGROUP_SIZE, arguments, defines, vector)
     yield Variant("resize", launch)

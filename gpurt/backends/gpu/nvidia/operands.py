@@ -19,6 +19,7 @@ from gpurt.backends.gpu.nvidia.tensor_cores import (
     run_layout,
 )
 from gpurt.backends.gpu.nvidia.zero_points import zero_point_arguments
+from gpurt.ir.dims import is_multiple
 from gpurt.ir.types import FLOAT32, Shape
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -65,7 +66,7 @@ def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     x, w = operands.x, operands.w
     chunk = CHUNK_BYTES // element.dtype.itemsize
     steps = [operands.x_batch, *([operands.w_batch] if w.value is None else [])]
-    aligned = all(stride % chunk == 0 for step in steps for _, stride in coalesce(*step))
+    aligned = all(is_multiple(stride, chunk) for step in steps for _, stride in coalesce(*step))
     weights_fit = (
         w.dtype == element.weights if w.value is not None else in_chunks(w.descriptor, element)
     )
@@ -149,7 +150,7 @@ def _conv(op: Conv, context: LoweringContext, element: Element) -> Operands:
 def _as_strips(x: Tensor, window: Window) -> tuple[Tensor, Window]:
     """Windows that tile the height, as patches do, make each strip an image, and need no stride."""
     (count, depth, height, *rest), strip = x.shape, window.size[1]
-    tiled = strip == window.spans[1] == window.strides[1] and height % strip == 0
+    tiled = strip == window.spans[1] == window.strides[1] and is_multiple(height, strip)
     if not tiled or depth > 1 or window.size[0] > 1 or window.is_padded:
         return x, window
     return x.reshaped((count * height // strip, 1, strip, *rest)), replace(

@@ -8,6 +8,7 @@ from gpurt.backends.gpu.codegen.scalars import compute_type
 from gpurt.backends.gpu.lowering import Target, input_format
 from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
 from gpurt.ir.codecs import NCHW
+from gpurt.ir.dims import same
 from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Shape, is_8_bit, round_up
 from gpurt.ops.conv import Conv
@@ -103,7 +104,7 @@ def _has_one_filter_set(op: Op, shape: Shape) -> bool:
 
 
 def in_chunks(x: Descriptor, element: Element, axis: int = -1) -> bool:
-    adjacent = x.shape[axis] == 1 or x.strides[axis] == 1
+    adjacent = same(x.shape[axis], 1) or same(x.strides[axis], 1)
     return x.dtype == element.dtype and adjacent and x.alignment(axis) >= CHUNK_BYTES
 
 
@@ -112,7 +113,7 @@ def chunked_format(shape: Shape, element: Element, axis: int = -1) -> StorageFor
     extra = -shape[axis] % (CHUNK_BYTES // element.dtype.itemsize)
     padding = tuple((0, extra if i == axis else 0) for i in range(len(shape)))
     order = (*(i for i in range(len(shape)) if i != axis), axis)
-    return StorageFormat(element.dtype, Layout(order, padding if extra else None))
+    return StorageFormat(element.dtype, Layout(order, None if same(extra, 0) else padding))
 
 
 def run_layout(op: Conv, node: Node, element: Element) -> Layout | None:

@@ -2,7 +2,9 @@
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import paired
+from gpurt.ir.dims import maximum, minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import ceil_div
 from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
@@ -36,7 +38,9 @@ def strided_slice(b: Builder, node: OnnxNode) -> Operand:
     require(all(steps), "a step cannot be 0")
     ranges = {
         # Python would take nothing backwards from before the start; ONNX clamps to element 0.
-        axis: range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        axis: Range.within(
+            x.shape[axis], maximum(start, -x.shape[axis]) if step < 0 else start, end, int(step)
+        )
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
     return b.slice(x, ranges)
@@ -55,13 +59,16 @@ def pad(b: Builder, node: OnnxNode) -> Operand:
         node.attribute("value", 0) if value is None or not value.size else b.value_of(value).item()
     )
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pads, strict=True))
-    require(min(shape, default=0) >= 0, f"the pads {pads} remove more than {x!r} has")
+    require(all(size >= 0 for size in shape), f"the pads {pads} remove more than {x!r} has")
     if 0 in shape:  # nothing is repeated, so the padded axes may be empty too
         return b.full(shape, 0, x.dtype)
-    added = [(max(before, 0), max(after, 0)) for before, after in pads]
+    added = [(maximum(before, 0), maximum(after, 0)) for before, after in pads]
 
     def cropped(y: Operand) -> Operand:
-        kept = (range(max(-a, 0), n + min(z, 0)) for n, (a, z) in zip(y.shape, pads, strict=True))
+        kept = (
+            Range(maximum(-a, 0), n + minimum(z, 0))
+            for n, (a, z) in zip(y.shape, pads, strict=True)
+        )
         return b.slice(y, dict(enumerate(kept)))
 
     if mode == "constant":  # a negative pad may reach past the input, into the other side's fill

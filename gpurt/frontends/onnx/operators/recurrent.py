@@ -8,6 +8,7 @@ import numpy as np
 from gpurt.errors import UnsupportedError
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT32
 from gpurt.ops import indexing, ranges
 from gpurt.ops.builder import Builder
@@ -119,7 +120,7 @@ def _item(b: Builder, x: Operand, index: int) -> Operand:
 
 def _reversed(b: Builder, x: Operand, lengths: Operand | None) -> Operand:
     if lengths is None:
-        return b.slice(x, {0: range(x.shape[0])[::-1]})
+        return b.slice(x, {0: Range(x.shape[0] - 1, -1, -1)})
     return indexing.reverse_sequences(b, x, lengths, 0, 1)
 
 
@@ -137,7 +138,7 @@ def _final(b: Builder, history: Operand, first: Operand, lengths: Operand | None
     if steps == 0:
         return b.reshape(first, (1, batch, units))
     if lengths is None:
-        return b.slice(history, {0: range(steps - 1, steps)})
+        return b.slice(history, {0: Range(steps - 1, steps)})
     last = b.call("sub", b.reshape(lengths, (1, batch, 1)), 1)
     states = b.apply(indexing.Gather((0,)), history, b.reshape(last, (1, batch, 1, 1)))
     return b.call("where", b.call("less", last, 0), 0, states)

@@ -31,7 +31,7 @@ def affine_grid(b: Builder, node: OnnxNode) -> Operand:
     columns = b.reshape(theta, (count, *(1,) * rank, rank, rank + 1))
     grid = _last_axis(b, columns, rank)
     for axis, size in enumerate(extent):
-        places = b.constant(_normalised_places(size, corners), theta.dtype)
+        places = b.tabulated(theta.dtype, (size,), _normalised_places, size, corners)
         places = b.reshape(places, (size, *(1,) * (rank - axis)))
         grid = b.call("add", grid, b.call("mul", places, _last_axis(b, columns, rank - 1 - axis)))
     return b.cast(grid, node[0].dtype)

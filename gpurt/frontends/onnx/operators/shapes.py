@@ -31,20 +31,18 @@ def constant(b: Builder, node: OnnxNode) -> Operand:
 @operator("ConstantOfShape")
 def constant_of_shape(b: Builder, node: OnnxNode) -> Operand:
     value, shape = node.attribute("value", np.zeros(1, FLOAT32)), tuple(b.integers_of(node[0]))
-    require(value.size == 1 and min(shape, default=0) >= 0, f"cannot fill a shape of {shape}")
+    require(value.size == 1 and all(n >= 0 for n in shape), f"cannot fill a shape of {shape}")
     return b.full(shape, value.reshape(()), value.dtype)
 
 
 @operator("Shape")
 def shape(b: Builder, node: OnnxNode) -> Operand:
-    return b.constant(
-        node[0].shape[node.attribute("start", 0) : node.attribute("end", None)], INT64
-    )
+    return b.sizes(node[0].shape[node.attribute("start", 0) : node.attribute("end", None)])
 
 
 @operator("Size")
 def size(b: Builder, node: OnnxNode) -> Operand:
-    return b.constant(node[0].size, INT64)
+    return b.sizes(node[0].size)
 
 
 @operator("OptionalHasElement")

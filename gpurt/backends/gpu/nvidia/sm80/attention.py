@@ -15,6 +15,7 @@ from gpurt.backends.gpu.nvidia.tensor_cores import (
     element_of,
     in_chunks,
 )
+from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import ceil_div, round_up
 from gpurt.ops.attention import Attention
@@ -75,9 +76,9 @@ def flash_attention(op: Attention, context: LoweringContext) -> Iterator[Variant
     if element is None or not all(in_chunks(x.descriptor, element) for x in context.inputs[:3]):
         return
     (batch, queries, heads, value_size), k = context.outputs[0].shape, context.inputs[1]
-    for tile in _tiles(batch * heads, queries, context.device.compute_units):
+    for tile in _tiles(bound(batch * heads), bound(queries), context.device.compute_units):
         shared_bytes = _shared_bytes(
-            tile, k.shape[2], k.shape[3], value_size, element.dtype.itemsize
+            tile, bound(k.shape[2]), k.shape[3], value_size, element.dtype.itemsize
         )
         too_many_sums = tile.sub_m > 16 and tile.sub_m * (tile.sub_n + value_size) / 32 > _MOST_SUMS
         if too_many_sums or shared_bytes > context.device.shared_bytes:

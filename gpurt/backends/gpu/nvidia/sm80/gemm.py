@@ -40,11 +40,10 @@ class _Mma(Family):
     def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
         return ceil_div(gemm.window.taps * round_up(gemm.tap_bytes, CHUNK_BYTES), tile.k)
 
-    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterator[Tile]:
+    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
         for tile in _TILES:
             yield tile
-            # The count of splits follows the shape, and would make new shapes compile new kernels.
-            for split in _SPLITS if sizes_are_fixed and tile.m == 64 else ():
+            for split in _SPLITS if tile.m == 64 else ():
                 if self.k_tiles(gemm, tile) >= split * _FEWEST_K_TILES_PER_SPLIT:
                     yield tile._replace(split=split)
 

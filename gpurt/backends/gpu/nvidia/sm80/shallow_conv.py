@@ -11,6 +11,7 @@ from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
 from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, TILE_WIDTH, shallow_tiles
 from gpurt.backends.gpu.nvidia.tensor_cores import element_of
+from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
 
@@ -40,10 +41,12 @@ def shallow_conv(op: Conv, context: LoweringContext) -> Iterator[Variant]:
         return count * ceil_div(height, tile.m // TILE_WIDTH) * ceil_div(width, TILE_WIDTH)
 
     # Taller tiles load the weights less often, if there are enough to go round.
-    for tile in sorted(tiles, key=lambda t: t.m > 64 and count_of(t) < 2 * units * t.resident):
+    for tile in sorted(
+        tiles, key=lambda t: t.m > 64 and bound(count_of(t)) < 2 * units * t.resident
+    ):
         launch = Launch(
             "cuda/shallow_conv.cu",
-            min(count_of(tile), units * tile.resident),
+            minimum(count_of(tile), units * tile.resident),
             32 * tile.parts,
             {
                 "x": x,

@@ -10,6 +10,7 @@ from gpurt.backends.gpu.lowerings.attention import attention_arguments, attentio
 from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
 from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
 from gpurt.backends.gpu.nvidia.tensor_cores import Element, in_chunks
+from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import FLOAT16, ceil_div
 from gpurt.ops.attention import Attention
 from gpurt.tensor.tensor import Tensor
@@ -37,14 +38,18 @@ def wgmma_attention(op: Attention, context: LoweringContext) -> Iterator[Variant
     element, factors = attention_element(op, context.node, context.target), context.inputs[:3]
     if context.device.sm != 90 or element is None or element.dtype != FLOAT16:
         return
-    steps = (s for x in factors for size, s in zip(x.shape, x.strides, strict=True) if size > 1)
-    if not all(in_chunks(x.descriptor, element) for x in factors) or min(steps, default=1) <= 0:
+    steps = (
+        s for x in factors for size, s in zip(x.shape, x.strides, strict=True) if bound(size) > 1
+    )
+    if not all(in_chunks(x.descriptor, element) for x in factors) or any(
+        step <= 0 for step in steps
+    ):
         return
     batch, queries, heads, _ = context.outputs[0].shape
     parts = ceil_div(max(x.shape[3] for x in factors), _BOX)
-    boxes_per_unit = batch * heads * ceil_div(queries, _BOX) / context.device.compute_units
+    boxes_per_unit = bound(batch * heads * ceil_div(queries, _BOX)) / context.device.compute_units
     # With few queries, cuda/attention.cu fills the device by dividing the keys too.
-    if parts not in _SINGLE or queries <= _BOX // 2 or boxes_per_unit < 1 / 4:
+    if parts not in _SINGLE or bound(queries) <= _BOX // 2 or boxes_per_unit < 1 / 4:
         return
     teams = (_SINGLE[parts], _SHARING[parts])
     for team in sorted(teams, key=lambda team: _relative_time(context, team)):
@@ -55,12 +60,12 @@ def wgmma_attention(op: Attention, context: LoweringContext) -> Iterator[Variant
 def _jobs_and_workgroups(context: LoweringContext, team: Team) -> tuple[int, int]:
     batch, queries, heads, _ = context.outputs[0].shape
     jobs = batch * heads * ceil_div(queries, team.warpgroups * _BOX)
-    return jobs, min(jobs, context.device.compute_units * team.resident)
+    return jobs, minimum(jobs, context.device.compute_units * team.resident)
 
 
 def _relative_time(context: LoweringContext, team: Team) -> float:
     """The boxes of queries on the busiest unit, times what each costs."""
-    jobs, workgroups = _jobs_and_workgroups(context, team)
+    jobs, workgroups = map(bound, _jobs_and_workgroups(context, team))
     per_unit = ceil_div(jobs, workgroups) * ceil_div(workgroups, context.device.compute_units)
     boxes = per_unit * team.warpgroups
     q, _, _, *masks = context.inputs

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.chooser import Family, ranked, variants
+from gpurt.backends.gpu.gemm.chooser import Family, variants
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import window_defines, window_pads
@@ -17,6 +17,7 @@ from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_a
 from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, operands_of
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
 from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
+from gpurt.ir.dims import bound
 from gpurt.ir.types import DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -25,7 +26,6 @@ from gpurt.ops.views import coalesce
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
 _LARGEST_REACH = 127
-_TYPICAL_M, _TYPICAL_WIDTH = 2048, 32
 
 
 class _Wgmma(Family):
@@ -41,15 +41,8 @@ class _Wgmma(Family):
     def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
         return costs.microseconds(gemm, tile, device)
 
-    def tiles(self, gemm: Gemm, device: Capabilities, sizes_are_fixed: bool) -> Iterable[Tile]:
-        if sizes_are_fixed:
-            return tiles.all_tiles(gemm, device)
-        # One whose kernel does not depend on M, so that new shapes compile nothing.
-        for tile in ranked(self, replace(gemm, m=_TYPICAL_M, width=_TYPICAL_WIDTH), device, True):
-            stages = tiles.most_stages(gemm, tile, device, tile.resident)
-            if tile.split == 1 and tile.resident > 1 and stages >= 2:
-                return [tile._replace(stages=stages, persistent=True)]
-        return []
+    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
+        return tiles.all_tiles(gemm, device)
 
 
 WGMMA = _Wgmma()
@@ -76,7 +69,7 @@ def _mappable(operands: Operands) -> bool:
     if any(stride <= 0 for _, stride in coalesce(x.shape, x.strides)):
         return False
     flat = x.shape[1] == 1 and window.size[0] == 1 and not any(window.pads[0])
-    reach = max(*window.spans, *map(max, window.pads))
+    reach = max(*window.spans, *(bound(pad) for pair in window.pads for pad in pair))
     fits = max(window.strides) <= _LARGEST_STRIDE and reach <= _LARGEST_REACH
     return operands.gemm.is_matrix or (flat and fits)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.ir.dims import minimum
 from gpurt.ir.types import ceil_div, round_up
 
 
@@ -53,7 +54,7 @@ def tile_count(gemm: Gemm, tile: Tile) -> int:
 
 def workgroups(gemm: Gemm, tile: Tile, device: Capabilities) -> int:
     most = device.compute_units // tile.pair * tile.pair * tile.resident
-    return min(tile_count(gemm, tile) * tile.split, most)
+    return minimum(tile_count(gemm, tile) * tile.split, most)
 
 
 def consumer_registers(tile: Tile) -> int:
