@@ -1,46 +1,42 @@
-"""Draws the fp16 figures that against_pytorch.py saved with --output. It needs matplotlib.
+"""Draws the fp16 times of against_pytorch.py as bars, in SVG. results.py saves the drawing."""
 
-python benchmarks/chart.py figures.json docs/performance.png
-"""
-
-import json
-import sys
-from pathlib import Path
-
-from matplotlib import pyplot
+from collections.abc import Iterator, Mapping
 
 CONTENDERS = {
     "fp16 gpurt": ("gpurt", "#1b6ca8"),
     "fp16 compiled": ("torch.compile in a CUDA graph", "#e08a1e"),
     "fp16 graph": ("PyTorch in a CUDA graph", "#b0b0b0"),
 }
+PANEL, LABEL, LONGEST, BAR, ROW, TOP = 320, 100, 180, 11, 42, 56  # pixels
+
+Networks = Mapping[str, Mapping[str, float]]
 
 
-def draw(results: dict[str, dict[str, float]], path: Path) -> None:
-    batches = sorted({int(workload.split(":")[1]) for workload in results})
-    figure, panels = pyplot.subplots(
-        1, len(batches), figsize=(12, 3.6), layout="constrained", squeeze=False
-    )
-    for panel, batch in zip(panels[0], batches, strict=True):
-        rows = {w.split(":")[0]: row for w, row in results.items() if w.endswith(f":{batch}")}
-        for slot, (key, (label, colour)) in enumerate(CONTENDERS.items()):
-            places = [line + 0.27 * (slot - 1) for line in range(len(rows))]
-            bars = panel.barh(
-                places, [row[key] for row in rows.values()], 0.27, color=colour, label=label
-            )
-            panel.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
-        panel.set_yticks(range(len(rows)), list(rows))
-        panel.set(title=f"batch {batch}", xlabel="ms; less is better")
-        panel.invert_yaxis()
-        panel.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        *panels[0, 0].get_legend_handles_labels(),
-        loc="outside upper center",
-        ncols=3,
-        frameon=False,
-    )
-    figure.savefig(path, dpi=100)
+def chart(batches: Mapping[int, Networks]) -> str:
+    width, height = PANEL * max(len(batches), 3), TOP + ROW * max(map(len, batches.values()))
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        'font-family="sans-serif" font-size="11">',
+        f'<rect width="{width}" height="{height}" fill="white"/>',
+    ]
+    for slot, (label, colour) in enumerate(CONTENDERS.values()):
+        parts += _bar(BAR + 220 * slot, 8, BAR, colour, label)
+    for slot, (batch, networks) in enumerate(batches.items()):
+        parts += _panel(LABEL + PANEL * slot, batch, networks)
+    return "\n".join([*parts, "</svg>\n"])
 
 
-if __name__ == "__main__":
-    draw(json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2]))
+def _panel(x: int, batch: int, networks: Networks) -> Iterator[str]:
+    yield f'<text x="{x}" y="{TOP - 10}" font-weight="bold">batch {batch}, in ms</text>'
+    scale = LONGEST / max(row.get(key, 0) for row in networks.values() for key in CONTENDERS)
+    for line, (name, row) in enumerate(networks.items()):
+        y = TOP + ROW * line
+        yield f'<text x="{x - 6}" y="{y + 2 * BAR - 2}" text-anchor="end">{name}</text>'
+        for slot, (key, (_, colour)) in enumerate(CONTENDERS.items()):
+            if ms := row.get(key):
+                yield from _bar(x, y + BAR * slot, round(ms * scale), colour, f"{ms:.2f}")
+
+
+def _bar(x: int, y: int, length: int, colour: str, label: str) -> Iterator[str]:
+    yield f'<rect x="{x}" y="{y}" width="{length}" height="{BAR - 1}" fill="{colour}"/>'
+    yield f'<text x="{x + length + 4}" y="{y + BAR - 2}">{label}</text>'
