@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from gpurt.backends.base import BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
+from gpurt.backends.gpu import forks
 from gpurt.compiler.layout.coordinates import coordinate_names
 from gpurt.compiler.layout.precision import Exemptions
 from gpurt.compiler.memory.packing import PLANNERS
@@ -114,6 +115,7 @@ class Session:
         fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
         segments = Segments(compiler, fallbacks)
         self._runner: Runner | None = Runner(segments)
+        forks.never_freed_in_a_child.add(self._runner)
         self._lock = threading.RLock()
         shapes = {x.name: s for x in self._program.inputs if (s := x.static_shape) is not None}
         if max_shapes is not None:

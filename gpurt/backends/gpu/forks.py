@@ -1,5 +1,6 @@
 """A driver does not survive a fork: the child lacks its threads, and would wait for ever."""
 
+import ctypes
 import os
 import weakref
 from collections.abc import Callable
@@ -27,3 +28,15 @@ def finalize(owner: object, release: Callable[..., object], *arguments: Any) -> 
     """Like `weakref.finalize`, but a forked child leaves its parent's objects alone."""
     process = os.getpid()
     return weakref.finalize(owner, lambda: process == os.getpid() and release(*arguments))
+
+
+never_freed_in_a_child = weakref.WeakSet[object]()  # NVIDIA's OpenCL crashes on a release there
+
+
+def _leak() -> None:
+    for owner in never_freed_in_a_child if started_by else ():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leak)
