@@ -1,12 +1,12 @@
 """What the compiler makes: steps on tensors, and where those lie in each backend's arena."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpurt.backends.base import Backend, Task
-from gpurt.ir.dims import SizeClass
-from gpurt.ir.graph import Graph, Node
+from gpurt.ir.dims import SizeClass, current, dims_in
+from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 
@@ -49,6 +49,31 @@ class Step:
     @property
     def source_names(self) -> list[str]:
         return list(dict.fromkeys(source.name for source in self.node.sources))
+
+    @property
+    def size_class(self) -> SizeClass:
+        """Its plan's, or one without sizes if nothing of the step varies."""
+        descriptors = (x.descriptor for x in (*self.inputs, *self.outputs))
+        varying = dims_in((self.node.op, *descriptors))
+        return varying[0].size_class if varying else SizeClass({}, {})
+
+    def in_latest_run(self) -> "Step":
+        """With plain numbers for sizes, to report on."""
+        if not self.size_class.varies:
+            return self
+        node = self.node
+        plain = {x: _plain(x) for x in (*node.inputs, *node.outputs)}
+        given, made = (tuple(map(plain.__getitem__, xs)) for xs in (node.inputs, node.outputs))
+        return replace(
+            self,
+            node=replace(node, op=current(node.op), inputs=given, outputs=made),
+            inputs=[x.in_latest_run() for x in self.inputs],
+            outputs=[y.in_latest_run() for y in self.outputs],
+        )
+
+
+def _plain(x: Operand) -> Operand:
+    return replace(x, shape=current(x.shape), sizes=current(x.sizes))
 
 
 class Address(NamedTuple):

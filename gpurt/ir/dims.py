@@ -5,11 +5,12 @@ Comparing it records a guard, and using it as a plain number pins it, so code th
 Dims stays right. A choice made for speed must do neither: it asks the functions of this module.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
@@ -61,7 +62,7 @@ class SizeClass:
         """To compile again, with those sizes as plain numbers. The guards so far led here."""
         fixed = {name: self.values[name] for name in names}
         other = SizeClass({**self.bounds, **{x: (n, n) for x, n in fixed.items()}}, self.values)
-        other.guards, other.obstacle = dict(self.guards), obstacle
+        other.guards, other.pins, other.obstacle = dict(self.guards), dict(self.pins), obstacle
         for name, value in fixed.items():
             difference = poly.add(poly.symbol(name), poly.number(-value))
             other.guards.setdefault(Guard(difference, "=="), BLAME.get())
@@ -121,6 +122,23 @@ class SizeClass:
             return " and ".join(["True", *map("{} {} 0".format, texts, relations)])
 
         self._test = poly.evaluator([guard.expression for guard in self.guards], conjunction)
+
+    @contextlib.contextmanager
+    def at(self, values: Mapping[str, int] | None = None) -> Iterator[None]:
+        """Dims answer for these sizes meanwhile, as in a run, and record nothing.
+
+        The default is for timing: the bounds if they pass the guards so far, or else the example.
+        """
+        before = self.values, self.is_sealed
+        if not self.is_sealed:
+            self.seal()
+            highest = {name: high for name, (_, high) in self.bounds.items()}
+            values = values or (highest if self.admits(highest) else None)
+        self.values = values or self.values
+        try:
+            yield
+        finally:
+            self.values, self.is_sealed = before
 
     def admits(self, values: Mapping[str, int]) -> bool:
         """Whether sizes within the bounds pass the guards."""

@@ -3,14 +3,15 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpurt.compiler.plan import Plan, Step, Transfer
+from gpurt.compiler.plan import Step, Transfer
 from gpurt.frontends.loader import Model
+from gpurt.ir.dims import current
 from gpurt.ir.types import format_shape
 from gpurt.profiling import roofline
 from gpurt.profiling.clock import Stopwatch, sample
@@ -27,7 +28,8 @@ _SECONDS_FOR_STEPS, _SECONDS_FOR_TOTALS = 5.0, 1.0
 
 
 class _PlanTimes(NamedTuple):
-    steps: np.ndarray  # [round, step]
+    steps: list[Step]  # with the sizes at which they were timed
+    samples: np.ndarray  # [round, step]
     linear: float
     as_executed: float
 
@@ -49,30 +51,33 @@ def profile(
 def profile_session(
     session: Session, inputs: Mapping[str, Any], name: str, rounds: int = ROUNDS
 ) -> Profile:
-    calls, times = Counter[Plan](), dict[Plan, _PlanTimes]()
+    calls, times = Counter[Hashable](), dict[Hashable, _PlanTimes]()
 
     def execute(loaded: LoadedPlan, values: Mapping[str, Any]) -> dict[str, Any]:
-        calls[loaded.plan] += 1
-        if loaded.plan not in times and loaded.plan.steps:
+        steps = loaded.plan.steps
+        # A loop may take one plan through several shapes, and each has its own times.
+        visit = loaded.plan, *(current(x.shape) for s in steps for x in (*s.inputs, *s.outputs))
+        calls[visit] += 1
+        if visit not in times and steps:
             loaded.run(values)  # a bad input is refused before anything is timed
-            times[loaded.plan] = _time_plan(loaded, values, rounds)
+            times[visit] = _time_plan(loaded, values, rounds)
         return loaded.run(values)
 
     feeds = host_feeds(session, inputs)
     session._run(feeds, execute)
     latencies = sample(lambda: end_to_end_seconds(session, feeds), rounds, _SECONDS_FOR_TOTALS)
     rows = [
-        _row(step, samples, calls[plan])
-        for plan, measured in times.items()
-        for step, samples in zip(plan.steps, measured.steps.T, strict=True)
+        _row(step, samples, calls[visit])
+        for visit, measured in times.items()
+        for step, samples in zip(measured.steps, measured.samples.T, strict=True)
     ]
     return Profile(
         name,
         precision_of(session),
-        _ceilings([step for plan in times for step in plan.steps]),
+        _ceilings([step for measured in times.values() for step in measured.steps]),
         rows,
-        1e6 * sum(calls[plan] * measured.linear for plan, measured in times.items()),
-        1e6 * sum(calls[plan] * measured.as_executed for plan, measured in times.items()),
+        1e6 * sum(calls[visit] * measured.linear for visit, measured in times.items()),
+        1e6 * sum(calls[visit] * measured.as_executed for visit, measured in times.items()),
         1e6 * float(np.median(latencies)),
     )
 
@@ -80,6 +85,7 @@ def profile_session(
 def _time_plan(loaded: LoadedPlan, values: Mapping[str, Any], rounds: int) -> _PlanTimes:
     stopwatch = Stopwatch(loaded, values)
     return _PlanTimes(
+        [step.in_latest_run() for step in loaded.plan.steps],
         stopwatch.steps(rounds, _SECONDS_FOR_STEPS),
         float(np.median(sample(stopwatch.linear, rounds, _SECONDS_FOR_TOTALS))),
         float(np.median(sample(stopwatch.as_executed, rounds, _SECONDS_FOR_TOTALS))),

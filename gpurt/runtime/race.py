@@ -10,7 +10,7 @@ from gpurt.compiler.plan import Plan
 from gpurt.compiler.tuning.timing import harmless_array, memory_restored
 from gpurt.errors import InputError
 from gpurt.runtime.arena import Arena
-from gpurt.runtime.loaded_plan import LoadedPlan, release
+from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 25
 _SECONDS = 3.0
@@ -18,10 +18,15 @@ _SECONDS = 3.0
 
 def race(plans: Sequence[Plan]) -> list[float]:
     """The seconds of each plan's run, numpy to numpy. The plans must have the same inputs."""
-    values = {
-        name: harmless_array(x.dtype, x.size).reshape(x.shape)
-        for name, x in plans[0].inputs.items()
-    }
+    for plan in plans:
+        prepare(plan)  # while Dims still record the guards that the kernels need
+    with plans[0].size_class.at():
+        return _raced(plans)
+
+
+def _raced(plans: Sequence[Plan]) -> list[float]:
+    inputs = {name: x.in_latest_run() for name, x in plans[0].inputs.items()}
+    values = {name: harmless_array(x.dtype, x.size).reshape(x.shape) for name, x in inputs.items()}
     samples: list[list[float]] = [[] for _ in plans]
     with memory_restored(x for plan in plans for step in plan.steps for x in step.inputs):
         loaded = [LoadedPlan(plan, Arena()) for plan in plans]

@@ -47,9 +47,10 @@ def _observed(step: Step, observer: Observer) -> Replay:
     run = record([step])
 
     def replay() -> None:
-        observer.step_started(step)
+        shown = step.in_latest_run()
+        observer.step_started(shown)
         run()
         step.backend.finish()
-        observer.step_ended(step)
+        observer.step_ended(shown)
 
     return replay

@@ -89,7 +89,8 @@ def interpolate(points: Points, size: int) -> float | None:
 
 def _kind_and_size(step: Step) -> tuple[str, int]:
     """Steps of one kind differ in size only: a depthwise conv tells nothing of a dense one."""
-    node = step.node
+    with step.size_class.at():  # as it is timed
+        node = step.in_latest_run().node
     details = digest(node.op, node.op.reduction_length(*node.input_types), step.task.kernel_files)
     return f"{step.op} {step.outputs[0].dtype} {details}", max(node.flops + node.nbytes, 1)
 

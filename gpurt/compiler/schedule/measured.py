@@ -16,6 +16,7 @@ from gpurt.compiler.layout.sub_tensors import assign_tensors
 from gpurt.compiler.plan import Transfer
 from gpurt.compiler.rewrites.fuse import fuse, propose_fusions
 from gpurt.compiler.schedule.costs import Costs
+from gpurt.ir.dims import bound
 from gpurt.ir.graph import Graph, Node, Operand
 from gpurt.ops.builder import Constants
 from gpurt.ops.movement import Permute
@@ -153,12 +154,12 @@ class _Timeline:
             origin = None if producer is None else self.assignment[producer]
             start = max(start, 0.0 if producer is None else self._finish[producer])
             if origin != name and (x, name) not in self._copies:
-                moving += self._costs.of_upload(backend, x.nbytes)
+                moving += self._costs.of_upload(backend, bound(x.nbytes))
                 if origin is not None:
-                    moving += self._costs.of_download(self._backends[origin], x.nbytes)
+                    moving += self._costs.of_download(self._backends[origin], bound(x.nbytes))
         for y in self._graph.outputs.values():
             if self._producers.get(y) is node:
-                moving += self._costs.of_download(backend, y.nbytes)
+                moving += self._costs.of_download(backend, bound(y.nbytes))
         fuses = node in self._fuses_into and self.assignment.get(self._fuses_into[node]) == name
         return start + moving + (0.0 if fuses else self._seconds[node][name])
 

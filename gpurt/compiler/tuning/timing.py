@@ -23,7 +23,11 @@ _HOPELESS = 3  # times slower than the best, in a first run
 def time_step(step: Step) -> float:
     """The seconds that a step takes when it runs back to back with others."""
     if isinstance(step.task, Transfer):
-        with _memory_for(step.task.origin, step.inputs), _memory_for(step.backend, step.outputs):
+        with (
+            step.size_class.at(),
+            _memory_for(step.task.origin, step.inputs),
+            _memory_for(step.backend, step.outputs),
+        ):
             return _host_seconds(step.task.run, step.backend)
     return time_tasks(step, [step.task])[0]
 
@@ -36,7 +40,7 @@ def time_tasks(step: Step, tasks: Sequence[Task]) -> list[float]:
     backend = step.backend
     scratch = [root for task in tasks for root in task.scratch]
     backend.prepare(tasks)
-    with _memory_for(backend, [*step.inputs, *step.outputs, *scratch]):
+    with step.size_class.at(), _memory_for(backend, [*step.inputs, *step.outputs, *scratch]):
         singles = [backend.record([task]) for task in tasks]
         for replay in singles:
             backend.time(replay)  # a first run loads code and pages
