@@ -11,16 +11,18 @@ from gpurt.cli.output import note
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import Shape, format_shape
+from gpurt.ops.program import Program
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.session import Session
 
 
-def named(text: str, session: Session, flag: str) -> tuple[ValueInfo, str]:
+def named(text: str, program: Program, flag: str) -> tuple[ValueInfo, str]:
     """Splits NAME=VALUE. The name may be left out if the model has one input."""
-    for info in session._program.inputs:
+    for info in program.inputs:
         if text.startswith(f"{info.name}="):
             return info, text[len(info.name) + 1 :]
-    names = [info.name for info in session.inputs]
+    required = [info for info in program.inputs if info.name not in program.defaults]
+    names = [info.name for info in required]
     listed = ", ".join(map(repr, names)) or "no inputs"
     if "=" in text and not Path(text).exists():
         name = text.partition("=")[0]
@@ -29,7 +31,7 @@ def named(text: str, session: Session, flag: str) -> tuple[ValueInfo, str]:
         )
     if len(names) != 1:
         raise InputError(f"say which input, as in {flag} NAME={text}; the model takes {listed}")
-    return session.inputs[0], text
+    return required[0], text
 
 
 def read_inputs(
@@ -51,7 +53,7 @@ def read_inputs(
             if len(session.inputs) == 1 and list(found) == ["arr_0"]:  # np.savez(path, x)
                 found = {session.inputs[0].name: found["arr_0"]}
         else:
-            info, file = named(text, session, "--input")
+            info, file = named(text, session._program, "--input")
             if file.lower().endswith((".npy", ".npz", ".pb")):
                 found = {info.name: _only_array(Path(file), info.name)}
             else:
@@ -77,7 +79,7 @@ def _input_of_tensor(name: str, file: str, session: Session) -> str:
     if any(info.name == name for info in session._program.inputs):
         return name
     numbered = {f"input_{i}": info.name for i, info in enumerate(session.inputs)}
-    return numbered.get(name) or named(file, session, "--input")[0].name
+    return numbered.get(name) or named(file, session._program, "--input")[0].name
 
 
 def _only_array(path: Path, name: str) -> np.ndarray:

@@ -14,6 +14,7 @@ from gpurt.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+    from gpurt.ops.program import Program
     from gpurt.runtime.session import Session
 
 
@@ -57,6 +58,10 @@ class ModelOptions:
     shapes: Annotated[
         list[str] | None, _option("--shape", "[NAME=]1x3x224x224", "For a dynamic input.")
     ] = None
+    max_shapes: Annotated[
+        list[str] | None,
+        _option("--max-shape", "[NAME=]8x3x640x640", "Compile for every shape up to this."),
+    ] = None
     mean: Annotated[
         str | None, _option("--mean", "R,G,B", "Subtracted from an image's pixels, in 0..1.")
     ] = None
@@ -97,19 +102,24 @@ class ModelOptions:
         }
 
     def open_session(self, **overrides: Any) -> "Session":
+        from gpurt.frontends.loader import load_program
         from gpurt.runtime.session import Session
 
         load_ops(self.ops)
-        return Session(self.model, **self.session_options | overrides)
+        options = self.session_options | overrides
+        if not self.max_shapes:
+            return Session(self.model, **options)
+        program = load_program(self.model)  # for its inputs' names
+        largest = _shapes("--max-shape", self.max_shapes, program)
+        return Session(program, **options, max_shapes=largest)
 
     def feeds(self, session: "Session") -> "dict[str, np.ndarray]":
         """Reads the given inputs and generates the rest. Says on stderr what it did."""
-        from gpurt.cli.input_files import named, read_inputs
+        from gpurt.cli.input_files import read_inputs
         from gpurt.ir.types import format_shape
         from gpurt.runtime.sample_inputs import generate_inputs
 
-        pairs = (named(text, session, "--shape") for text in self.shapes or ())
-        shapes = {info.name: _shape(text) for info, text in pairs}
+        shapes = _shapes("--shape", self.shapes or [], session._program)
         mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
         given = read_inputs(session, self.input_files or (), shapes, mean, std)
         feeds = generate_inputs(session, given, shapes, self.seed)
@@ -136,10 +146,15 @@ def _pairs(flag: str, example: str, texts: list[str] | None) -> dict[str, str] |
     return pairs or None
 
 
-def _shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[0-9]{1,18}([x,][0-9]{1,18})*", text):
-        raise InputError(f"--shape takes sizes such as 1x3x224x224, got {text!r}")
-    return tuple(map(int, re.split("[x,]", text)))
+def _shapes(flag: str, texts: list[str], program: "Program") -> dict[str, tuple[int, ...]]:
+    from gpurt.cli.input_files import named
+
+    shapes = {}
+    for info, text in (named(text, program, flag) for text in texts):
+        if not re.fullmatch(r"[0-9]{1,18}([x,][0-9]{1,18})*", text):
+            raise InputError(f"{flag} takes sizes such as 1x3x224x224, got {text!r}")
+        shapes[info.name] = tuple(map(int, re.split("[x,]", text)))
+    return shapes
 
 
 def _numbers(flag: str, text: str | None) -> tuple[float, ...] | None:

@@ -5,7 +5,9 @@ from typing import Any
 
 from gpurt.compiler.layout.frontend import feature_axes, frontend_layouts
 from gpurt.compiler.plan import Plan, Step
+from gpurt.ir import polynomials as poly
 from gpurt.ir.codecs import NCHW, NHWC, Codec
+from gpurt.ir.dims import SizeClass, current
 from gpurt.ir.graph import Operand
 from gpurt.runtime.introspection import loaded_plans
 from gpurt.runtime.session import Session
@@ -43,6 +45,25 @@ def describe(plans: Sequence[Plan]) -> dict[str, Any]:
         },
         "arena_bytes": sum(buffers.values()),
         "peak_live_bytes": max((plan.memory.peak_live_bytes for plan in plans), default=0),
+        "size_classes": [_size_class(plan.size_class) for plan in plans],
+    }
+
+
+def _size_class(size_class: SizeClass) -> dict[str, Any]:
+    return {
+        "symbols": [
+            {"name": name, "value": size_class.values[name], "low": low, "high": high}
+            for name, (low, high) in size_class.bounds.items()
+        ],
+        "guards": [
+            {"guard": str(guard), "node": node, "op_type": op_type}
+            for guard, (node, op_type) in size_class.guards.items()
+        ],
+        "pins": [
+            {"size": poly.text(size), "value": size_class.value(size), "node": node, "op_type": op}
+            for size, (node, op) in size_class.pins.items()
+        ],
+        "obstacle": size_class.obstacle or None,
     }
 
 
@@ -78,15 +99,16 @@ class _Description:
         ]
 
     def _tensor(self, operand: Operand, tensor: Tensor) -> dict[str, Any]:
-        frontend, descriptor = self._frontends.get(operand), tensor.descriptor
+        frontend, descriptor = self._frontends.get(operand), current(tensor.descriptor)
         root = self._numbers.get(tensor.root)  # weights have none
         return {
             "name": operand.name,
             "dtype": str(tensor.dtype),
-            "shape": tensor.shape,
+            "shape": descriptor.shape,
+            "symbolic_shape": list(map(repr, tensor.shape)),
             "frontend_layout": frontend and frontend.name,
             "layout": self._layout(tensor, feature_axes(operand, frontend)),
-            "strides": tensor.strides,
+            "strides": descriptor.strides,
             "offset": descriptor.offset,
             "padding": descriptor.padding,
             "root": root,

@@ -12,6 +12,7 @@ from gpurt.ir.limits import check_tensor
 from gpurt.ir.types import Shape
 from gpurt.ops.program import Program
 from gpurt.runtime.session import Session
+from gpurt.runtime.size_classes import size_names
 
 IMAGE_SIDE = 224
 SEQUENCE_LENGTH = 16
@@ -27,15 +28,22 @@ def generate_inputs(
     shapes: Mapping[str, Shape] | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """`given`, and seeded values for the other inputs, in `shapes` where they are dynamic."""
+    """`given`, and seeded values for the other inputs, in `shapes` where they are dynamic.
+
+    A size that neither settles is that of the session's `max_shapes`, or else a likely one.
+    """
     feeds = dict(given or {})
     known = {**(shapes or {}), **{name: np.shape(x) for name, x in feeds.items()}}
-    named_sizes = {
+    named_sizes = dict(session._open_runner().segments.maxima) | {
         declared: size
         for info in session.inputs
         for declared, size in zip(info.shape or (), known.get(info.name, ()), strict=False)
         if isinstance(declared, str)
     }
+    largest = session._arguments["max_shapes"] or {}
+    known = {
+        x.name: largest[x.name] for x in session.inputs if not x.shape and x.name in largest
+    } | known
     hears = any(_RATE_NAME.fullmatch(info.name) for info in session.inputs)
     for position, info in enumerate(session.inputs):
         if info.name not in feeds:
@@ -53,10 +61,11 @@ def _shape(info: ValueInfo, named_sizes: dict[str, int], hears: bool) -> Shape:
             f"or its shape as in --shape {info.name}=1x3x224x224"
         )
     sizes = []
-    for axis, size in enumerate(info.shape):
-        if isinstance(size, str):
-            size = named_sizes.setdefault(size, _dynamic_size(info, axis, hears))
-        sizes.append(_dynamic_size(info, axis, hears) if size is None else size)
+    for axis, name in enumerate(size_names(info, len(info.shape))):
+        size = info.shape[axis]
+        if not isinstance(size, int):
+            size = named_sizes.setdefault(str(name), _dynamic_size(info, axis, hears))
+        sizes.append(size)
     return tuple(sizes)
 
 

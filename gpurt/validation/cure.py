@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.ir.dims import bound
 from gpurt.ir.graph import Source
 from gpurt.runtime.session import Session
 from gpurt.validation.stepper import OverflowFoundError, Stepper
@@ -58,7 +59,7 @@ def find_cure(session: Session, feeds: Mapping[str, np.ndarray], stepper: Steppe
 
 def _gemm_flops(stepper: Stepper) -> dict[Source, int]:
     nodes = (step.node for step in stepper.results)
-    return {node.sources[0]: node.flops for node in nodes if node.op.head.matrix_inputs}
+    return {node.sources[0]: bound(node.flops) for node in nodes if node.op.head.matrix_inputs}
 
 
 def _fewest(keys: list[str], cures: Callable[[frozenset[str]], bool]) -> list[str]:
@@ -82,6 +83,12 @@ def _trial(
     arguments = session._arguments
     kept = [*(arguments["keep_fp32"] or ()), *keys]
     changed: dict[str, Any] = {"model": session._program, "keep_fp32": kept, "tune": False}
-    with Session(**arguments | changed) as other, contextlib.suppress(OverflowFoundError):
+    changed["max_shapes"] = None
+    with (
+        Session(**arguments | changed) as other,
+        contextlib.suppress(OverflowFoundError),
+    ):
+        # The same size classes, without compiling them all.
+        other._open_runner().segments.maxima = session._open_runner().segments.maxima
         other._run(feeds, stepper)
     return stepper

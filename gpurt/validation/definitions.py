@@ -8,6 +8,7 @@ import numpy as np
 
 from gpurt.backends.cpu.reference import compute
 from gpurt.compiler.plan import Step
+from gpurt.ir.dims import current
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.views import Broadcast, Reshape, Slice, View
@@ -133,5 +134,5 @@ def _underflow(step: Step, values: Sequence[np.ndarray]) -> float:
     if not any(x.is_constant and x.dtype != tensor.dtype == FLOAT16 for x, tensor, _ in factors):
         return 0.0
     largest = max((largest_finite(v) for x, _, v in factors if not x.is_constant), default=0.0)
-    terms = step.node.op.reduction_length(*step.node.input_types)
+    terms = current(step.node.op.reduction_length(*step.node.input_types))
     return float(HALF_ROUNDING * HALF_TINY * largest * min(terms, DEVIATIONS * np.sqrt(terms)))

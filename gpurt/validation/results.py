@@ -1,11 +1,14 @@
 """What a validation finds."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gpurt.compiler.plan import Step
+from gpurt.ir.dims import SizeClass, current
+from gpurt.ir.types import Shape
 from gpurt.validation.tolerance import Fault
 
 
@@ -28,7 +31,7 @@ class StepResult:
         cls, step: Step, error: float, tolerance_used: float, drift: float, fault: Fault | None
     ) -> "StepResult":
         what = (step.name, step.op, step.source_names, step.backend.name, step.task.name)
-        shapes = [y.shape for y in step.outputs]
+        shapes = [current(y.shape) for y in step.outputs]
         return cls(*what, step.task.kernel_files, shapes, error, tolerance_used, drift, fault)
 
     @property
@@ -54,6 +57,17 @@ class Failure:
 
     step: Step
     values: list[np.ndarray]
+    size_class: SizeClass
+    sizes: Mapping[str, int]  # in that run
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The inputs' shapes that were tried, of a model with open sizes."""
+
+    checked: list[dict[str, Shape]] = field(default_factory=list)  # the given ones come first
+    refused: list[dict[str, Shape]] = field(default_factory=list)  # by the model itself
+    bounds: dict[str, tuple[int, int]] = field(default_factory=dict)  # of each size, in all classes
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,10 +80,16 @@ class Validation:
     precision: str | None
     _first_failure: Failure | None = field(default=None, compare=False)
     keep_fp32: list[str] = field(default_factory=list)  # the keys to add that cure an overflow
+    _coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def ok(self) -> bool:
         return all(step.ok for step in self.steps) and all(y.ok for y in self.outputs)
+
+    @property
+    def _failed_shapes(self) -> dict[str, Shape] | None:
+        """No other shape is tried after one has failed."""
+        return self._coverage.checked[-1] if self._coverage.checked and not self.ok else None
 
     def __bool__(self) -> bool:
         return self.ok
@@ -80,6 +100,10 @@ class Validation:
             "devices": self.devices,
             "precision": self.precision,
             "keep_fp32": self.keep_fp32,
+            "shapes": self._coverage.checked,
+            "failed_shapes": self._failed_shapes,
+            "refused_shapes": self._coverage.refused,
+            "size_bounds": self._coverage.bounds,
             "steps": [asdict(step) | {"ok": step.ok} for step in self.steps],
             "outputs": [asdict(y) | {"ok": y.ok} for y in self.outputs],
         }

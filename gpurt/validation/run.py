@@ -3,20 +3,23 @@
 import contextlib
 import logging
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpurt.errors import DeviceError, InputError
+from gpurt.errors import DeviceError, InputError, ModelError
 from gpurt.frontends.loader import Model
 from gpurt.ir.types import FLOAT16, format_shape
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.introspection import host_feeds, precision_of
+from gpurt.runtime.progress import show_progress
 from gpurt.runtime.sample_inputs import generate_inputs
 from gpurt.runtime.session import Session
 from gpurt.validation.cure import find_cure
-from gpurt.validation.results import OutputResult, Validation
+from gpurt.validation.results import Coverage, OutputResult, Validation
 from gpurt.validation.rounding.estimate import Estimate
+from gpurt.validation.shapes import open_shapes, resized, shapes_to_check
 from gpurt.validation.stepper import Stepper
 from gpurt.validation.tolerance import (
     Fault,
@@ -29,6 +32,7 @@ from gpurt.validation.tolerance import (
 from gpurt.validation.trial import KernelCrashError
 
 log = logging.getLogger("gpurt")
+Arrays = dict[str, np.ndarray]
 
 # Of an output's largest element. Another runtime rounds in its own way in every layer.
 _END_TO_END, _END_TO_END_NARROW = 1e-3, 5e-2
@@ -42,6 +46,8 @@ def validate(
     **session_options: Any,
 ) -> Validation:
     """Checks each step of the plan against the numpy reference. See `.ok`, or print the result.
+
+    A plan that serves many shapes is checked at its bounds and at odd sizes within, too.
 
     Args:
         model: As for `Session`, whose options it takes too.
@@ -69,29 +75,65 @@ def validate_session(
             )
     stepper, feeds = Stepper(), host_feeds(session, inputs)
     precision = precision_of(session)
-    try:
-        outputs = session._run(feeds, stepper)
-    except KernelCrashError:
-        outputs = {}
-        with contextlib.suppress(DeviceError):
-            session.close()
+    outputs = _stepped(session, feeds, stepper)
     floats = [name for name in generated if feeds[name].dtype.kind == "f"]
     if floats and not stepper.first_failure and any(np.isnan(y).any() for y in outputs.values()):
         log.warning("The model makes NaN of the generated inputs, so they now lie within (0, 1)")
         squeezed = {name: np.asarray(0.5 + 0.45 * np.tanh(feeds[name])) for name in floats}
         return validate_session(session, feeds | squeezed, expect)
-    backends = {step.backend.name: step.backend for step in stepper.results}
     narrow = precision or any(y.dtype == FLOAT16 for step in stepper.results for y in step.outputs)
     limit = _END_TO_END_NARROW if narrow else _END_TO_END
-    curable = stepper.overflowed and precision == "fp16" and outputs
+    results = [_output(k, y, stepper, (expect or {}).get(k), limit) for k, y in outputs.items()]
+    coverage = Coverage([shapes] if (shapes := open_shapes(session, feeds)) else [])
+    if shapes and outputs and _is_sound(stepper) and all(y.ok for y in results):
+        feeds = _check_other_shapes(session, feeds, stepper, coverage)
+        results = [replace(y, fault=stepper.plan_fault) for y in results]
+    backends = {step.backend.name: step.backend for step in stepper.results}
+    curable = stepper.overflowed and precision == "fp16" and session._runner
     return Validation(
         list(stepper.results.values()),
-        [_output(name, y, stepper, (expect or {}).get(name), limit) for name, y in outputs.items()],
+        results,
         {name: backend.info.name for name, backend in backends.items()},
         precision,
         stepper.first_failure,
         find_cure(session, feeds, stepper) if curable else [],
+        coverage,
     )
+
+
+def _stepped(session: Session, feeds: Arrays, stepper: Stepper) -> Arrays:
+    """After a crash there are no outputs, and the session is closed."""
+    stepper.begin_run()
+    try:
+        return session._run(feeds, stepper)
+    except KernelCrashError:
+        with contextlib.suppress(DeviceError):
+            session.close()
+        return {}
+
+
+def _is_sound(stepper: Stepper) -> bool:
+    return stepper.plan_fault is None and all(step.ok for step in stepper.results.values())
+
+
+def _check_other_shapes(
+    session: Session, given: Arrays, stepper: Stepper, coverage: Coverage
+) -> Arrays:
+    """Until one fails. Gives the inputs of the last."""
+    others, bounds = shapes_to_check(session, coverage.checked[0], stepper.plans)
+    coverage.bounds.update(bounds)
+    feeds = given
+    for shapes in show_progress(others, len(others), "Checking other shapes"):
+        feeds = resized(session, given, shapes)
+        try:
+            _stepped(session, feeds, stepper)
+            coverage.checked.append(shapes)
+        except (ModelError, InputError) as error:  # such as an index beyond the smaller tensor
+            log.info("The model refuses the shapes %s: %s", shapes, error)
+            (coverage.refused if _is_sound(stepper) else coverage.checked).append(shapes)
+        if not _is_sound(stepper):
+            break
+    return feeds
 
 
 def _output(

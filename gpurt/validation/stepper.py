@@ -49,6 +49,16 @@ class Stepper:
         self._visits = Counter[Plan]()
         self._ideals: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
+    def begin_run(self) -> None:
+        """It keeps its findings."""
+        self._visits.clear()
+        self._ideals.clear()
+
+    @property
+    def plans(self) -> list[Plan]:
+        """Those of the latest run."""
+        return list(self._visits)
+
     def ideal(self, array: np.ndarray) -> np.ndarray:
         """What the reference, run from the model's inputs, has in place of a plan's output."""
         return self._ideals.get(id(array), (array, array))[1]
@@ -116,7 +126,8 @@ class Stepper:
         )
         self.results[step] = _worse(self.results.get(step), result)
         if fault and self.first_failure is None:
-            self.first_failure = Failure(step, [value.copy() for value in values])
+            copies = [value.copy() for value in values]
+            self.first_failure = Failure(step, copies, plan.size_class, plan.size_class.values)
         if self.first_nan is None and any(np.isnan(y).any() for y in actuals):
             self.first_nan = step.name
         for tensor, value in zip(step.outputs, passed_on, strict=True):
@@ -191,7 +202,8 @@ def _worse(earlier: StepResult | None, latest: StepResult) -> StepResult:
     if earlier is None:
         return latest
     worse = max(earlier, latest, key=lambda result: (not result.ok, result.tolerance_used))
-    return replace(worse, drift=max(earlier.drift, latest.drift))
+    shapes = earlier.shapes if worse.ok else worse.shapes
+    return replace(worse, shapes=shapes, drift=max(earlier.drift, latest.drift))
 
 
 def _replay_fault(

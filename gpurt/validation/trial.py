@@ -83,6 +83,10 @@ class Trial:
             owned = y.descriptor.with_padding() if isinstance(task, Transfer) else _owned(y)
             at.elements(before, y.root, owned)[...] = 0
             at.elements(after, y.root, y.descriptor)[...] = 0
+            if isinstance(task, Transfer):  # likewise for the room that larger sizes would take
+                used = y.root.start + owned.extent.stop * y.dtype.itemsize
+                room = slice(used, y.root.start + y.root.nbytes)
+                before[y.root][room] = after[y.root][room]
         for root, image in after.items():
             if np.array_equal(image, before[root]):
                 continue

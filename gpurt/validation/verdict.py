@@ -1,8 +1,10 @@
 """A validation in a few lines."""
 
 import shlex
+from collections.abc import Iterator, Mapping
 
 from gpurt.errors import printable
+from gpurt.ir.types import Shape, format_shape
 from gpurt.text import aligned, listed, shortened
 from gpurt.validation.results import StepResult, Validation
 
@@ -27,6 +29,7 @@ def verdict(validation: Validation) -> str:
         ]
     else:
         lines = [f"PASS: all {len(steps)} steps match the reference {where}"]
+    lines += _shape_lines(validation)
     for number, step in failed[:_FAULTS_SHOWN]:
         lines += _step_lines(number, step)
     if more := [step.name for _, step in failed[_FAULTS_SHOWN:]]:
@@ -48,6 +51,26 @@ def verdict(validation: Validation) -> str:
     if errors := [y.expected_error for y in validation.outputs if y.expected_error is not None]:
         lines.append(f"largest difference from the expected outputs: {max(errors):.1e}")
     return "\n".join(map(printable, lines))
+
+
+def _shape_lines(validation: Validation) -> Iterator[str]:
+    coverage = validation._coverage
+    if failed := validation._failed_shapes:
+        passed = len(coverage.checked) - 1
+        after = f", after {passed} other shape{'s' * (passed > 1)} passed" if passed else ""
+        yield f"it fails at the shape {_shapes(failed)}{after}"
+    elif len(coverage.checked) > 1:
+        bounds = listed([f"{name} of {a} to {b}" for name, (a, b) in coverage.bounds.items()])
+        count = len(coverage.checked)
+        yield f"checked {count} shapes, at the bounds and at odd sizes within: {bounds}"
+    elif coverage.checked:
+        yield f"checked the shape {_shapes(coverage.checked[0])} alone"
+    if refused := coverage.refused:
+        yield f"not checked: {len(refused)} that the model refused, such as {_shapes(refused[0])}"
+
+
+def _shapes(shapes: Mapping[str, Shape]) -> str:
+    return listed([f"{shortened(name, 30)}={format_shape(x)}" for name, x in shapes.items()])
 
 
 def _shell_word(text: str) -> str:

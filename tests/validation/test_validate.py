@@ -212,7 +212,12 @@ def test_any_step_can_be_saved_alone(name, models):
         for step in loaded.plan.steps:
             given = [step.backend.read(x) for x in step.inputs]
             step.task.run()
-            seen.append((Failure(step, given), step.backend.read(step.outputs[0])))
+            seen.append(
+                (
+                    Failure(step, given, step.size_class, step.size_class.values),
+                    step.backend.read(step.outputs[0]),
+                )
+            )
         return loaded.fetch()
 
     session = gpurt.Session(models / name, backends=["cpu"])

@@ -1,5 +1,6 @@
 """gpurt inspect"""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from typer import Option
 from gpurt.cli.app import command
 from gpurt.cli.options import ModelOptions
 from gpurt.cli.output import print_json, print_table, save
+from gpurt.errors import printable
 
 _HEADER = ("#", "step", "op\nkernel", "backend\nwhy", "output\nstrides", "layout\nmemory")
 
@@ -19,7 +21,7 @@ def inspect(
         Path | None, Option(metavar="FILE", help="Also write the plan for Graphviz.")
     ] = None,
 ) -> None:
-    """Show where each step runs and why, its layouts, and the memory."""
+    """Show where each step runs and why, its layouts, the memory, and the sizes that vary."""
     from gpurt.inspection.description import describe, plans_of_run
     from gpurt.inspection.graphviz import to_dot
 
@@ -32,6 +34,24 @@ def inspect(
         return
     print_table(_HEADER, (_row(*numbered) for numbered in enumerate(description["steps"])))
     _print_summary(description)
+    size_classes = description["size_classes"]
+    for segment, size_class in enumerate(size_classes):
+        if size_class["symbols"]:
+            print(f"\nsizes of segment {segment}:" if len(size_classes) > 1 else "\nsizes:")
+            print("\n".join(f"  {printable(line)}" for line in _size_lines(size_class)))
+
+
+def _size_lines(size_class: dict[str, Any]) -> Iterator[str]:
+    for symbol in size_class["symbols"]:
+        yield "{name} = {value}, within {low} to {high}".format_map(symbol)
+    for guard in size_class["guards"]:
+        blamed = ", for the {op_type} node {node!r}" if guard["node"] else ""
+        yield ("guard: {guard}" + blamed).format_map(guard)
+    for pin in size_class["pins"]:
+        blamed = "the {op_type} node {node!r}" if pin["node"] else "the compiler"
+        yield ("pin: " + blamed + " pins {size} to {value}").format_map(pin)
+    if size_class["obstacle"]:
+        yield f"the plan serves this shape alone ({size_class['obstacle']})"
 
 
 def _row(number: int, step: dict[str, Any]) -> list[object]:

@@ -72,12 +72,14 @@ def _save(failure: "Failure", folder: Path, options: ModelOptions) -> None:
     from gpurt.validation.reproduce import reproduce
     from gpurt.validation.run import validate as validate_model
 
-    graph, feeds = reproduce(failure)
+    with failure.size_class.at(failure.sizes):
+        graph, feeds = reproduce(failure)
+        content = to_onnx(graph).SerializeToString()
     model, inputs, backend = folder / "model.onnx", folder / "inputs.npz", failure.step.backend.name
     if any(path.exists() for path in (model, inputs)):
         raise InputError(f"{folder} holds a model.onnx or an inputs.npz; name another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    save(model, to_onnx(graph).SerializeToString())
+    save(model, content)
     write_arrays(inputs, feeds)
 
     same = {"precision": options.precision, "kernels": options.kernels}

@@ -15,6 +15,7 @@ import onnx
 
 from gpurt.errors import ModelError
 from gpurt.ir.codecs import NHWC, OHWI
+from gpurt.ir.dims import current
 from gpurt.ir.graph import Graph, Op, Operand
 from gpurt.ir.types import DTYPES, Domain
 from gpurt.ops.builder import Builder
@@ -37,7 +38,10 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
 
     for node in graph.nodes:
         inputs, outputs = (list(map(name_of, xs)) for xs in (node.inputs, node.outputs))
-        text, domains = json.dumps(_encode(node.op)), " ".join(x.domain.value for x in node.inputs)
+        text, domains = (
+            json.dumps(_encode(current(node.op))),
+            " ".join(x.domain.value for x in node.inputs),
+        )
         nodes.append(
             onnx.helper.make_node(
                 OP_TYPE, inputs, outputs, node.name, node.op.name, DOMAIN, op=text, domains=domains
@@ -46,7 +50,7 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
     given, made = (
         [
             onnx.helper.make_tensor_value_info(
-                name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+                name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), current(x.shape)
             )
             for name, x in operands.items()
         ]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpurt.backends.cpu.reference import compute, evaluate, evaluate_in_float64
+from gpurt.ir.dims import current
 from gpurt.ir.graph import Op
 from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, TensorType
 from gpurt.ops.elementwise import Elementwise, Fused
@@ -42,7 +43,7 @@ _NUDGE_MARGIN = 4
 def estimate(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     """`types` are those of the inputs, as the graph declares them."""
     with np.errstate(all="ignore"):
-        return _rule(op, inputs, types, arithmetic)
+        return _rule(current(op), inputs, current(tuple(types)), arithmetic)
 
 
 @functools.singledispatch
