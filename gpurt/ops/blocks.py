@@ -7,7 +7,9 @@ its large result with a single op.
 import numpy as np
 
 from gpurt.errors import UnsupportedError
+from gpurt.ir.dims import minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT32, UINT8, DType, ceil_div
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -35,7 +37,7 @@ def unpack(
         )
         groups = b.apply(Elementwise(expression), b.reshape(packed, (*packed.shape, 1)), shifts)
         packed = b.reshape(groups, (*packed.shape[:-1], held))
-    return b.slice(packed, {packed.rank - 1: range(length)})
+    return b.slice(packed, {packed.rank - 1: Range(0, length)})
 
 
 def dequantize_blocks(
@@ -44,7 +46,7 @@ def dequantize_blocks(
     """(x - zero) * scale in fp32, as `dtype`. Both are scalars, or go by blocks along `axis`."""
     require(block > 0, f"a block cannot have {block} elements")
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    count, block = ceil_div(length, block), min(block, length)
+    count, block = ceil_div(length, block), minimum(block, length)
 
     def per_block(values: Operand) -> Operand:
         if not values.rank:
@@ -63,4 +65,4 @@ def dequantize_blocks(
         Call(dtype, "cast", (7,)),
     )
     y = b.reshape(b.apply(Elementwise(expression), *inputs), whole.shape)
-    return b.slice(y, {axis: range(length)})
+    return b.slice(y, {axis: Range(0, length)})

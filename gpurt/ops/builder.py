@@ -20,6 +20,7 @@ from gpurt.ops import integers, size_arithmetic, views
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Call, Elementwise, Input, Literal, Term
+from gpurt.ops.formulas import Formula, formula_of
 from gpurt.ops.functions import result_dtype
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.movement import Concat, Pad, PadMode
@@ -103,14 +104,6 @@ class ValueNeededError(Exception):
         self.operand = operand
         self.entries = entries  # if it serves as sizes: those that are known, and None for the rest
         self.is_input = is_input  # then it is to be known from the start, and joins no list
-
-
-def _follows_from_sizes(x: Operand, depth: int) -> bool:
-    """Whether its value depends on constants and Dims alone."""
-    if x.is_constant or x.sizes is not None:
-        return True
-    inputs = x.definition.inputs if x.definition and depth else ()
-    return bool(inputs) and all(_follows_from_sizes(given, depth - 1) for given in inputs)
 
 
 class Builder:
@@ -200,24 +193,18 @@ class Builder:
 
     def value_of(self, operand: Operand) -> np.ndarray:
         """For branches and attributes. A run-time value splits the plan, and Dims are pinned."""
-        if _follows_from_sizes(operand, _DEEPEST_SIZE_ARITHMETIC if self._constants else 0):
-            return self._pinned(operand)
+        if operand.value is not None:
+            return operand.value
+        # A flag has two values, however many the sizes behind it have.
+        if operand.dtype.kind != "b" and (formula := self.formula_of(operand)):
+            return np.asarray(mapped(formula, int).value())
         given = self._needed_value(operand, None)
         if isinstance(given, SizeList):
             return np.array(list(map(int, given.entries)), given.dtype).reshape(given.shape)
         return np.frombuffer(given.content, given.dtype).reshape(given.shape)
 
-    def _pinned(self, x: Operand) -> np.ndarray:
-        if x.value is not None:
-            return x.value
-        if x.sizes is not None:
-            return np.array(list(map(int, x.sizes)), x.dtype).reshape(x.shape)
-        node = x.definition
-        assert node is not None
-        assert self._constants is not None
-        op, types = mapped((node.op, tuple(y.type for y in node.outputs)), int)
-        results = self._constants.evaluate(op, list(map(self._pinned, node.inputs)), types)
-        return results[node.outputs.index(x)]
+    def formula_of(self, operand: Operand) -> Formula | None:
+        return None if self._constants is None else formula_of(operand, self._constants.evaluate)
 
     def integers_of(self, operand: Operand) -> list[int]:
         """For sizes. Those that a run decides are Dims, and split the plan here."""

@@ -12,7 +12,9 @@ import math
 from collections.abc import Sequence
 
 from gpurt.ir.codecs import NHWC, OHWI, Codec
+from gpurt.ir.dims import maximum, minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import ceil_div
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -26,7 +28,7 @@ def conv_transpose(
     w: Operand,
     bias: Operand | None,
     features: Codec,
-    kept: Sequence[range],
+    kept: Sequence[range | Range],
     strides: Sequence[int],
     dilations: Sequence[int] | None = None,
     groups: int = 1,
@@ -53,9 +55,9 @@ def conv_transpose(
     pads, crops = [], {}
     for axis, (length, stride, wanted) in enumerate(zip(extent, strides, kept, strict=True)):
         reach = (filters.shape[1 + axis] - 1) * gaps[axis]
-        first = min(wanted.start // stride, reach)
-        pads.append((reach - first, max(ceil_div(wanted.stop, stride) - length, 0)))
-        crops[1 + axis] = range(wanted.start - first * stride, wanted.stop - first * stride)
+        first = minimum(wanted.start // stride, reach)
+        pads.append((reach - first, maximum(ceil_div(wanted.stop, stride) - length, 0)))
+        crops[1 + axis] = Range(wanted.start - first * stride, wanted.stop - first * stride)
     op = Conv(Window.over(extent, filters.shape[1:-1], None, gaps, pads), groups, (zero_point, 0))
     taps = list(itertools.product(*map(_true_taps, w.shape[2:], strides, dilations)))
     if x.dtype.kind == "f" and len(set(taps)) > 1:
@@ -110,9 +112,9 @@ def _with_taps(b: Builder, op: Conv, x: Operand, w: Operand, taps: Sequence[rang
     for axis, own in enumerate(taps):
         gap, before = window.dilations[axis], window.pads[axis][0]
         start, stop = own.start * gap - before, (own.stop - 1) * gap + counts[axis] - before
-        seen[1 + axis] = range(max(start, 0), min(stop, extent[axis]))
-        pads.append((max(-start, 0), max(stop - extent[axis], 0)))
-    if not all([*taps, *seen.values()]):
+        seen[1 + axis] = Range(maximum(start, 0), minimum(stop, extent[axis]))
+        pads.append((maximum(-start, 0), maximum(stop - extent[axis], 0)))
+    if not all(taps) or not all(pixels.count for pixels in seen.values()):
         return b.full((x.shape[0], *counts, w.shape[0]), 0, x.dtype)
     x = b.slice(x, seen)
     gaps = [gap * own.step for gap, own in zip(window.dilations, taps, strict=True)]

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from gpurt.ir.dims import same
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 
@@ -36,8 +38,11 @@ def einsum(b: Builder, equation: str, operands: Sequence[Operand]) -> Operand:
     for x, labels in factors:
         for label, size in zip(labels, x.shape, strict=True):
             known = sizes.get(label, 1)
-            require(size in (1, known) or known == 1, f"{label!r} is both {known} and {size} long")
-            sizes[label] = known if size == 1 else size
+            require(
+                same(known, 1) or size in (known, 1) or known == 1,
+                f"{label!r} is both {known} and {size} long",
+            )
+            sizes[label] = size if same(known, 1) or known == 1 else known
     if not arrow:
         uses = Counter(filter(str.isalpha, left))
         right = "..." + "".join(sorted(label for label, count in uses.items() if count == 1))
@@ -73,7 +78,7 @@ def _simplified(b: Builder, factor: _Factor) -> _Factor:
         others, size = [axis for axis in range(x.rank) if axis not in pair], x.shape[pair[0]]
         x = b.transpose(x, others + pair)
         x = b.reshape(x, (*x.shape[:-2], size * size))
-        x = b.slice(x, {len(others): range(0, size * size, size + 1)})
+        x = b.slice(x, {len(others): Range(0, size * (size + 1), size + 1)})
         labels = [*(labels[axis] for axis in others), repeated[0]]
     return _Factor(x, labels)
 

@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpurt.ir.dims import dims_in, mapped, part_way
+from gpurt.ir.dims import Dim, dims_in, mapped, part_way
 from gpurt.ir.graph import Op, Operand
-from gpurt.ir.types import FLOAT32, INT16, INT64, TensorType
+from gpurt.ir.types import FLOAT32, INT16, INT32, INT64, TensorType
 from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
+from gpurt.ops.formulas import Formula
 from gpurt.ops.indexing import gather
 
 Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
@@ -63,7 +64,7 @@ class LateSampling(NamedTuple):
     size: int
     make: Callable[..., Sampling]
     arguments: tuple[Any, ...]
-    stretch: float = 1.0
+    stretch: float = 1.0  # one that gives as many taps as that of any run
 
     def made(self) -> "AnySampling":
         """Itself, while it has Dims."""
@@ -89,8 +90,11 @@ class Interpolation:
         if self.kind == "nearest":
             indices = self._nearest(sampling.rounded_positions)[:, None]
             weights = np.ones(indices.shape)
+        elif not _changes(sampling, length):  # no weight is 0, which would turn infinity to NaN
+            indices = np.arange(length)[:, None].repeat(2 * self.reach(given), 1)
+            weights = np.full(indices.shape, 1 / indices.shape[1])
         else:
-            reach, positions = self.reach(sampling), sampling.positions[:, None]
+            reach, positions = self.reach(given), sampling.positions[:, None]
             indices = np.floor(positions) + np.arange(1 - reach, reach + 1)
             weights = self._weights(np.abs(indices - positions) / sampling.stretch)
             if self.exclude_outside:
@@ -149,7 +153,10 @@ def pinned(sampling: AnySampling) -> Sampling:
 
 def _changes(sampling: AnySampling, length: int) -> bool:
     if isinstance(sampling, LateSampling):
-        if sampling.size != length:
+        # An image that happens to have a model's fixed size already needs no plan of its own.
+        is_to_fixed_size = isinstance(length, Dim) and not isinstance(sampling.size, Dim)
+        has_formula = any(isinstance(x, Formula) for x in sampling.arguments)
+        if is_to_fixed_size or has_formula or sampling.size != length:
             return True
         # Between equal sizes, a rule that moves nothing at both ends of the class never does.
         ends = (sampling.make(*part_way(sampling.arguments, end)) for end in (0, 1))
@@ -187,6 +194,15 @@ def _wide_integers(
     return b.call("where", b.call("less", lost, -128), limits.min, y)
 
 
+def _fixed_point_taps(
+    interpolation: Interpolation, sampling: AnySampling, length: int, which: int
+) -> np.ndarray:
+    """The sources (0) or their weights (1)."""
+    indices, weights = interpolation.taps(sampling, length)
+    # Rounding the running totals keeps the weights' sum at exactly one.
+    return np.diff(np.rint(weights.cumsum(1) * 2**_WEIGHT_BITS), prepend=0) if which else indices
+
+
 def _in_fixed_point(
     b: Builder, x: Operand, interpolation: Interpolation, samplings: Sequence[AnySampling]
 ) -> Operand:
@@ -195,12 +211,13 @@ def _in_fixed_point(
     dtype, one = whole.dtype, 1 << _WEIGHT_BITS
     for sampling in samplings:
         axis = sampling.axis
-        indices, weights = interpolation.taps(sampling, x.shape[axis])
-        # Rounding the running totals keeps the weights' sum at exactly one.
-        steps = np.diff(np.rint(weights.cumsum(1) * one), prepend=0)
-        factors = b.constant(steps.reshape(*steps.shape, *(1,) * (x.rank - 1 - axis)), INT64)
+        shape = (sampling.size, 2 * interpolation.reach(sampling))
+        given = (interpolation, sampling, x.shape[axis])
+        indices = b.tabulated(INT32, shape, _fixed_point_taps, *given, 0)
+        steps = b.tabulated(INT64, shape, _fixed_point_taps, *given, 1)
+        factors = b.reshape(steps, (*shape, *(1,) * (x.rank - 1 - axis)))
         parts = (*integers.split(b, b.cast(whole, dtype), _WEIGHT_BITS), fraction)
-        taps = (gather(b, b.cast(part, INT64), b.constant(indices), axis) for part in parts)
+        taps = (gather(b, b.cast(part, INT64), indices, axis) for part in parts)
         high, low, tiny = (
             b.reduce("sum", b.call("mul", values, factors), [axis + 1], keep_axes=False)
             for values in taps

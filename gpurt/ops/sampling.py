@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from gpurt.ir.graph import Op, Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import INT32, TensorType, format_shape
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -81,7 +82,7 @@ def sample(
     indices, weights = (b.reshape(t, (taps * count, 1, points)) for t in (indices, weights))
     total = None
     for tap in range(taps):
-        rows = {0: range(tap * count, (tap + 1) * count)}
+        rows = {0: Range(tap * count, (tap + 1) * count)}
         own = b.reshape(b.slice(indices, rows), (count, 1, points, 1))
         values, weight = b.apply(Gather((2,)), pixels, own), b.slice(weights, rows)
         share = values if kind == "nearest" else b.call("mul", b.cast(values, wide), weight)

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from gpurt.ir.dims import bound
 from gpurt.ir.graph import Op, Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT16, TensorType, ceil_div
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
@@ -48,13 +50,15 @@ def scan(
 ) -> Operand:
     """`exclusive` leaves each element out of its own total, and `reverse` starts at the end."""
     axis = normalize_axis(axis, x.rank)
-    steps = range(x.shape[axis])[:: -1 if reverse else 1]
-    if exclusive and steps:
+    length = x.shape[axis]
+    steps = Range.within(length, None, None, -1 if reverse else 1)
+    if exclusive and length:
         pads = [(int(i == axis), 0) for i in range(x.rank)]
-        x = b.pad(b.slice(x, {axis: steps[:-1]}), pads, fill=IDENTITIES[kind])
+        but_last = Range(steps.start, steps.stop - steps.step, steps.step)
+        x = b.pad(b.slice(x, {axis: but_last}), pads, fill=IDENTITIES[kind])
     else:
         x = b.slice(x, {axis: steps})
-    is_long = len(steps) > _LONGEST_LINE and kind == "sum" and x.dtype != FLOAT16
+    is_long = bound(length) > _LONGEST_LINE and kind == "sum" and x.dtype != FLOAT16
     y = _sum_in_blocks(b, x, axis) if is_long else b.apply(Scan(kind, axis), x)
     return b.slice(y, {axis: steps})
 
@@ -67,4 +71,4 @@ def _sum_in_blocks(b: Builder, x: Operand, axis: int) -> Operand:
     within = b.apply(Scan("sum", axis + 1), blocks)
     totals = b.slice(within, {axis + 1: range(_BLOCK - 1, _BLOCK)})
     y = b.call("add", within, scan(b, "sum", totals, axis, exclusive=True))
-    return b.slice(b.reshape(y, padded.shape), {axis: range(length)})
+    return b.slice(b.reshape(y, padded.shape), {axis: Range(0, length)})

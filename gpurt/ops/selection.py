@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.ir.graph import Op, Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import BOOL, INT32, INT64, TensorType, format_shape
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -42,16 +43,16 @@ class Suppress(Op):
 def true_positions(b: Builder, mask: Operand) -> Operand:
     """Where the flattened mask is true, as int64."""
     flat = b.reshape(b.cast(mask, BOOL), (mask.size,))
-    count = int(b.value_of(b.reduce("sum", b.cast(flat, INT32), [0])).item()) if mask.size else 0
+    count = b.integers_of(b.reduce("sum", b.cast(flat, INT32), [0]))[0] if mask.size else 0
     return sort(b, flat, descending=True, kept=count)[1]
 
 
 def nonzero(b: Builder, x: Operand) -> Operand:
     """The coordinates of the elements that are not zero: [count, rank]."""
     found = true_positions(b, x)
-    strides = b.constant([math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)], INT64)
+    strides = b.sizes([math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)])
     quotients = b.call("div", b.reshape(found, (found.size, 1)), strides)
-    return b.call("rem", quotients, b.constant(x.shape, INT64))
+    return b.call("rem", quotients, b.sizes(x.shape))
 
 
 class Unique(NamedTuple):
@@ -72,11 +73,11 @@ def unique(b: Builder, x: Operand, axis: int, in_sorted_order: bool) -> Unique:
         keys = gather(b, gather(b, rows, b.constant(column), 1), order, 0)
         order = gather(b, order, sort(b, keys)[1], 0)
     ranked = gather(b, rows, order, 0)
-    alike = b.call("equal", *(b.slice(ranked, {0: range(i, length - 1 + i)}) for i in range(2)))
+    alike = b.call("equal", *(b.slice(ranked, {0: Range(i, length - 1 + i)}) for i in range(2)))
     differs = b.call("bit_xor", b.reduce("min", alike, [1], keep_axes=False), True)
     is_first = b.concat([b.constant(np.ones(1, BOOL)), differs], 0)
     starts = true_positions(b, is_first)
-    ends = b.concat([b.slice(starts, {0: range(1, starts.size)}), b.constant([length], INT64)], 0)
+    ends = b.concat([b.slice(starts, {0: Range(1, starts.size)}), b.sizes([length])], 0)
     firsts, counts = gather(b, order, starts, 0), b.call("sub", ends, starts)
     groups = b.call("sub", scan(b, "sum", b.cast(is_first, INT64), 0), 1)
     if not in_sorted_order:

@@ -1,5 +1,6 @@
 """Evaluates ops on short lists of sizes, so that arithmetic on shapes stays symbolic."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from gpurt.ir.graph import Op, Operand
 from gpurt.ir.types import DType, TensorType
 from gpurt.ops.elementwise import Call, Elementwise, Input, Literal
 from gpurt.ops.movement import Concat
+from gpurt.ops.reduce import Reduce
 from gpurt.ops.views import View
 
 Entries = tuple[Any, ...]  # row-major: ints, Dims, and None for what depends on data
@@ -36,6 +38,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: a if condition else b,
     "cast": lambda a: a,
 }
+_JOINS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 
 
 def is_size_list(x: TensorType) -> bool:
@@ -65,6 +68,11 @@ def result_entries(
     if op.name == "gather" and inputs[1].value is not None:
         (chosen,) = evaluate(op, [places[0], inputs[1].value], [y._replace(dtype=places[0].dtype)])
         return tuple(listed[place] for place in chosen.flat)
+    if isinstance(op, Reduce) and op.kind in _JOINS and listed and math.prod(y.shape) == 1:
+        if y.dtype.kind == "b" or any(entry is None for entry in listed):
+            return None
+        total = functools.reduce(_FUNCTIONS[_JOINS[op.kind]], listed)
+        return (total,) if _fits(total, y.dtype) else None
     if not isinstance(op, Elementwise) or not all(
         term.dtype.kind in "iub" and (not isinstance(term, Call) or term.function in _FUNCTIONS)
         for term in op.expression
@@ -93,7 +101,11 @@ def _value(op: Elementwise, inputs: Sequence[Any]) -> Any:
 def _within(value: int, dtype: DType) -> int:
     if dtype.kind == "b":
         return int(bool(value))
-    low, high = dims.interval(value)
-    if low < np.iinfo(dtype).min or high > np.iinfo(dtype).max:
+    if not _fits(value, dtype):
         raise OverflowError
     return value
+
+
+def _fits(value: int, dtype: DType) -> bool:
+    low, high = dims.interval(value)
+    return bool(np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from gpurt.ir.codecs import Codec, inverse_permutation
-from gpurt.ir.dims import Dim, same
+from gpurt.ir.dims import Dim, is_multiple, maximum, same
 from gpurt.ir.graph import Op
 from gpurt.ir.types import Domain, Shape, TensorType, format_shape
 from gpurt.ops.checks import broadcast_shapes, require, require_domain
@@ -136,14 +136,13 @@ class Reshape(View):
         left, stride = runs.pop() if runs else (1, 1)
         strides = []
         for size in reversed(self.shape):
-            if same(left, 1) and runs and not same(size, 1):
+            # A Dim that may be 1 is asked only where that matters.
+            while runs and not is_multiple(left, size) and left == 1:
                 left, stride = runs.pop()
-            rest = left % size
-            if runs and rest:  # the last run holds all that is left
+            if runs and left % size:  # the last run holds all that is left
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size
-            left = 1 if runs and isinstance(rest, Dim) and left == 1 else left
         return Strided(self.shape, tuple(reversed(strides)), source.offset)
 
     def inverse(self, source: TensorType) -> View:
@@ -207,7 +206,9 @@ def coalesce(shape: Shape, strides: tuple[int, ...]) -> list[tuple[int, int]]:
     for size, stride in zip(shape, strides, strict=True):
         if same(size, 1):
             continue
-        if runs and same(runs[-1][1], size * stride):
+        # A dense stride counts an empty axis as 1, and an empty tensor has any order.
+        spans = (size, maximum(size, 1)) if isinstance(size, Dim) else (size,)
+        if runs and any(same(runs[-1][1], span * stride) for span in spans):
             size *= runs.pop()[0]
         runs.append((size, stride))
     return runs

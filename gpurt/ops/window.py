@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gpurt.ir.dims import Dim, maximum, same
+from gpurt.ir.dims import Dim, maximum, minimum, same
 from gpurt.ir.types import Shape, ceil_div, format_shape
 from gpurt.ops.checks import require
 
@@ -120,4 +120,4 @@ def _overhang(length: int, span: int, stride: int, pads: tuple[int, int]) -> int
     room = length + sum(pads) - span
     last_start = ceil_div(room, stride) * stride
     # A window that would start past the input and its leading pad is dropped.
-    return 0 if last_start >= length + pads[0] else last_start - room
+    return (last_start - room) * minimum(maximum(length + pads[0] - last_start, 0), 1)

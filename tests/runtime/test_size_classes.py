@@ -19,6 +19,7 @@ CNN = """(float[1,3,height,width] x) => (float[] y) {
     a = Conv<strides=[2,2], auto_pad="SAME_UPPER">(x, stem) r = Relu(a)
     b = Conv<pads=[1,1,1,1]>(r, w) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(b)
     shape = Shape(r) up = Resize<mode="linear">(p, , , shape) y = Concat<axis=2>(up, r) }"""
+PINNING = "(float[n] x) => (float[] y) { s = Size(x) n = Cast<to=1>(s) y = Range(half, n, one) }"
 
 
 def encoder():
@@ -92,9 +93,9 @@ def test_with_max_shapes_no_run_compiles_but_a_larger_one(caplog):
 
 
 def test_max_shapes_warns_of_a_pin(caplog):
-    model = onnx_model("(float[n] x) => (float[] y) { s = Size(x) y = HannWindow(s) }")
+    model = onnx_model(PINNING, half=np.float32(0.5), one=np.float32(1))
     session = Session(model, ["cpu"], max_shapes={"x": (9,)})
-    assert "HannWindow node 'y' pins n" in caplog.text
+    assert "Range node 'y' pins n" in caplog.text
     assert session.run({"x": normal(7)})["y"].shape == (7,)
 
 
@@ -155,7 +156,7 @@ def test_a_loop_slices_by_its_counter_and_keeps_its_state_on_the_device(backend,
 
 def test_plans_that_pin_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(segments, "MAX_SEGMENTS", 4)
-    model = onnx_model("(float[n] x) => (float[] y) { s = Size(x) y = HannWindow(s) }")
+    model = onnx_model(PINNING, half=np.float32(0.5), one=np.float32(1))
     session = Session(model, ["cpu"])
     for size in (*range(2, 20), 3):
         assert session.run({"x": normal(size)})["y"].shape == (size,)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
+from gpurt.ir.dims import dims_in
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.types import FLOAT16, FLOAT32, DType, Shape
 from gpurt.ops.attention import Attention, ZeroRows
@@ -68,6 +69,7 @@ def find_attention(softmax: Node, matcher: Matcher) -> Match | None:
     if (
         second.output.shape[:-1] != weights.shape[:-1]
         or v.dtype != first.output.dtype
+        or dims_in((size, v.shape[-1]))  # the kernels are compiled for a head's size
         or max(size, v.shape[-1]) > _LARGEST_HEAD
         or 0 in (weights.size, v.size, size)
         or not is_moderate(scale)

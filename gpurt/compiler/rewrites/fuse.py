@@ -1,8 +1,10 @@
 """Fuses elementwise ops with each other, and into the epilogue of the op that feeds them."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 
 from gpurt.compiler.rewrites.matcher import Matcher
+from gpurt.ir.dims import same
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
 from gpurt.ir.types import is_8_bit
 from gpurt.ops.builder import Builder, Constants
@@ -42,7 +44,7 @@ def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[FusionGr
         group = groups.pop() if len(groups) == 1 and not matcher.is_output(operand) else None
         if group is None or group.last.backend != node.backend:
             return None
-        return group if group.last.output.size == operand.size or _is_cheap_scalar(node) else None
+        return group if _fills(operand, group.last.output) or _is_cheap_scalar(node) else None
 
     for node in reversed(graph.nodes):
         if isinstance(node.op, Elementwise):
@@ -66,9 +68,19 @@ def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[FusionGr
     return [group for group in dict.fromkeys(group_of.values()) if len(group.nodes) > 1]
 
 
+def _fills(x: Operand, y: Operand) -> bool:
+    """Whether x, which broadcasts to y, does so without repeating."""
+    pairs = itertools.zip_longest(reversed(x.shape), reversed(y.shape), fillvalue=1)
+    return same(x.size, y.size) or all(same(a, z) or not same(a, 1) for a, z in pairs)
+
+
 def _is_cheap_scalar(node: Node) -> bool:
     """Whether it costs less in every thread than in a launch of its own."""
-    return isinstance(node.op, Elementwise) and node.op.function in _CHEAP and node.output.size == 1
+    return (
+        isinstance(node.op, Elementwise)
+        and node.op.function in _CHEAP
+        and same(node.output.size, 1)
+    )
 
 
 def _sides_of(node: Node) -> int:
@@ -87,11 +99,13 @@ def _views_after(node: Node, matcher: Matcher) -> list[Node]:
 
 def _sides_follow(group: FusionGroup, seen: Operand, views: list[Node]) -> bool:
     """Whether the group's other inputs can be viewed in the axes of the head's result."""
+    if not _fills(seen, group.last.output) or seen.rank != group.last.output.rank:
+        return False
     if seen.shape != group.last.output.shape:
         return False
     # A broadcast seldom survives a reshape, and copying it would cost what fusing saves.
     reshaped = any(isinstance(view.op, Reshape) for view in views)
-    return not reshaped or all(x.size in (1, seen.size) for x in group.inputs)
+    return not reshaped or all(same(x.size, 1) or _fills(x, seen) for x in group.inputs)
 
 
 def fuse(graph: Graph, constants: Constants) -> Graph:

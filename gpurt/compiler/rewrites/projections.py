@@ -10,7 +10,7 @@ from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.matmul import MatMul
-from gpurt.ops.views import View
+from gpurt.ops.views import View, same_sizes
 
 
 class _Projection(NamedTuple):
@@ -92,7 +92,7 @@ def project_before_viewing(gemm: Node, matcher: Matcher) -> Match | None:
         return None
     source, (depth, width) = views[0].inputs[0], found.weights.shape
     rows = arrangement.of_rows(depth, width)
-    if rows is None or (rows.source[:-1] == found.x.shape[:-1] and rows.is_in_order):
+    if rows is None or (same_sizes(rows.source[:-1], found.x.shape[:-1]) and rows.is_in_order):
         return None
 
     def build(b: Builder) -> Operand:

@@ -10,7 +10,7 @@ from gpurt.ir.graph import Graph, Node, Operand, merged_sources
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.checks import broadcast_shapes
 from gpurt.ops.elementwise import Elementwise
-from gpurt.ops.views import Broadcast, Reshape, Transpose
+from gpurt.ops.views import Broadcast, Reshape, Transpose, same_sizes
 
 
 def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
@@ -26,7 +26,7 @@ def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
         if isinstance(node.op, Broadcast):
             unbroadcast[node.output] = unbroadcast.get(node.inputs[0], node.inputs[0])
         elif isinstance(node.op, Elementwise | Reshape | Transpose) and node.output not in outputs:
-            if isinstance(node.op, Reshape) and node.inputs[0].type == node.output.type:
+            if isinstance(node.op, Reshape) and node.op.is_identity(node.inputs[0].type):
                 equals[node.output] = node.inputs[0]
                 return
             first = positions.setdefault((node.op, node.inputs, node.backend), len(nodes))
@@ -46,17 +46,17 @@ def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
 def _shrunk(node: Node, unbroadcast: dict[Operand, Operand], constants: Constants) -> list[Node]:
     """The elementwise node on just its distinct elements, and a broadcast of those."""
     shape, inputs = node.output.shape, [unbroadcast.get(x, x) for x in node.inputs]
-    if 0 in shape or any(x.shape == shape and not x.is_constant for x in inputs):
+    if 0 in shape or any(same_sizes(x.shape, shape) and not x.is_constant for x in inputs):
         return [node]
     b = Builder(constants)
     b.sources = node.sources
     inputs = [_distinct(b, x) for x in inputs]
-    if broadcast_shapes(*(x.shape for x in inputs)) == shape:
+    if same_sizes(broadcast_shapes(*(x.shape for x in inputs)), shape):
         return [node]
     b.broadcast(b.apply(node.op, *inputs), shape)
-    small, broadcast = b.nodes
+    *small, broadcast = b.nodes  # constants are folded
     return [
-        replace(small, backend=node.backend, reason=node.reason),
+        *(replace(new, backend=node.backend, reason=node.reason) for new in small),
         replace(broadcast, outputs=node.outputs),
     ]
 

@@ -7,7 +7,9 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from gpurt.errors import ModelError
+from gpurt.ir.dims import Dim, dims_in, mapped
 from gpurt.ir.graph import Operand
+from gpurt.ir.types import TensorType
 
 Schema = Any  # onnx.defs.OpSchema, whose type stubs lack all that concerns functions
 
@@ -40,15 +42,11 @@ def schema_function(
         raise ModelError(f"it has no attribute {min(unknown)!r}")
     if not all(inputs[: schema.min_input]) or len(inputs) < schema.min_input:
         raise ModelError(f"it needs {schema.min_input} input(s)")
+    types = tuple(x.type if x else None for x in inputs)
     if schema.has_context_dependent_function:
-        try:
-            body = schema.get_context_dependent_function_with_opset_version(
-                min(schema.context_dependent_function_opset_versions),
-                node.SerializeToString(),
-                [_type_of(x).SerializeToString() for x in inputs],
-            )
-        except onnx.shape_inference.InferenceError as error:
-            raise ModelError(str(error)) from None
+        body = _body_for(schema, node, types)
+        if dims_in(types) and not FunctionProto.FromString(body).node:  # it needs numbers
+            body = _body_for(schema, node, mapped(types, int))
     else:
         body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
     function = FunctionProto()
@@ -60,11 +58,24 @@ def schema_function(
     return function
 
 
-def _type_of(x: Operand | None) -> onnx.TypeProto:
+def _body_for(schema: Schema, node: NodeProto, types: Sequence[TensorType | None]) -> bytes:
+    try:
+        body: bytes = schema.get_context_dependent_function_with_opset_version(
+            min(schema.context_dependent_function_opset_versions),
+            node.SerializeToString(),
+            [_type_of(x).SerializeToString() for x in types],
+        )
+    except onnx.shape_inference.InferenceError as error:
+        raise ModelError(str(error)) from None
+    return body
+
+
+def _type_of(x: TensorType | None) -> onnx.TypeProto:
     if x is None:
         return onnx.TypeProto()
     element_type = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-    return onnx.helper.make_tensor_type_proto(element_type, x.shape)
+    shape = [repr(size) if isinstance(size, Dim) else size for size in x.shape]
+    return onnx.helper.make_tensor_type_proto(element_type, shape)
 
 
 def specialised(function: FunctionProto, call: NodeProto) -> list[NodeProto]:

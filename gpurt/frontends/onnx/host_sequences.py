@@ -12,7 +12,8 @@ import numpy as np
 
 from gpurt.errors import InputError
 from gpurt.frontends.onnx.operator import OnnxNode
-from gpurt.ir.types import INT64
+from gpurt.ir.dims import minimum
+from gpurt.ir.types import INT64, ceil_div
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.indexing import BAD_INDEX
 from gpurt.ops.program import RunProgram
@@ -28,13 +29,10 @@ def position_in(length: int, given: np.ndarray | None, last: int) -> int:
     return position + length if position < 0 else position
 
 
-def split_sizes(length: int, given: np.ndarray | None) -> list[int]:
-    """From each part's size, or from one size for all."""
-    if given is not None and given.ndim:
-        return [int(size) for size in given.flat]
-    size = 1 if given is None else int(given)
+def even_parts(length: int, size: int) -> list[int]:
+    """The last may be shorter."""
     require(size > 0, f"cannot split into parts of {size}")
-    return [min(size, length - start) for start in range(0, length, size)]
+    return [minimum(size, length - part * size) for part in range(ceil_div(length, size))]
 
 
 def _split(node: OnnxNode, x: np.ndarray, given: np.ndarray | None = None) -> Elements:
@@ -42,7 +40,8 @@ def _split(node: OnnxNode, x: np.ndarray, given: np.ndarray | None = None) -> El
         normalize_axis(node.attribute("axis", 0), x.ndim),
         node.attribute("keepdims", 1),
     )
-    sizes = split_sizes(x.shape[axis], given)
+    sizes = [1] if given is None else [int(size) for size in given.flat]
+    sizes = sizes if given is not None and given.ndim else even_parts(x.shape[axis], sizes[0])
     fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
     require(fits, f"cannot split {x.shape[axis]} into {sizes}")
     parts = np.split(x, np.cumsum(sizes, dtype=INT64), axis)[:-1]

@@ -46,6 +46,12 @@ class OnnxNode(NodeInputs):
         values = self.attribute(name, None) if operand is None else b.integers_of(operand)
         return None if values is None else list(values)
 
+    def settings(self, b: Builder, name: str, position: int) -> list[int] | None:
+        """As `integers`, for those that are no sizes, such as axes. They are never Dims."""
+        if (operand := self.optional(position)) is None:
+            return self.integers(b, name, position)
+        return [int(value) for value in b.value_of(operand).flat]
+
 
 Lowering = Callable[[Builder, OnnxNode], Operand | Sequence[Operand]]
 OPERATORS: dict[tuple[str, str], Lowering] = {}

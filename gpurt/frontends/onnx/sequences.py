@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpurt.frontends.onnx import host_sequences
-from gpurt.frontends.onnx.host_sequences import position_in, split_sizes
+from gpurt.frontends.onnx.host_sequences import even_parts, position_in
 from gpurt.frontends.onnx.operator import OnnxNode
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import INT64
@@ -27,7 +27,8 @@ Step = Callable[[Builder, OnnxNode, list[Operand]], list[Operand]]
 def _split(b: Builder, node: OnnxNode, elements: list[Operand]) -> list[Operand]:
     x, given, keep_axis = node[0], node.optional(1), node.attribute("keepdims", 1)
     axis = normalize_axis(node.attribute("axis", 0), x.rank)
-    sizes = split_sizes(x.shape[axis], _value(b, given))
+    sizes = [1] if given is None else b.integers_of(given)
+    sizes = sizes if given is not None and given.rank else even_parts(x.shape[axis], sizes[0])
     parts = rearrange.split(b, x, axis, sizes) if sizes else []
     if given is not None or keep_axis:
         return parts

@@ -1,17 +1,22 @@
 """What the tensor-core kernels need to allow for zero points: see kernels/cuda/fragments.cuh."""
 
 import functools
+import itertools
+import math
 
 import numpy as np
 
 from gpurt.backends.gpu.launch import Argument
 from gpurt.backends.gpu.lowering import LoweringContext
-from gpurt.ir.types import INT32, Shape
+from gpurt.ir.dims import bound, dims_in
+from gpurt.ir.types import INT32, Shape, ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.window import Window
 
 _WIDEST_RUN = 8
+
+_TapSets = tuple[tuple[bool, ...], ...]
 
 
 def zero_point_arguments(op: Conv | MatMul, context: LoweringContext) -> dict[str, Argument]:
@@ -23,8 +28,11 @@ def zero_point_arguments(op: Conv | MatMul, context: LoweringContext) -> dict[st
     filters = w.value if isinstance(op, Conv) else w.value.reshape(w.shape[-2:]).T
     tap_sums = filters.sum(-1, np.int64).reshape(len(filters), -1) - w_zero * filters.shape[-1]
     if isinstance(op, Conv) and op.window.is_padded:
-        inside, edges = _edges(op.window, x.shape[1:-1])
-        arguments["edges"] = context.table(edges.astype(INT32))
+        window, extent = op.window, x.shape[1:-1]
+        sets = tuple(_tap_sets(window, extent, axis) for axis in range(len(extent)))
+        inside = functools.reduce(np.kron, (np.array(own, np.int64) for own in sets))
+        pixels = math.prod(window.output_extent(extent))
+        arguments["edges"] = context.table_of(INT32, (pixels,), _edges, window, extent, sets)
     else:
         inside = np.ones((1, tap_sums.shape[1]), np.int64)
     starts = -x_zero * (inside @ tap_sums.T)
@@ -32,16 +40,29 @@ def zero_point_arguments(op: Conv | MatMul, context: LoweringContext) -> dict[st
     return arguments | {"starts": context.table(padded.astype(INT32))}
 
 
-def _edges(window: Window, extent: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct sets of taps that lie inside the image, and which of them each pixel has."""
-    sets, numbers = [], []
-    for axis, count in enumerate(window.output_extent(extent)):
-        corners = np.arange(count) * window.strides[axis] - window.pads[axis][0]
-        seen = corners[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
-        distinct, number = np.unique(
-            (seen >= 0) & (seen < extent[axis]), axis=0, return_inverse=True
-        )
-        sets.append(distinct.astype(np.int64))
-        numbers.append(number.reshape(-1))
-    edges = np.ravel_multi_index(np.ix_(*numbers), [len(distinct) for distinct in sets])
-    return functools.reduce(np.kron, sets), np.reshape(edges, -1)
+def _inside(window: Window, extent: Shape, axis: int) -> np.ndarray:
+    """Along the axis, for each window and each of its taps, whether that lies in the image."""
+    count = window.output_extent(extent)[axis]
+    corners = np.arange(count) * window.strides[axis] - window.pads[axis][0]
+    seen = corners[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
+    return np.asarray((seen >= 0) & (seen < extent[axis]))
+
+
+def _tap_sets(window: Window, extent: Shape, axis: int) -> _TapSets:
+    """The distinct rows of `_inside`. With Dims, all that the padding may bring about."""
+    if dims_in((window, extent)):
+        taps, gap = np.arange(window.size[axis]), window.dilations[axis]
+        cuts = (range(min(ceil_div(bound(pad), gap), taps.size) + 1) for pad in window.pads[axis])
+        rows = np.array([(taps >= a) & (taps < taps.size - z) for a, z in itertools.product(*cuts)])
+    else:
+        rows = _inside(window, extent, axis)
+    return tuple(map(tuple, np.unique(rows, axis=0).tolist()))
+
+
+def _edges(window: Window, extent: Shape, sets: tuple[_TapSets, ...]) -> np.ndarray:
+    """Which combination of the axes' sets each pixel has."""
+    numbers = [
+        (_inside(window, extent, axis)[:, None] == own).all(-1).argmax(-1)
+        for axis, own in enumerate(sets)
+    ]
+    return np.reshape(np.ravel_multi_index(np.ix_(*numbers), list(map(len, sets))), -1)

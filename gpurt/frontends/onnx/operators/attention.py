@@ -7,8 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.ir.dims import maximum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import BOOL, INT64, DType
+from gpurt.ops import ranges
 from gpurt.ops.attention import Attention
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -41,9 +44,8 @@ def after_past(b: Builder, past: Operand | None, x: Operand) -> Operand:
 
 def positions(b: Builder, count: int, axis: int) -> Operand:
     """0, 1, 2... along that axis of the scores."""
-    return b.constant(
-        np.arange(count).reshape([count if i == axis else 1 for i in range(4)]), INT64
-    )
+    counted = ranges.positions(b, count, dtype=INT64)
+    return b.reshape(counted, [count if i == axis else 1 for i in range(4)])
 
 
 def penalty(b: Builder, seen: Operand, dtype: DType, value: float = -np.inf) -> Operand:
@@ -93,13 +95,13 @@ def _mask(
     if given is not None:
         given = penalty(b, given, q.dtype) if given.dtype == BOOL else b.cast(given, q.dtype)
         require(given.rank > 0, "the mask needs an axis for the keys")
-        missing = max(keys - given.shape[-1], 0)
+        missing = maximum(keys - given.shape[-1], 0)
         masks.append(b.pad(given, [(0, 0)] * (given.rank - 1) + [(0, missing)], fill=-np.inf))
 
     def hide_unless(smaller: Operand, larger: Operand) -> None:
         masks.append(penalty(b, b.call("less_equal", smaller, larger), q.dtype))
 
-    key, start = positions(b, keys, 3), b.constant(past, INT64)
+    key, start = positions(b, keys, 3), b.sizes(past)
     if lengths is not None:
         lengths = b.reshape(lengths, (lengths.size, 1, 1, 1))
         hide_unless(key, b.call("sub", lengths, 1))
@@ -143,20 +145,23 @@ def rotated(b: Builder, x: Operand, cos: Operand, sin: Operand, interleaved: boo
     def paired(members: int, pairs: int) -> tuple[int, int]:
         return (pairs, members) if axis == 4 else (members, pairs)
 
-    pairs = b.reshape(b.slice(x, {3: range(size)}), (*x.shape[:3], *paired(2, size // 2)))
+    pairs = b.reshape(b.slice(x, {3: Range(0, size)}), (*x.shape[:3], *paired(2, size // 2)))
     cos, sin = (
         b.reshape(c, (c.shape[0], 1, c.shape[1], *paired(1, size // 2))) for c in (cos, sin)
     )
     signs = b.constant(np.reshape([-1, 1], paired(2, 1)), x.dtype)
     crossed = b.call("mul", b.call("mul", b.slice(pairs, {axis: range(1, -1, -1)}), signs), sin)
     turned = b.reshape(b.call("add", b.call("mul", pairs, cos), crossed), (*x.shape[:3], size))
-    return b.concat([turned, b.slice(x, {3: range(size, x.shape[3])})], 3)
+    return b.concat([turned, b.slice(x, {3: Range(size, x.shape[3])})], 3)
 
 
 def rotary_output(b: Builder, node: OnnxNode, x: Operand, cos: Operand, sin: Operand) -> Operand:
     """What either domain's RotaryEmbedding gives, from its input divided among heads."""
     size = node.attribute("rotary_embedding_dim", 0) or x.shape[3]
-    require(cos.shape[-1:] == (size / 2,), f"{cos!r} does not fit a rotation of {size} elements")
+    require(
+        cos.rank and 2 * cos.shape[-1] == size,
+        f"{cos!r} does not fit a rotation of {size} elements",
+    )
     y = rotated(b, x, cos, sin, node.attribute("interleaved", 0))
     return y if node[0].rank == 4 else join_heads(b, b.transpose(y, _SWAP_HEADS))
 

@@ -9,7 +9,9 @@ from gpurt.errors import UnsupportedError
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.codecs import NCHW, OIHW
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import INT64
+from gpurt.ir.ranges import Range
+from gpurt.ir.types import INT64, Shape
+from gpurt.ops import ranges
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv import Conv
@@ -72,23 +74,28 @@ def _origins(b: Builder, x: Operand, y: Operand, window: Window, column_major: b
     """For each maximum y, the first element of its window that reaches it, counted over all x."""
     planes, extent = x.shape[:2], x.shape[2:]
     pads = [(a, z + more) for (a, z), more in zip(window.pads, window.overhang, strict=True)]
-    pixels = np.arange(math.prod(extent)).reshape(extent, order="F" if column_major else "C")
-    places, padded = np.pad(pixels, pads, constant_values=-1), b.pad(x, [(0, 0), (0, 0), *pads])
-    found = b.constant(0, INT64)
-    for _, seen in reversed(list(window.slices(extent))):
-        values = b.slice(padded, {i: range(padded.shape[i])[s] for i, s in enumerate(seen, 2)})
-        place = b.constant(places[seen], INT64)
+    padded, found = b.pad(x, [(0, 0), (0, 0), *pads]), b.constant(0, INT64)
+    for tap, seen in reversed(list(window.slices(extent))):
+        values = b.slice(padded, {i: Range(s.start, s.stop, s.step) for i, s in enumerate(seen, 2)})
+        place = b.tabulated(INT64, y.shape[2:], _places, window, extent, tap, column_major)
         misses = b.call("bit_or", b.call("less", values, y), b.call("less", place, 0))
         found = b.call("where", misses, found, place)
-    starts = np.arange(math.prod(planes)).reshape(*planes, *(1,) * len(extent)) * pixels.size
-    return b.call("add", found, b.constant(starts, INT64))
+    starts = b.call("mul", ranges.positions(b, math.prod(planes), dtype=INT64), math.prod(extent))
+    return b.call("add", found, b.reshape(starts, (*planes, *(1,) * len(extent))))
+
+
+def _places(window: Window, extent: Shape, tap: Shape, column_major: bool) -> np.ndarray:
+    """The pixel under that tap of each window, or -1 in the padding."""
+    pads = [(a, z + more) for (a, z), more in zip(window.pads, window.overhang, strict=True)]
+    pixels = np.arange(math.prod(extent)).reshape(extent, order="F" if column_major else "C")
+    return np.pad(pixels, pads, constant_values=-1)[dict(window.slices(extent))[tap]]
 
 
 @operator("AveragePool")
 def average_pool(b: Builder, node: OnnxNode) -> Operand:
     window = window_of(node, node[0], node.attribute("kernel_shape"))
     op = Pool("average", window, bool(node.attribute("count_include_pad", 0)))
-    if op.count_pads and any(window.overhang) and max(window.dilations) > 1:
+    if op.count_pads and max(window.dilations) > 1 and any(window.overhang):
         # ONNX's own test counts what ceil_mode adds here, and onnxruntime does not.
         raise UnsupportedError(
             "runtimes disagree on count_include_pad with both ceil_mode and dilations; "

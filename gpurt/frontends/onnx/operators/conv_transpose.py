@@ -3,7 +3,9 @@
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import paired
 from gpurt.ir.codecs import NCHW
+from gpurt.ir.dims import maximum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv_transpose import conv_transpose
@@ -31,9 +33,9 @@ def conv_transpose_operator(b: Builder, node: OnnxNode) -> Operand:
             count, first = full - sum(pads[axis]), pads[axis][0]
         else:
             count = length * stride if wanted is None else wanted[axis - rank]
-            cropped = max(full - count, 0)
+            cropped = maximum(full - count, 0)
             first = cropped // 2 if auto_pad == "SAME_UPPER" else cropped - cropped // 2
         require(count > 0, f"the pads leave nothing of axis {axis + 2}")
-        kept.append(range(first, first + count))
+        kept.append(Range(first, first + count))
     groups = node.attribute("group", 1)
     return conv_transpose(b, x, w, node.optional(2), NCHW, kept, strides, dilations, groups)

@@ -116,5 +116,6 @@ def triangle(b: Builder, node: OnnxNode) -> Operand:
 def eye_like(b: Builder, node: OnnxNode) -> Operand:
     x, dtype = node[0], node.attribute("dtype", None)
     require(x.rank == 2, f"expected a matrix, got {x!r}")
-    eye = np.eye(x.shape[0], x.shape[1], node.attribute("k", 0), bool)
-    return b.constant(eye, x.dtype if dtype is None else dtype_of(dtype))
+    rows, columns = (ranges.positions(b, x.shape[axis], axis, INT64) for axis in (-2, -1))
+    eye = b.call("equal", b.call("sub", columns, rows), node.attribute("k", 0))
+    return b.cast(eye, x.dtype if dtype is None else dtype_of(dtype))

@@ -19,8 +19,10 @@ from gpurt.frontends.onnx.operators.attention import (
     summed,
 )
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
+from gpurt.ir.dims import maximum
 from gpurt.ir.graph import Operand
 from gpurt.ir.limits import check_folded
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import INT64
 from gpurt.ops.attention import Attention
 from gpurt.ops.builder import Builder
@@ -41,7 +43,7 @@ _PLAIN_GROUP_QUERY_ATTRIBUTES = {
 def _thirds(b: Builder, x: Operand, sizes: Sequence[int]) -> list[Operand]:
     require(len(sizes) == 3 and (sum(sizes),) == x.shape[-1:], f"{x!r} is not made of {sizes}")
     starts = (0, sizes[0], sizes[0] + sizes[1])
-    return [b.slice(x, {x.rank - 1: range(i, i + n)}) for i, n in zip(starts, sizes, strict=True)]
+    return [b.slice(x, {x.rank - 1: Range(i, i + n)}) for i, n in zip(starts, sizes, strict=True)]
 
 
 def _unstacked(b: Builder, x: Operand, axis: int) -> list[Operand]:
@@ -52,9 +54,11 @@ def _unstacked(b: Builder, x: Operand, axis: int) -> list[Operand]:
 def _seen_keys(b: Builder, mask: Operand, q: Operand, keys: int) -> Operand:
     """From lengths, from ends and starts, or from flags for each key or each score."""
     batch = q.shape[0]
-    if mask.shape in ((batch,), (2 * batch,)):
+    if mask.rank == 1 and mask.size in (batch, 2 * batch):
         key = positions(b, keys, 3)
-        ends, *starts = _unstacked(b, b.reshape(b.cast(mask, INT64), (-1, batch, 1, 1, 1)), 0)
+        ends, *starts = _unstacked(
+            b, b.reshape(b.cast(mask, INT64), (1 if mask.size == batch else 2, batch, 1, 1, 1)), 0
+        )
         seen = b.call("less", key, ends)
         return b.call("bit_and", seen, b.call("less_equal", starts[0], key)) if starts else seen
     if mask.rank not in (2, 3):
@@ -197,7 +201,7 @@ def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
         cos, sin = (gather(b, node[i], ids, 0) for i in (7, 8))
         q = rotated(b, q, cos, sin, interleaved)
         k = k if borrows else rotated(b, k, cos, sin, interleaved)
-    capacity = max(total, 0 if past_k is None else past_k.shape[2])
+    capacity = maximum(total, 0 if past_k is None else past_k.shape[2])
     kept = ends if borrows else starts
     k, v = (_cache(b, past, x, kept, capacity) for past, x in ((past_k, k), (past_v, v)))
 
@@ -210,7 +214,7 @@ def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     masks = [penalty(b, seen, q.dtype), *([bias] if bias else [])]
     scale, softcap = node.attribute("scale", 0.0), node.attribute("softcap", 0.0)
     op = Attention(scale or default_scale(q), None, softcap, "masked")
-    used = (b.slice(x, {2: range(total)}) for x in (k, v))
+    used = (b.slice(x, {2: Range(0, total)}) for x in (k, v))
     return [join_heads(b, b.apply(op, q, *used, *summed(b, masks))), k, v]
 
 
@@ -229,7 +233,7 @@ def rotary_embedding(b: Builder, node: OnnxNode) -> Operand:
         ids = b.call("add", b.reshape(positions(b, x.shape[2], 3), (1, x.shape[2])), ids)
     # Where a cache is wider than the rotation, onnxruntime reads it as rows that are just as wide.
     pairs = min(node.attribute("rotary_embedding_dim", 0) // 2 or width, width)
-    flat = (b.slice(b.reshape(node[i], (-1,)), {0: range(length * pairs)}) for i in (2, 3))
+    flat = (b.slice(b.reshape(node[i], (-1,)), {0: Range(0, length * pairs)}) for i in (2, 3))
     cos, sin = (gather(b, b.reshape(cache, (length, pairs)), ids, 0) for cache in flat)
     return rotary_output(b, node, x, cos, sin)
 
@@ -245,10 +249,17 @@ def relative_position_bias(b: Builder, node: OnnxNode) -> Operand:
     near = each_way // 2
     require(0 < near < farthest, f"{buckets} buckets cannot reach a distance of {farthest}")
     check_folded(INT64, (heads, queries, keys))
-    ahead = np.arange(keys) - np.arange(queries)[:, None]
+    settings = (buckets, each_way, farthest, both_ways)
+    chosen = b.tabulated(INT64, (queries, keys), _buckets, queries, keys, *settings)
+    table = b.reshape(node[0], (1, heads, buckets))  # its shape is declared the other way round
+    return gather(b, table, chosen, 2)
+
+
+def _buckets(
+    queries: int, keys: int, buckets: int, each_way: int, farthest: int, both_ways: bool
+) -> np.ndarray:
+    ahead, near = np.arange(keys) - np.arange(queries)[:, None], each_way // 2
     distance = np.abs(ahead) if both_ways else np.maximum(-ahead, 0)
     share = np.log2(np.maximum(distance, near) / near) / np.log2(farthest / near)
     far = np.minimum(near + (share * (each_way - near)).astype(int), each_way - 1)
-    bucket = np.where(distance < near, distance, far) + (ahead > 0) * (buckets - each_way)
-    table = b.reshape(node[0], (1, heads, buckets))  # its shape is declared the other way round
-    return gather(b, table, b.constant(bucket, INT64), 2)
+    return np.where(distance < near, distance, far) + (ahead > 0) * (buckets - each_way)

@@ -10,6 +10,8 @@ from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 
+_FARTHEST = 2**62  # past any end, and leaves room in an int64 for arithmetic on sizes
+
 
 @operator("Concat")
 def concat(b: Builder, node: OnnxNode) -> Operand:
@@ -24,22 +26,25 @@ def split(b: Builder, node: OnnxNode) -> list[Operand]:
     if not sizes:
         require(parts > 0, "there must be an output")
         each = ceil_div(length, parts)
-        sizes = [min(each, max(length - part * each, 0)) for part in range(parts)]
+        sizes = [minimum(each, maximum(length - part * each, 0)) for part in range(parts)]
     return rearrange.split(b, x, axis, sizes)
 
 
 @operator("Slice")
 def strided_slice(b: Builder, node: OnnxNode) -> Operand:
     x = node[0]
-    starts, ends = node.integers(b, "starts", 1) or [], node.integers(b, "ends", 2) or []
-    axes = normalize_axes(node.integers(b, "axes", 3) or range(len(starts)), x.rank)
-    steps = node.integers(b, "steps", 4) or [1] * len(starts)
+    starts, ends = (
+        [minimum(maximum(i, -_FARTHEST), _FARTHEST) for i in node.integers(b, name, position) or []]
+        for name, position in (("starts", 1), ("ends", 2))
+    )
+    axes = normalize_axes(node.settings(b, "axes", 3) or range(len(starts)), x.rank)
+    steps = node.settings(b, "steps", 4) or [1] * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
     require(all(steps), "a step cannot be 0")
     ranges = {
         # Python would take nothing backwards from before the start; ONNX clamps to element 0.
         axis: Range.within(
-            x.shape[axis], maximum(start, -x.shape[axis]) if step < 0 else start, end, int(step)
+            x.shape[axis], maximum(start, -x.shape[axis]) if step < 0 else start, end, step
         )
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
@@ -50,7 +55,7 @@ def strided_slice(b: Builder, node: OnnxNode) -> Operand:
 def pad(b: Builder, node: OnnxNode) -> Operand:
     x, mode, value = node[0], node.attribute("mode", "constant"), node.optional(2)
     require(mode in ("constant", "edge", "reflect", "wrap"), f"unknown mode {mode!r}")
-    given = node.integers(b, "axes", 3)
+    given = node.settings(b, "axes", 3)
     axes = range(x.rank) if given is None else normalize_axes(given, x.rank)
     pairs = paired(node.integers(b, "pads", 1) or [])
     require(len(pairs) == len(axes), f"expected pads for {len(axes)} axes, got {len(pairs)}")

@@ -6,6 +6,7 @@ from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import per_channel
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT16, FLOAT32, INT32, INT64
+from gpurt.ops import ranges
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 from gpurt.ops.indexing import gather
@@ -102,7 +103,7 @@ def embed_layer_normalization(b: Builder, node: OnnxNode) -> list[Operand]:
     words, segments, mask, positions = (node[0], *map(node.optional, (1, 7, 8)))
     require(words.rank == 2, f"expected ids of batch x length, got {words!r}")
     if positions is None:
-        positions = b.constant(range(words.shape[1]), INT64)
+        positions = ranges.positions(b, words.shape[1], dtype=INT64)
     x = b.call("add", gather(b, node[2], words, 0), gather(b, node[3], positions, 0))
     if segments is not None:
         x = b.call("add", x, gather(b, node[4], segments, 0))

@@ -45,7 +45,7 @@ def hardmax(b: Builder, node: OnnxNode) -> Operand:
 
 @operator("CumSum", "CumProd")
 def cumulative(b: Builder, node: OnnxNode) -> Operand:
-    axis = b.integers_of(node[1])
+    axis = b.value_of(node[1]).reshape(-1).tolist()
     require(len(axis) == 1, f"the axis must be one number, got {axis}")
     exclusive, reverse = bool(node.attribute("exclusive", 0)), bool(node.attribute("reverse", 0))
     kind: scan.ScanKind = "sum" if node.op_type == "CumSum" else "prod"

@@ -7,7 +7,9 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.frontends.onnx.tensors import dtype_of
+from gpurt.ir.dims import minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT16, FLOAT32, INT32, UINT8, DType, ceil_div
 from gpurt.ops import quantized
 from gpurt.ops.blocks import dequantize_blocks
@@ -74,8 +76,8 @@ def _spread(b: Builder, node: OnnxNode, parameters: Parameters) -> Parameters:
         if block <= 0:
             return along(b, values, at, x.rank)
         blocks = b.reshape(values, (*before, expected[at], 1, *after))
-        repeated = b.broadcast(blocks, (*before, expected[at], min(block, length), *after))
-        return b.slice(b.reshape(repeated, (*before, -1, *after)), {at: range(length)})
+        repeated = b.broadcast(blocks, (*before, expected[at], minimum(block, length), *after))
+        return b.slice(b.reshape(repeated, (*before, -1, *after)), {at: Range(0, length)})
 
     return Parameters(*map(spread, parameters))
 

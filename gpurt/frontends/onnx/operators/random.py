@@ -22,7 +22,7 @@ def _type(node: OnnxNode) -> tuple[DType, Shape]:
     else:
         dtype, shape = FLOAT32, tuple(node.attribute("shape"))
     dtype = dtype_of(declared) if (declared := node.attribute("dtype", 0)) else dtype
-    require(dtype.kind == "f" and min(shape, default=0) >= 0, f"cannot draw {shape} of {dtype}")
+    require(dtype.kind == "f" and all(n >= 0 for n in shape), f"cannot draw {shape} of {dtype}")
     return dtype, shape
 
 

@@ -27,7 +27,7 @@ _OF_INTEGERS = {
 
 
 def _axes(b: Builder, node: OnnxNode) -> tuple[int, ...]:
-    axes, none_means_none = node.integers(b, "axes", 1), node.attribute("noop_with_empty_axes", 0)
+    axes, none_means_none = node.settings(b, "axes", 1), node.attribute("noop_with_empty_axes", 0)
     return normalize_axes(axes or (() if none_means_none else range(node[0].rank)), node[0].rank)
 
 

@@ -8,10 +8,13 @@ from fractions import Fraction
 import numpy as np
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
-from gpurt.ir.dims import Dim, interval
+from gpurt.ir.dims import Dim, interval, mapped
 from gpurt.ir.graph import Operand
+from gpurt.ir.types import BOOL, FLOAT32, INT64
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, require
+from gpurt.ops.formulas import Formula
+from gpurt.ops.movement import Concat
 from gpurt.ops.resize import (
     AnySampling,
     Interpolation,
@@ -24,6 +27,8 @@ from gpurt.ops.resize import (
 
 _CROP = "tf_crop_and_resize"
 
+Scale = float | Formula | None  # None is the ratio of the sizes
+
 
 @operator("Resize", "Upsample")
 def resize_operator(b: Builder, node: OnnxNode) -> Operand:
@@ -35,53 +40,88 @@ def resize_operator(b: Builder, node: OnnxNode) -> Operand:
     sizes, scales = _sizes_and_scales(b, node, lengths)
     rule = node.attribute("coordinate_transformation_mode", "half_pixel")
     fill = node.attribute("extrapolation_value", 0.0)
-    samplings: Sequence[AnySampling]
+    interpolation = _interpolation(node, "round_prefer_floor")
+    antialias, rules = bool(node.attribute("antialias", 0)), [rule] * len(axes)
     if rule == _CROP:
-        samplings = _cropping(b.value_of(node[1]).tolist(), axes, lengths, sizes)
-    else:
-        samplings = [
-            _sampling(rule, *row) for row in zip(axes, lengths, sizes, scales, strict=True)
-        ]
-    if node.attribute("antialias", 0):
-        ratios = (_scale(*row) for row in zip(lengths, sizes, scales, strict=True))
-        samplings = [
-            sampling._replace(stretch=max(1 / (ratio or 1), 1))
-            for sampling, ratio in zip(map(pinned, samplings), ratios, strict=True)
-        ]
-    y = resize(b, x, _interpolation(node, "round_prefer_floor"), samplings)
-    for sampling in map(pinned, samplings) if rule == _CROP else ():
-        at = sampling.rounded_positions.reshape(-1, *(1,) * (x.rank - 1 - sampling.axis))
-        inside = (at >= 0) & (at <= x.shape[sampling.axis] - 1)
-        y = y if inside.all() else b.call("where", b.constant(inside), y, fill)
+        region = b.value_of(node[1]).tolist()
+        require(len(region) == 2 * len(axes), f"the region needs {2 * len(axes)} numbers")
+        rules = [tuple(region[i :: len(axes)]) for i in range(len(axes))]
+    rows = list(zip(rules, axes, lengths, sizes, scales, strict=True))
+    samplings = [_sampling(*row, antialias=antialias) for row in rows]
+    for i, sampling in enumerate(samplings):
+        if antialias and isinstance(sampling, LateSampling):
+            samplings[i] = sampling._replace(stretch=_stretch(interpolation, *rows[i][2:]))
+    y = resize(b, x, interpolation, samplings)
+    for sampling, length in zip(samplings, lengths, strict=True) if rule == _CROP else ():
+        inside = b.tabulated(BOOL, (sampling.size,), _lies_inside, sampling, length)
+        if inside.value is None or not inside.value.all():
+            along = (sampling.size, *(1,) * (x.rank - 1 - sampling.axis))
+            y = b.call("where", b.reshape(inside, along), y, fill)
     return y
 
 
-def _sampling(rule: str, axis: int, length: int, size: int, scale: float | None) -> AnySampling:
-    return LateSampling(axis, size, _by_rule, (rule, axis, length, size, scale)).made()
+def _lies_inside(sampling: AnySampling, length: int) -> np.ndarray:
+    at = pinned(sampling).rounded_positions
+    return np.asarray((at >= 0) & (at <= length - 1))
 
 
-def _by_rule(rule: str, axis: int, length: int, size: int, scale: float | None) -> Sampling:
-    return Sampling.by_rule(rule, axis, length, size, _scale(length, size, scale))
+def _sampling(
+    rule: str, axis: int, length: int, size: int, scale: Scale, antialias: bool = False
+) -> AnySampling:
+    return LateSampling(axis, size, _by_rule, (rule, axis, length, size, scale, antialias)).made()
 
 
-def _scale(length: int, size: int, given: float | None) -> float:
-    return given if given is not None else size / length if length else 1
+def _by_rule(
+    rule: str | tuple[float, float],
+    axis: int,
+    length: int,
+    size: int,
+    given: Scale,
+    antialias: bool,
+) -> Sampling:
+    """A rule has a name, or is the two ends of a region to crop."""
+    scale = given.value() if isinstance(given, Formula) else given
+    scale = _ratio(size, length) if scale is None else scale
+    if isinstance(rule, str):
+        sampling = Sampling.by_rule(rule, axis, length, size, scale)
+    else:
+        start, end = (side * (length - 1) for side in rule)
+        first = start if size > 1 else (start + end) / 2
+        sampling = Sampling(axis, size, first, (end - start) / max(size - 1, 1))
+    return sampling._replace(stretch=max(1 / (scale or 1), 1)) if antialias else sampling
+
+
+def _ratio(size: int, length: int) -> float:
+    return size / length if length else 1
+
+
+def _stretch(interpolation: Interpolation, length: int, size: int, scale: Scale) -> float:
+    """A kernel has a fixed number of taps, so each number of them gets a plan."""
+    if isinstance(scale, Formula) and scale.function is _ratio:
+        (size, length), scale = scale.arguments, None
+    if scale is not None:
+        return max(1 / float(mapped(scale, int).value() if type(scale) is Formula else scale), 1)  # type: ignore[arg-type]
+    reach = least = 2 if interpolation.kind == "cubic" else 1
+    while size and reach * size < least * length:
+        reach += 1
+    return reach / least
 
 
 def _before_opset_11(b: Builder, node: OnnxNode) -> Operand:
     y, given = node[0], node.optional(1)
-    scales = node.attribute("scales") if given is None else b.value_of(given).tolist()
+    sizes, scales = _scaled(b, y.shape, given or b.constant(node.attribute("scales"), FLOAT32))
     samplings = [
         _sampling("asymmetric", axis, *row)
-        for axis, row in enumerate(zip(y.shape, _scaled(y.shape, scales), scales, strict=True))
+        for axis, row in enumerate(zip(y.shape, sizes, scales, strict=True))
     ]
     interpolation = _interpolation(node, "floor")
     if interpolation.kind == "nearest":
         # These opsets leave rounding open; onnxruntime rounds upwards where an axis shrinks.
+        shrinks = [size < length for size, length in zip(sizes, y.shape, strict=True)]
         y = resize(
-            b, y, Interpolation("nearest", "ceil"), [s for s in samplings if scales[s.axis] < 1]
+            b, y, Interpolation("nearest", "ceil"), [s for s in samplings if shrinks[s.axis]]
         )
-        samplings = [sampling for sampling in samplings if scales[sampling.axis] >= 1]
+        samplings = [sampling for sampling in samplings if not shrinks[sampling.axis]]
     return resize(b, y, interpolation, samplings)
 
 
@@ -94,51 +134,57 @@ def _interpolation(node: OnnxNode, usual_rounding: Rounding) -> Interpolation:
     return Interpolation(kind, rounding, node.attribute("cubic_coeff_a", -0.75), exclude_outside)
 
 
-def _scaled(lengths: Sequence[int], scales: Sequence[float]) -> list[int]:
+def _scales(b: Builder, given: Operand) -> list[float | Formula]:
+    """Older exporters divide the wanted sizes by the input's, and join those to constants."""
+    node = given.definition
+    if given.is_constant or node is None or not (formula := b.formula_of(given)):
+        return list(b.value_of(given).reshape(-1).tolist())
+    if isinstance(node.op, Concat):
+        return [scale for part in node.inputs for scale in _scales(b, part)]
+    return [Formula(np.ndarray.item, (formula, i)) for i in range(given.size)]
+
+
+def _scaled(b: Builder, lengths: Sequence[int], given: Operand) -> tuple[list[int], list[Scale]]:
+    scales = _scales(b, given)
     require(
-        len(scales) == len(lengths) and all(0 < scale < math.inf for scale in scales),
-        f"expected {len(lengths)} positive scales, got {list(scales)}",
+        len(scales) == len(lengths)
+        and all(isinstance(scale, Formula) or 0 < scale < math.inf for scale in scales),
+        f"expected {len(lengths)} positive scales, got {scales}",
     )
-    return list(map(_times, lengths, scales))
+    return [_times(b, *pair) for pair in zip(lengths, scales, strict=True)], list(scales)
 
 
-def _times(length: int, scale: float) -> int:
-    """In float32, like the scales, so that 10 times 0.7 is 7."""
-    if isinstance(length, Dim):  # a fraction stands in, if it agrees over the whole size class
+def _times(b: Builder, length: int, scale: float | Formula) -> int:
+    if isinstance(length, Dim) and not isinstance(scale, Formula):
+        # A fraction stands in, if it agrees over the whole size class.
         low, high = interval(length)
-        n, (p, q) = (
-            np.arange(low, high + 1),
-            Fraction(scale).limit_denominator(1000).as_integer_ratio(),
-        )
-        if np.array_equal((n.astype(np.float32) * np.float32(scale)).astype(n.dtype), n * p // q):
+        lengths, fraction = np.arange(low, high + 1), Fraction(scale).limit_denominator(1000)
+        p, q = fraction.as_integer_ratio()
+        if np.array_equal(_product(lengths, scale), lengths * p // q):
             return length * p // q
-    return int(np.float32(int(length)) * np.float32(scale))
+    return b.integers_of(b.tabulated(INT64, (), _product, length, scale))[0]
+
+
+def _product(lengths: int | np.ndarray, given: float | Formula) -> np.ndarray:
+    """In float32, like the scales, so that 10 times 0.7 is 7."""
+    scale = given.value() if isinstance(given, Formula) else given
+    require(0 < scale < math.inf, f"expected positive scales, got {scale}")
+    return np.asarray(np.minimum(np.float32(lengths) * np.float32(scale), 2.0**62), INT64)
 
 
 def _sizes_and_scales(
     b: Builder, node: OnnxNode, lengths: Sequence[int]
-) -> tuple[list[int], Sequence[float | None]]:
+) -> tuple[list[int], Sequence[Scale]]:
     policy, given = node.attribute("keep_aspect_ratio_policy", "stretch"), node.optional(3)
     if given is None or not given.size:
-        scales = b.value_of(node[2]).reshape(-1).tolist()
-        return _scaled(lengths, scales), scales
+        return _scaled(b, lengths, node[2])
     sizes = b.integers_of(given)
     require(len(sizes) == len(lengths), f"expected {len(lengths)} sizes, got {sizes}")
     if policy == "stretch":
         return sizes, [None] * len(sizes)
-    scales = [_scale(length, size, None) for length, size in zip(lengths, sizes, strict=True)]
     require(policy in ("not_larger", "not_smaller"), f"unknown policy {policy!r}")
-    scale = min(scales) if policy == "not_larger" else max(scales)
-    return [int(scale * length + 0.5) for length in lengths], [scale] * len(lengths)
-
-
-def _cropping(
-    region: Sequence[float], axes: Sequence[int], lengths: Sequence[int], sizes: Sequence[int]
-) -> list[Sampling]:
-    require(len(region) == 2 * len(axes), f"the region needs {2 * len(axes)} numbers")
-    samplings = []
-    for i, (axis, length, size) in enumerate(zip(axes, lengths, sizes, strict=True)):
-        start, end = region[i] * (length - 1), region[len(axes) + i] * (length - 1)
-        first = start if size > 1 else (start + end) / 2
-        samplings.append(Sampling(axis, size, first, (end - start) / max(size - 1, 1)))
-    return samplings
+    (p, q), *others = ((size, n) if n else (1, 1) for size, n in zip(sizes, lengths, strict=True))
+    for size, length in others:
+        if (size * q < p * length) == (policy == "not_larger"):
+            p, q = size, length
+    return [(2 * p * n + q) // (2 * q) for n in lengths], [Formula(_ratio, (p, q))] * len(lengths)

@@ -7,10 +7,11 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import per_channel, window_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.types import FLOAT32, Shape
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.sampling import Outside, RoiAlign, sample
+from gpurt.ops.window import Window
 
 
 def _widened(b: Builder, x: Operand) -> Operand:
@@ -61,7 +62,8 @@ def grid_sample(b: Builder, node: OnnxNode) -> Operand:
     positions = []
     for axis, length in enumerate(x.shape[2:]):
         shifted = b.call("add", _last_axis(b, points, rank - 1 - axis), 1)
-        scaled = b.call("mul", shifted, (length - 1 if corners else length) / 2)
+        span = b.cast(b.sizes(length - 1 if corners else length), grid.dtype)
+        scaled = b.call("mul", shifted, b.call("mul", span, 0.5))
         positions.append(scaled if corners else b.call("sub", scaled, 0.5))
     y = sample(b, x, positions, kind, outsides[padding])
     return b.reshape(y, x.shape[:2] + grid.shape[1:-1])
@@ -81,11 +83,9 @@ def deformable_conv(b: Builder, node: OnnxNode) -> Operand:
     )
     images, area = count * offset_groups, math.prod(pixels)
     offsets = b.transpose(b.reshape(offsets, (images, window.taps, rank, area)), (0, 1, 3, 2))
-    taps, outputs = (np.indices(shape).reshape(rank, -1) for shape in (window.size, pixels))
     positions = []
-    for axis, (before, _) in enumerate(window.pads):
-        starts = outputs[axis] * window.strides[axis] - before
-        regular = b.constant(starts + taps[axis, :, None] * window.dilations[axis], offsets.dtype)
+    for axis in range(rank):
+        regular = b.tabulated(offsets.dtype, (window.taps, area), _tap_places, window, pixels, axis)
         moved = b.call("add", _last_axis(b, offsets, axis), regular)
         positions.append(b.reshape(moved, (images, window.taps * area)))
     x = b.reshape(x, (images, depth // offset_groups, *extent))
@@ -97,6 +97,13 @@ def deformable_conv(b: Builder, node: OnnxNode) -> Operand:
     y = b.matmul(filters, b.reshape(patches, (count, groups, terms, area)))
     y = b.reshape(y, (count, w.shape[0], *pixels))
     return y if bias is None else b.call("add", y, per_channel(b, bias, y))
+
+
+def _tap_places(window: Window, pixels: Shape, axis: int) -> np.ndarray:
+    """Along the axis, for each tap and each output pixel."""
+    taps, outputs = (np.indices(shape)[axis].reshape(-1) for shape in (window.size, pixels))
+    starts = outputs * window.strides[axis] - window.pads[axis][0]
+    return np.asarray(starts + taps[:, None] * window.dilations[axis])
 
 
 @operator("RoiAlign")

@@ -3,7 +3,9 @@
 import math
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
+from gpurt.ir.dims import maximum, minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import INT64
 from gpurt.ops import selection
 from gpurt.ops.builder import Builder
@@ -26,7 +28,7 @@ def _along_axis(b: Builder, node: OnnxNode) -> tuple[Operand, int]:
 def compress(b: Builder, node: OnnxNode) -> Operand:
     (x, axis), condition = _along_axis(b, node), node[1]
     require(condition.rank == 1, f"the condition must have one axis, got {condition!r}")
-    condition = b.slice(condition, {0: range(min(condition.size, x.shape[axis]))})
+    condition = b.slice(condition, {0: Range(0, minimum(condition.size, x.shape[axis]))})
     return gather(b, x, selection.true_positions(b, condition), axis)
 
 
@@ -51,7 +53,7 @@ def non_max_suppression(b: Builder, node: OnnxNode) -> Operand:
         scores = b.call("where", passes, scores, -math.inf)
     limit = 0 if most is None else b.integers_of(b.reshape(most, ()))[0]
     chosen = b.apply(
-        selection.Suppress(min(max(limit, 0), boxes.shape[1])),
+        selection.Suppress(minimum(maximum(limit, 0), boxes.shape[1])),
         b.concat(corners, 2),
         scores,
         b.constant(0, boxes.dtype) if overlap is None else b.reshape(overlap, ()),

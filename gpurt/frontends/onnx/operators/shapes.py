@@ -73,7 +73,7 @@ def flatten(b: Builder, node: OnnxNode) -> Operand:
 
 @operator("Squeeze")
 def squeeze(b: Builder, node: OnnxNode) -> Operand:
-    x, given = node[0], node.integers(b, "axes", 1)
+    x, given = node[0], node.settings(b, "axes", 1)
     axes = normalize_axes(given, x.rank) if given else [i for i, n in enumerate(x.shape) if n == 1]
     require(all(x.shape[axis] == 1 for axis in axes), f"cannot squeeze the axes {axes} of {x!r}")
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
@@ -81,7 +81,7 @@ def squeeze(b: Builder, node: OnnxNode) -> Operand:
 
 @operator("Unsqueeze")
 def unsqueeze(b: Builder, node: OnnxNode) -> Operand:
-    x, given = node[0], node.integers(b, "axes", 1) or []
+    x, given = node[0], node.settings(b, "axes", 1) or []
     rank, sizes = x.rank + len(given), iter(x.shape)
     axes = normalize_axes(given, rank)
     return b.reshape(x, [1 if axis in axes else next(sizes) for axis in range(rank)])

@@ -5,8 +5,9 @@ import onnx
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
+from gpurt.ir.dims import Dim
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, INT32, DType
+from gpurt.ir.types import FLOAT32, DType
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.indexing import gather
@@ -40,12 +41,14 @@ def stft(b: Builder, node: OnnxNode) -> Operand:
     require(x.rank == 3, f"expected a batch of signals, got {x!r}")
     length = _number(b, node.optional(3), x.shape[1] if window is None else window.size)
     require(step > 0 and 0 < length <= x.shape[1], f"frames of {length} do not fit {x!r}")
-    starts = np.arange(0, x.shape[1] - length + 1, step)
-    frames = gather(b, x, b.constant(starts[:, None] + np.arange(length), INT32), 1)
+    starts = b.call(
+        "mul", positions(b, (x.shape[1] - length) // step + 1, -2), min(step, 2**31 - 1)
+    )
+    frames = gather(b, x, b.call("add", starts, positions(b, length)), 1)
     if window is not None:
         frames = b.call("mul", frames, b.reshape(window, (length, 1)))
     op = Fourier(2, length, one_sided=bool(node.attribute("onesided", 1)))
-    if x.shape[-1] != 1 or length > _LONGEST_FRAME_BY_MATRIX:
+    if x.shape[-1] != 1 or isinstance(length, Dim) or length > _LONGEST_FRAME_BY_MATRIX:
         return b.apply(op, frames)
     (spectra,), wide = op.infer(frames.type), np.promote_types(x.dtype, FLOAT32)
     rows = b.cast(b.reshape(frames, frames.shape[:-1]), wide)

@@ -7,7 +7,8 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import paired
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import INT32
+from gpurt.ir.ranges import Range
+from gpurt.ir.types import INT32, Shape
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.indexing import scatter_elements
@@ -33,22 +34,28 @@ def columns_to_image(b: Builder, node: OnnxNode) -> Operand:
     x, extent, pads = node[0], tuple(b.integers_of(node[1])), node.attribute("pads", None)
     strides, dilations = node.attribute("strides", None), node.attribute("dilations", None)
     padding = paired(pads or [0] * 2 * len(extent))
-    window = Window.over(extent, b.integers_of(node[2]), strides, dilations, padding)
+    window = Window.over(extent, b.value_of(node[2]).tolist(), strides, dilations, padding)
     padded = [length + sum(pair) for length, pair in zip(extent, padding, strict=True)]
-    pixels = np.arange(math.prod(padded)).reshape(padded)
-    targets = np.array([pixels[seen] for _, seen in window.slices(extent)]).reshape(window.taps, -1)
+    blocks = math.prod(window.output_extent(extent))
     require(
-        x.rank == 3 and x.shape[1] % window.taps == 0 and x.shape[2] == targets.shape[1],
-        f"{x!r} does not hold {targets.shape[1]} blocks of {window.size}",
+        x.rank == 3 and x.shape[1] % window.taps == 0 and x.shape[2] == blocks,
+        f"{x!r} does not hold {blocks} blocks of {window.size}",
     )
     planes = (x.shape[0], x.shape[1] // window.taps)
     y = scatter_elements(
         b,
-        b.full((*planes, pixels.size), 0, x.dtype),
-        b.constant(targets.reshape(1, 1, -1), INT32),
-        b.reshape(x, (*planes, targets.size)),
+        b.full((*planes, math.prod(padded)), 0, x.dtype),
+        b.tabulated(INT32, (1, 1, window.taps * blocks), _targets, window, extent),
+        b.reshape(x, (*planes, window.taps * blocks)),
         2,
         "add",
     )
-    inner = {2 + i: range(pair[0], pair[0] + extent[i]) for i, pair in enumerate(padding)}
+    inner = {2 + i: Range(pair[0], pair[0] + extent[i]) for i, pair in enumerate(padding)}
     return b.slice(b.reshape(y, (*planes, *padded)), inner)
+
+
+def _targets(window: Window, extent: Shape) -> np.ndarray:
+    """The pixel of the padded image under each tap of each window."""
+    padded = [length + sum(pair) for length, pair in zip(extent, window.pads, strict=True)]
+    pixels = np.arange(math.prod(padded)).reshape(padded)
+    return np.reshape([pixels[seen] for _, seen in window.slices(extent)], (1, 1, -1))
