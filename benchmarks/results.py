@@ -87,9 +87,9 @@ def block(name: str, results: dict[str, Section]) -> str:
     if name == "headline":
         return headline(results["fp16"])
     section = results[name]
-    command = f"```sh\n{section['command']}\n```"
+    command = f"```bash\n{section['command']}\n```"
     if not section["rows"]:
-        return f"No figures are recorded. This command measures them:\n\n{command}"
+        return "No figures are recorded."
     figures = against_pytorch(name, section) if name in PEERS else [table(section["rows"])]
     origin = _wrapped(f"Hardware: {section['hardware']}. Commit: {section['commit']}. Command:")
     return "\n\n".join([*figures, *map(_wrapped, section.get("notes", ())), origin, command])

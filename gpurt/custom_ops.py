@@ -31,7 +31,7 @@ def register_op(
     dtype: npt.DTypeLike | None = None,
     cases: Sequence[Sequence[Shape]] = (),
 ) -> None:
-    """Teaches this process an ONNX operator. docs/custom-ops.md has a worked example.
+    """Teaches this process an ONNX operator. docs/guide/custom-ops.md has a worked example.
 
     The three functions take one argument for each input, then the attributes by name.
 

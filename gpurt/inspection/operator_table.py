@@ -1,4 +1,4 @@
-"""Prints docs/operators.md: which of ONNX's operators gpurt knows, and how."""
+"""Prints docs/reference/operators.md: which of ONNX's operators gpurt knows, and how."""
 
 import onnx
 
@@ -7,7 +7,7 @@ from gpurt.frontends.onnx.scope import Scope, unknown_operators
 
 _HEAD = """# ONNX operators
 
-Generated for onnx {version} by `python -m gpurt.inspection.operator_table > docs/operators.md`.
+Generated for onnx {version} by `python -m gpurt.inspection.operator_table`.
 [ONNX conformance](conformance.md) has the types, the limits and the test results.
 
 "Defined" means that gpurt inlines ONNX's definition of the operator in terms of others.

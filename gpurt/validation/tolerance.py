@@ -1,4 +1,4 @@
-"""Holds a kernel's result against the reference's estimate. docs/validating.md has the rules."""
+"""Holds a kernel's result against the reference's estimate, by docs/reference/tolerances.md."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""A kernel launch, as a lowering describes it. docs/kernels.md has the kernel's side."""
+"""A kernel launch, as a lowering describes it. docs/reference/kernels.md has the kernel's side."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""onnxruntime's Python API: `import gpurt.compat.onnxruntime as ort`. See docs/onnx.md."""
+"""onnxruntime's Python API: `import gpurt.compat.onnxruntime as ort`. See docs/guide/moving.md."""
 
 import logging
 

@@ -316,7 +316,7 @@ def test_atan2_of_zeros_and_infinities(backend):
 
 
 def test_the_manual_lists_every_operator():
-    page = (Path(__file__).parents[3] / "docs" / "tflite.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/tflite.md").read_text("utf-8")
     table = page.partition("## Operators")[2].partition("\n## ")[0]
     rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("| ")][1:]
     assert set(", ".join(rows).replace(",", " ").split()) == SUPPORTED

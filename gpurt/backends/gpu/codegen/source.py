@@ -1,7 +1,7 @@
 """Makes a launch's source: the prelude, accessors for its tensors, and the kernel file.
 
-docs/kernels.md lists the accessors. Only those that the file mentions are made, so a kernel
-does not depend on sizes that it never reads.
+docs/reference/kernels.md lists the accessors. Only those that the file mentions are made, so a
+kernel does not depend on sizes that it never reads.
 """
 
 import numbers
