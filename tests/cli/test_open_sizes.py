@@ -4,6 +4,7 @@ import io
 import json
 import sys
 
+import numpy as np
 import onnx
 import pytest
 
@@ -47,9 +48,9 @@ def test_a_profile_counts_the_sizes_of_its_run(backend):
 
 def test_inspect_shows_symbols_guards_and_pins(tmp_path, capsys):
     graph = """(float[n] x, float[m] z) => (float[] y, float[] pairs) {
-        s = Size(x) [window] w = HannWindow(s) y = Mul(x, w) r = Relu(z)
+        s = Size(x) n = Cast<to=1>(s) [window] w = Range(half, n, one) y = Mul(x, w) r = Relu(z)
         [pair] pairs = Reshape(r, two) }"""
-    model = onnx_model(graph, two=[-1, 2])
+    model = onnx_model(graph, two=[-1, 2], half=np.float32(0.5), one=np.float32(1))
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "{n}[b]\x1b"
     onnx.save(model, path := tmp_path / "model.onnx")
     arguments = ["inspect", str(path), "--backend", "cpu", "--shape", "x=7", "--shape", "z=12"]
@@ -57,7 +58,7 @@ def test_inspect_shows_symbols_guards_and_pins(tmp_path, capsys):
     (sizes,) = description["size_classes"]
     assert sizes["symbols"][0] == {"name": "m", "value": 12, "low": 9, "high": 16}
     assert sizes["pins"] == [
-        {"size": "{n}[b]\x1b", "value": 7, "node": "window", "op_type": "HannWindow"}
+        {"size": "{n}[b]\x1b", "value": 7, "node": "window", "op_type": "Range"}
     ]
     assert {guard["node"] for guard in sizes["guards"]} == {"window", "pair"}
     (x,) = next(step for step in description["steps"] if step["name"] == "r")["inputs"]
@@ -65,7 +66,7 @@ def test_inspect_shows_symbols_guards_and_pins(tmp_path, capsys):
     assert main(arguments) == 0
     text = capsys.readouterr().out
     assert "m = 12, within 9 to 16" in text
-    assert "the HannWindow node 'window' pins {n}[b]\\x1b to 7" in text
+    assert "the Range node 'window' pins {n}[b]\\x1b to 7" in text
 
 
 def test_an_observer_gets_plain_sizes():

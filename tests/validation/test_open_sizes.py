@@ -94,7 +94,9 @@ def test_a_shape_that_the_model_refuses_is_no_failure():
 
 
 def test_a_pinned_size_is_checked_alone():
-    model = onnx_model("(float[n] x) => (float[] y) { s = Size(x) w = HannWindow(s) y = Mul(x, w)}")
+    graph = """(float[n] x) => (float[] y) {
+        s = Size(x) n = Cast<to=1>(s) w = Range(half, n, one) y = Mul(x, w) }"""
+    model = onnx_model(graph, half=np.float32(0.5), one=np.float32(1))
     assert "checked the shape x=9 alone" in str(
         gpurt.validate(model, {"x": normal(9)}, backends=["cpu"])
     )
