@@ -1,8 +1,12 @@
 import math
 
+import pytest
+
 import gpurt
+from gpurt.compiler.memory import lifetimes
 from gpurt.compiler.memory.packing import Block, reuse
 from tests import host_devices
+from tests.compiler.test_random_graphs import check
 from tests.random_graphs import unoptimised_outputs
 from tests.support import assert_close, normal, plans_of
 
@@ -32,3 +36,14 @@ def test_the_default_executor_gives_up_overlap_rather_than_much_memory(monkeypat
 
     assert arena_over_peak("parallel") > 5
     assert arena_over_peak(None) <= 1.15
+
+
+@pytest.mark.parametrize("names", [["left"], ["cpu", "left"]])
+@pytest.mark.parametrize("small_buffers", [False, True])
+def test_the_sweep_for_crowded_plans_is_safe(monkeypatch, names, small_buffers):
+    host_devices.install(monkeypatch, left=host_devices.HostDevice)
+    monkeypatch.setattr(lifetimes, "_MOST_PAIRS_PER_ROOT", -1)
+    if small_buffers:
+        monkeypatch.setattr(lifetimes, "_buffer_limit", lambda own, _: max(x.nbytes for x in own))
+    for seed in range(25):
+        check(seed, names, moves=24)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from gpurt.ir.intervals import IntervalMap
+
 
 class Access(NamedTuple):
     memory: Hashable
@@ -15,22 +17,24 @@ class Access(NamedTuple):
 def waves(commands: Iterable[Sequence[Access]]) -> list[list[int]]:
     """Each command goes in the first wave after all earlier ones that it conflicts with."""
     grouped: list[list[int]] = []
-    # For each memory, the last wave of every distinct access.
-    readers: dict[Hashable, dict[Access, int]] = defaultdict(dict)
-    writers: dict[Hashable, dict[Access, int]] = defaultdict(dict)
+    # For each byte, the last wave that writes it, and the last that uses it at all.
+    written, used = (
+        defaultdict[Hashable, IntervalMap[int]](lambda: IntervalMap(-1)) for _ in range(2)
+    )
     for position, accesses in enumerate(commands):
         conflicts = (
             wave
-            for access in accesses
-            for earlier in ((writers, readers) if access.writes else (writers,))
-            for other, wave in earlier[access.memory].items()
-            if other.start < access.end and access.start < other.end
+            for memory, start, end, writes in accesses
+            for wave in (used if writes else written)[memory].within(start, end)
         )
         own = max(conflicts, default=-1) + 1
         if own == len(grouped):
             grouped.append([])
         grouped[own].append(position)
-        for access in accesses:
-            seen = (writers if access.writes else readers)[access.memory]
-            seen[access] = max(own, seen.get(access, 0))
+        for memory, start, end, writes in accesses:
+            if writes:
+                written[memory].assign(start, end, own)
+                used[memory].assign(start, end, own)
+            else:
+                used[memory].raise_to(start, end, own)
     return grouped

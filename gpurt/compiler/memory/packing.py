@@ -20,12 +20,12 @@ class Block(NamedTuple):
     may_meet: list[int]  # those, and the ones that the executor may make live with it
 
 
-def bump(blocks: Sequence[Block], limit: int, least: int, budget: float) -> list[int]:
+def bump(sizes: Sequence[int], limit: int) -> list[int]:
     """Each after the last, so that every tensor survives the run. For debugging."""
     starts, end = [], 0
-    for block in blocks:
-        starts.append(_in_one_buffer(end, block, limit))
-        end = starts[-1] + block.nbytes
+    for nbytes in sizes:
+        starts.append(in_one_buffer(end, nbytes, limit))
+        end = starts[-1] + nbytes
     return starts
 
 
@@ -38,7 +38,7 @@ def reuse(blocks: Sequence[Block], limit: int, least: int, budget: float) -> lis
     return min(apart, shared, key=lambda starts: _height(blocks, starts))
 
 
-PLANNERS = {"reuse": reuse, "bump": bump}
+PLANNERS = ("reuse", "bump")
 
 
 def _search(blocks: Sequence[Block], limit: int, goal: float, budget: float) -> list[int]:
@@ -67,7 +67,7 @@ def _first_fit(
         for taken, size in sorted((starts[i], blocks[i].nbytes) for i in others if i in starts):
             if start + block.nbytes <= taken:
                 break
-            start = _in_one_buffer(max(start, taken + size), block, limit)
+            start = in_one_buffer(max(start, taken + size), block.nbytes, limit)
         return start
 
     for i in order:
@@ -81,5 +81,5 @@ def _height(blocks: Sequence[Block], starts: Sequence[int]) -> int:
     return max(start + block.nbytes for block, start in zip(blocks, starts, strict=True))
 
 
-def _in_one_buffer(start: int, block: Block, limit: int) -> int:
-    return start if start % limit + block.nbytes <= limit else round_up(start, limit)
+def in_one_buffer(start: int, nbytes: int, limit: int) -> int:
+    return start if start % limit + nbytes <= limit else round_up(start, limit)
