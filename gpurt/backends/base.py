@@ -1,8 +1,11 @@
 """What the compiler and the runtime need of a backend."""
 
+import os
 import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,6 +14,7 @@ import numpy as np
 
 from gpurt.ir.codecs import NHWC, Codec
 from gpurt.ir.graph import Node, Operand
+from gpurt.ir.mapped_files import unmapped
 from gpurt.ir.types import DType
 from gpurt.tensor.descriptor import Descriptor, Layout
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
@@ -18,6 +22,10 @@ from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 Precision = Literal["tf32", "fp16"] | None
 Replay = Callable[[], None]
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many kernel builds
+
+_PACKING_THREADS = 8
+_PACKED_AHEAD = 1 / 8  # of the bytes to upload; the most that waits on the host
+_SMALLEST_ON_A_THREAD = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,7 @@ class Backend(ABC):
     overlaps_steps: bool = False  # whether independent steps of a recording run at once
     takes_device_arrays: bool = False
     copies_within: bool = False  # whether it has `copy_bytes`
+    uploads_constants: bool = False  # else its runs read their arrays
     max_buffer_bytes: int = 1 << 62
 
     def __init__(self, options: BackendOptions) -> None:
@@ -108,6 +117,8 @@ class Backend(ABC):
             value = operand.value
             assert value is not None
             distinct = value[(*(slice(None if s else 1) for s in value.strides), ...)]
+            if not self.uploads_constants and dtype == value.dtype:
+                distinct = unmapped(distinct)
             formats[dtype] = ConstantTensor(self.name, dtype, distinct).broadcast(value.shape)
         return formats[dtype]
 
@@ -139,17 +150,9 @@ class Backend(ABC):
     def write(self, tensor: Tensor, array: np.ndarray) -> None:
         """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""
         tensor = tensor.in_latest_run()
-        descriptor, root = tensor.descriptor, tensor.root
-        if tensor.size == 0:
-            return
-        if descriptor.is_dense and descriptor.padding is None:
-            data = np.ascontiguousarray(array, tensor.dtype).reshape(-1).view(np.uint8)
-            self.write_bytes(root.buffer, tensor.byte_offset, data)
-            return
-        assert tensor.size == root.size, "this would overwrite the rest of the root"
-        data = np.zeros(root.nbytes, np.uint8)
-        descriptor.array_in(data)[...] = array
-        self.write_bytes(root.buffer, root.start, data)
+        if tensor.size:
+            start, data = _stored(tensor, array)
+            self.write_bytes(tensor.root.buffer, start, data)
 
     def read(self, tensor: Tensor) -> np.ndarray:
         """Any tensor, as an array that the caller owns and that may have gaps."""
@@ -164,12 +167,32 @@ class Backend(ABC):
 
     def upload_constant(self, root: RootTensor) -> None:
         if isinstance(root, ConstantTensor) and root.buffer is None:
-            root.buffer = self.allocate(root.nbytes)
-            try:
-                self.write(root, root.value)
-            except BaseException:  # after Ctrl-C, the buffer must not pass for the constant
-                root.buffer = None
-                raise
+            self._upload(root, _stored_constant(root))
+
+    def upload_constants(self, roots: Iterable[RootTensor]) -> None:
+        """A few threads convert and pack the large ones, a little ahead of their uploads."""
+        missing = [x for x in roots if isinstance(x, ConstantTensor) and x.buffer is None]
+        large = deque(x for x in dict.fromkeys(missing) if x.nbytes >= _SMALLEST_ON_A_THREAD)
+        room = int(_PACKED_AHEAD * sum(root.nbytes for root in large))
+        ahead: deque[tuple[ConstantTensor, Future[np.ndarray]]] = deque()
+        with ThreadPoolExecutor(min(_PACKING_THREADS, os.cpu_count() or 1)) as pool:
+            while large or ahead:
+                if large and room >= 0:
+                    root = large.popleft()
+                    ahead.append((root, pool.submit(_stored_constant, root)))
+                    room -= root.nbytes
+                else:
+                    root, data = ahead.popleft()
+                    self._upload(root, data.result())
+                    room += root.nbytes
+        for root in missing:
+            self.upload_constant(root)
+
+    def _upload(self, root: ConstantTensor, data: np.ndarray) -> None:
+        buffer = self.allocate(root.nbytes)
+        if data.size:
+            self.write_bytes(buffer, 0, data)
+        root.buffer = buffer  # last, so that after Ctrl-C no buffer passes for the constant
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         """Fill a dense tensor from a CuPy array, with no host copy. Needs `takes_device_arrays`."""
@@ -206,3 +229,19 @@ class Backend(ABC):
     @abstractmethod
     def time(self, replay: Replay) -> float:
         """The seconds that one call's work takes, by the device's own clock."""
+
+
+def _stored(tensor: Tensor, array: np.ndarray) -> tuple[int, np.ndarray]:
+    """Where in its buffer the tensor's bytes start, and those bytes."""
+    descriptor, root = tensor.descriptor, tensor.root
+    if descriptor.is_dense and descriptor.padding is None:
+        dense = np.ascontiguousarray(array, tensor.dtype)
+        return tensor.byte_offset, dense.reshape(-1).view(np.uint8)
+    assert tensor.size == root.size, "this would overwrite the rest of the root"
+    data = np.zeros(root.nbytes, np.uint8)
+    descriptor.array_in(data)[...] = array
+    return root.start, data
+
+
+def _stored_constant(root: ConstantTensor) -> np.ndarray:
+    return _stored(root, root.value)[1]

@@ -56,12 +56,14 @@ def cached_blob(folder: Path, name: str) -> Path | None:
 
 def _external_files(path: Path) -> set[str]:
     from gpurt.frontends.onnx.importer import parse_model
+    from gpurt.frontends.onnx.inline_data import OWN_FILE
     from gpurt.frontends.onnx.scope import all_nodes
 
     graph = parse_model(path.read_bytes(), str(path)).graph
     attributes = [attribute for node in all_nodes(graph.node) for attribute in node.attribute]
     tensors = [*graph.initializer, *(t for a in attributes for t in (a.t, *a.g.initializer))]
     names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    names.discard(OWN_FILE)
     for name in names:
         if posixpath.isabs(name) or ".." in re.split(r"[/\\]", name):
             raise ModelError(f"{path.name} names the file {name!r}, which is outside its folder")

@@ -2,9 +2,24 @@
 
 import contextlib
 import gc
+import weakref
 from collections.abc import Iterator
 
 from gpurt.errors import DeviceError
+from gpurt.ir.mapped_files import MappedFile, file_of
+from gpurt.ops.program import Computation, ControlFlow, Program
+
+_FILES = weakref.WeakKeyDictionary[Program, frozenset[MappedFile]]()
+
+
+def files_of(program: Program) -> frozenset[MappedFile]:
+    """Those in which its weights lie, and its bodies' weights."""
+    if program not in _FILES:
+        own = {file_of(x.value) for x in program.constants.values()}
+        callers = (s for s in program.statements if isinstance(s, Computation | ControlFlow))
+        inner = (files_of(body) for caller in callers for body in caller.bodies)
+        _FILES[program] = frozenset(file for file in own if file is not None).union(*inner)
+    return _FILES[program]
 
 
 def out_of_memory(error: MemoryError) -> DeviceError:

@@ -9,6 +9,7 @@ from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.bind import NEEDED_VALUE
 from gpurt.ir.dims import bound, size_of
 from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.mapped_files import unmapped
 from gpurt.ops.builder import NeededValue, SizeList, ValueNeededError, Values
 from gpurt.ops.program import blamed_on, on_host
 from gpurt.runtime.size_classes import Sizes
@@ -35,7 +36,7 @@ def evaluate_on_host(graph: Graph, values: Mapping[str, Any]) -> np.ndarray:
     arrays = {x: values[name] for name, x in graph.inputs.items()}
 
     def value_of(x: Operand) -> np.ndarray:
-        return on_host(arrays[x]) if x.value is None else x.value
+        return on_host(arrays[x]) if x.value is None else unmapped(x.value)
 
     for node in graph.nodes:
         inputs = list(map(value_of, node.inputs))
@@ -60,4 +61,4 @@ def array_of(x: Operand | SizeList, sizes: Sizes) -> np.ndarray:
     if isinstance(x, SizeList):
         return np.array(list(map(sizes.value_of, x.entries)), x.dtype).reshape(x.shape)
     assert x.value is not None
-    return x.value
+    return unmapped(x.value)

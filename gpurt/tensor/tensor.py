@@ -1,7 +1,7 @@
 """Tensors: a root owns memory; sub-tensors and views are windows on a root."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +52,11 @@ class Tensor(ABC):
     def value(self) -> np.ndarray | None:
         """The elements, if the tensor is a constant."""
         return None
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has a `value`, without making that."""
+        return False
 
     def viewed(self, view: views.View) -> "Tensor | None":
         """None if strides cannot express the view."""
@@ -143,9 +148,36 @@ class ConstantTensor(RootTensor):
         self._value = value
         self.packings: dict[Any, ConstantTensor] = {}
 
+    def maker(self) -> Callable[[], np.ndarray]:
+        """Gives the value. A packing that referred to the tensor itself would close a cycle."""
+        return self._value.view
+
     @property
     def value(self) -> np.ndarray:
         return self._value
+
+    @property
+    def is_constant(self) -> bool:
+        return True
+
+
+class DeferredConstant(ConstantTensor):
+    """A copy of weights, which is made whenever it is read, so that the host does not keep it."""
+
+    def __init__(
+        self, backend: str, dtype: DType, shape: Shape, make: Callable[[], np.ndarray]
+    ) -> None:
+        RootTensor.__init__(self, backend, dtype, shape)
+        self._make, self.packings = make, {}
+
+    @property
+    def value(self) -> np.ndarray:
+        value = self._make()
+        assert value.shape == self.shape
+        return value
+
+    def maker(self) -> Callable[[], np.ndarray]:
+        return self._make
 
 
 class SubTensor(Tensor):

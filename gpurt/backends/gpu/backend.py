@@ -31,7 +31,7 @@ MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last workgroup ma
 
 
 class GpuBackend(Backend):
-    narrows_to_fp16 = copies_within = True
+    narrows_to_fp16 = copies_within = uploads_constants = True
 
     def __init__(self, name: str, device: Device, options: BackendOptions) -> None:
         super().__init__(options)
@@ -159,11 +159,10 @@ class GpuBackend(Backend):
             earlier = range(position)[-1:] if after is None else after[position]
             waits: Sequence[int] = sorted({command for i in earlier for command in ends[i]})
             for launch, source in self._sources_of(task):
-                for tensor in launch.tensors():
-                    self.upload_constant(tensor.root)
                 commands.append(Command(self._kernels[source.text], launch, source, waits))
                 waits = [len(commands) - 1]
             ends.append(waits)
+        self.upload_constants(x.root for command in commands for x in command.launch.tensors())
         return with_run_sizes(self.device, self.queue, commands)
 
     def begin_run(self) -> None:

@@ -17,7 +17,7 @@ from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.elementwise import Fused
 from gpurt.tensor.descriptor import Descriptor
-from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+from gpurt.tensor.tensor import ConstantTensor, DeferredConstant, RootTensor, Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -84,13 +84,24 @@ class LoweringContext:
         return self.target.tables.setdefault((compute, arguments), table)
 
 
-def packed(constant: Tensor, pack: Callable[..., np.ndarray], *settings: Hashable) -> Tensor:
-    """`pack(value, *settings)` as a dense constant, made once for all plans."""
+def packed(
+    constant: Tensor,
+    pack: Callable[..., np.ndarray],
+    *settings: Hashable,
+    shape: Shape | None = None,
+) -> Tensor:
+    """`pack(value, *settings)` as a dense constant, which all plans share.
+
+    Give the result's `shape` unless it is a view or is small. It is then made only to be uploaded.
+    """
     assert isinstance(constant, ConstantTensor)
-    key = (pack, settings)
+    key, given, kind = (pack, settings), constant.maker(), (constant.backend, constant.dtype)
     if key not in constant.packings:
-        value = pack(constant.value, *settings)
-        constant.packings[key] = ConstantTensor(constant.backend, constant.dtype, value)
+        constant.packings[key] = (
+            ConstantTensor(*kind, pack(given(), *settings))
+            if shape is None
+            else DeferredConstant(*kind, shape, lambda: pack(given(), *settings))
+        )
     return constant.packings[key]
 
 

@@ -4,7 +4,6 @@ import functools
 import graphlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from google.protobuf.message import DecodeError
 from gpurt.errors import ModelError, UnsupportedError
 from gpurt.frontends.onnx import functions
 from gpurt.frontends.onnx.control_flow import CONTROL_FLOW, Header
+from gpurt.frontends.onnx.inline_data import without_large_data
 from gpurt.frontends.onnx.narrow_weights import width_matters
 from gpurt.frontends.onnx.operator import OPERATORS, Lowering, OnnxNode
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
@@ -27,11 +27,13 @@ from gpurt.frontends.onnx.scope import (
     unknown_operators,
 )
 from gpurt.frontends.onnx.sequences import SEQUENCE_OPERATORS, SequenceStatement, without_sequences
+from gpurt.frontends.onnx.storage import Storage
 from gpurt.frontends.onnx.tensors import array_of, info_of
 from gpurt.frontends.onnx.well_formed import check_well_formed
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, ValueInfo, constant_operand
 from gpurt.ir.limits import MAX_RANK
+from gpurt.ir.mapped_files import Content, unmapped
 from gpurt.ir.types import FLOAT32, INT64
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -42,11 +44,12 @@ OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
-def parse_model(content: bytes, name: str) -> onnx.ModelProto:
+def parse_model(content: Content, name: str) -> onnx.ModelProto:
+    """Its large tensors refer to `content`, which their Storage needs."""
     model = onnx.ModelProto()
     try:
-        model.ParseFromString(content)
-    except DecodeError:
+        model.ParseFromString(without_large_data(content))
+    except (DecodeError, IndexError, ValueError):
         model.Clear()
     if not model.graph.output:
         raise ModelError(
@@ -55,8 +58,7 @@ def parse_model(content: bytes, name: str) -> onnx.ModelProto:
     return model
 
 
-def import_model(model: onnx.ModelProto, folder: Path | None) -> Program:
-    """`folder` is where external data lies."""
+def import_model(model: onnx.ModelProto, storage: Storage | None) -> Program:
     graph = model.graph
     opsets = opsets_of(model)
     if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
@@ -65,10 +67,10 @@ def import_model(model: onnx.ModelProto, folder: Path | None) -> Program:
             "upgrade it with onnx.version_converter"
         )
     check_well_formed(model)
-    scope = Scope(opsets, folder, {}, {(f.domain, f.name, f.overload): f for f in model.functions})
+    scope = Scope(opsets, storage, {}, {(f.domain, f.name, f.overload): f for f in model.functions})
     refuse_unknown_operators(unknown_operators(graph.node, scope))
     overridable = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
-    initializers = _initializers(graph, folder)
+    initializers = _initializers(graph, storage)
     inputs = [info_of(x) for x in graph.input if overridable or x.name not in initializers]
     defaults = {x.name: initializers.pop(x.name) for x in inputs if x.name in initializers}
     outputs = [info_of(y) for y in graph.output]
@@ -98,11 +100,13 @@ def import_nodes(
     for node in nodes:
         if _is_tensor_constant(node) and node.output[0] not in arrays:
             with blamed_on(outer.source_of(node)):
-                arrays[node.output[0]] = array_of(node.attribute[0].t, outer.folder)
+                arrays[node.output[0]] = array_of(node.attribute[0].t, outer.storage)
         else:
             others.append(node)
     own = {*(x.name for x in inputs), *(name for node in others for name in node.output)}
-    constants = {name: x for name, x in outer.constants.items() if name not in own}
+    read = (name for node in others for name in (*node.input, *captured_names(node)))
+    inherited = (name for name in (*read, *(y.name for y in outputs)) if name not in own)
+    constants = {name: outer.constants[name] for name in inherited if name in outer.constants}
     constants |= _constant_operands(arrays)
     statements = _statements(others, outputs, outer._replace(constants=constants))
     given = {*constants, *(x.name for x in inputs)}
@@ -134,12 +138,12 @@ def _statements(
     ]
 
 
-def _initializers(graph: onnx.GraphProto, folder: Path | None) -> dict[str, np.ndarray]:
+def _initializers(graph: onnx.GraphProto, storage: Storage | None) -> dict[str, np.ndarray]:
     if graph.sparse_initializer:
         name = graph.sparse_initializer[0].values.name
         raise UnsupportedError(f"{name!r} is a sparse tensor; save the model with dense ones")
     exact = width_matters(graph.node, (x.name for x in (*graph.input, *graph.output)))
-    return {x.name: array_of(x, folder, widen=x.name not in exact) for x in graph.initializer}
+    return {x.name: array_of(x, storage, widen=x.name not in exact) for x in graph.initializer}
 
 
 def _is_tensor_constant(node: onnx.NodeProto) -> bool:
@@ -158,7 +162,7 @@ def _body(graph: onnx.GraphProto, captures: Sequence[str], scope: Scope) -> Prog
         is_tensor = value.type.WhichOneof("value") not in (None, "sequence_type")
         return info_of(value) if is_tensor else untyped(value.name)
 
-    initializers = _initializers(graph, scope.folder)
+    initializers = _initializers(graph, scope.storage)
     inputs = [declared(x) for x in graph.input if x.name not in initializers]
     # A name that only a sibling body captures may be one of this body's own.
     own = {*initializers, *(x.name for x in inputs), *(y for n in graph.node for y in n.output)}
@@ -177,7 +181,7 @@ def _statement(node: onnx.NodeProto, scope: Scope) -> Statement:
         return function_call(source, inputs, outputs, body)
     if schema := scope.schema_for(node):
         return Computation(source, inputs, outputs, functools.partial(_expand, schema, node, scope))
-    attributes = {a.name: _attribute_value(a, scope.folder) for a in node.attribute}
+    attributes = {a.name: _attribute_value(a, scope.storage) for a in node.attribute}
     template = OnnxNode(node.op_type, scope.opsets[domain], (), outputs, attributes)
     if (domain, node.op_type) in SEQUENCE_OPERATORS:
         return SequenceStatement(source, inputs, outputs, template)
@@ -225,10 +229,10 @@ def _expand(
     return inline(body, b, inputs)
 
 
-def _attribute_value(attribute: onnx.AttributeProto, folder: Path | None) -> Any:
+def _attribute_value(attribute: onnx.AttributeProto, storage: Storage | None) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
-        return array_of(value, folder)
+        return unmapped(array_of(value, storage))
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

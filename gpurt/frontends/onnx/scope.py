@@ -1,7 +1,6 @@
 """What a node's names and operator mean where it stands: in a graph, a subgraph or a function."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import onnx
@@ -11,6 +10,7 @@ from gpurt.frontends.onnx.control_flow import CONTROL_FLOW
 from gpurt.frontends.onnx.functions import defining_schema
 from gpurt.frontends.onnx.operator import OPERATORS
 from gpurt.frontends.onnx.sequences import SEQUENCE_OPERATORS
+from gpurt.frontends.onnx.storage import Storage
 from gpurt.ir.graph import Operand, Source
 
 _KNOWN = (OPERATORS, CONTROL_FLOW, SEQUENCE_OPERATORS)  # not copied: users register more
@@ -20,7 +20,7 @@ class Scope(NamedTuple):
     """What nodes inherit from the model and from the graphs round them."""
 
     opsets: Mapping[str, int]
-    folder: Path | None
+    storage: Storage | None
     constants: Mapping[str, Operand]
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]  # by domain, name and overload
     caller: Source | None = None  # of the function that the nodes lie in
@@ -49,7 +49,7 @@ class Scope(NamedTuple):
         opsets = {**self.opsets, **opsets_of(function)}
         # Without the function itself, so that recursion is refused as an unknown operator.
         others = {key: other for key, other in self.functions.items() if other is not function}
-        return Scope(opsets, self.folder, {}, others, caller)
+        return Scope(opsets, self.storage, {}, others, caller)
 
 
 def domain_of(name: str) -> str:

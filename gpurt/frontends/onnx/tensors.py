@@ -1,17 +1,18 @@
 """ONNX's element types, tensors and value descriptions."""
 
-import copy
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, numpy_helper
+from onnx import TensorProto
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.frontends.hub import cached_blob
+from gpurt.frontends.onnx.inline_data import OWN_FILE
 from gpurt.frontends.onnx.narrow_weights import NARROW_TYPES
+from gpurt.frontends.onnx.storage import Storage, location_of
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.limits import check_tensor
+from gpurt.ir.mapped_files import unmapped
 from gpurt.ir.types import DTYPES, INT8, DType, format_shape
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES}
@@ -26,8 +27,13 @@ def dtype_of(element_type: int, owner: str = "its result") -> DType:
     return _DTYPES[element_type]
 
 
-def array_of(tensor: TensorProto, folder: Path | None, widen: bool = False) -> np.ndarray:
-    """With `widen`, integers of 4 or 2 bits become int8."""
+def array_of(
+    tensor: TensorProto, storage: Storage | Path | None, widen: bool = False
+) -> np.ndarray:
+    """With `widen`, integers of 4 or 2 bits become int8. A path is the folder of external data."""
+    if not isinstance(storage, Storage):
+        with Storage(storage) as own:
+            return unmapped(array_of(tensor, own, widen))
     shape = tuple(tensor.dims)
     if min(shape, default=0) < 0:
         raise ModelError(f"the tensor {tensor.name!r} cannot have the shape {format_shape(shape)}")
@@ -36,29 +42,20 @@ def array_of(tensor: TensorProto, folder: Path | None, widen: bool = False) -> n
         INT8 if widen and tensor.data_type in NARROW_TYPES else dtype_of(tensor.data_type, named)
     )
     check_tensor(dtype, shape, named)
-    if external_data_helper.uses_external_data(tensor) and folder is None:
+    is_external = location_of(tensor) not in (None, OWN_FILE)
+    if is_external and storage.folder is None:
         raise ModelError(
             f"the tensor {tensor.name!r} lies in an external file; load the model by its path"
         )
     try:
-        return _read(tensor, folder).astype(dtype, copy=False)
+        return storage.read(tensor, _DTYPES.get(tensor.data_type)).astype(dtype, copy=False)
     except (OSError, ValueError, TypeError, RuntimeError, onnx.checker.ValidationError) as error:
         problem = (
             "needs its external data as a whole, regular file within the model's folder"
-            if external_data_helper.uses_external_data(tensor)
+            if is_external
             else f"has data that contradicts its shape, {format_shape(shape)}"
         )
         raise ModelError(f"the tensor {tensor.name!r} {problem}: {error}") from None
-
-
-def _read(tensor: TensorProto, folder: Path | None) -> np.ndarray:
-    """onnx follows no link to external data, so one of the hub's cache is resolved for it."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    if folder and "location" in entries and (blob := cached_blob(folder, entries["location"])):
-        tensor, folder = copy.deepcopy(tensor), blob.parent
-        for entry in tensor.external_data:
-            entry.value = blob.name if entry.key == "location" else entry.value
-    return numpy_helper.to_array(tensor, str(folder or ""))
 
 
 def info_of(value: onnx.ValueInfoProto) -> ValueInfo:

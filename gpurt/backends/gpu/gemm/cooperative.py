@@ -62,10 +62,10 @@ def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Va
     if given is None or not is_multiple(given.gemm.channels, _CHUNK):
         return
     w = given.w
-    if w.value is None:
+    if not w.is_constant:
         w = w.transposed([*range(w.rank - 2), w.rank - 1, w.rank - 2])
     else:
-        w = packed(w, _k_last)
+        w = packed(w, _k_last, shape=(*w.shape[:-2], w.shape[-1], w.shape[-2]))
     if not w.descriptor.holds_vectors(_CHUNK):
         return
     operands = given._replace(w=w)

@@ -101,7 +101,9 @@ def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     if isinstance(op, Conv):
         x, y = geometry.as_volume(x), y.viewed(geometry.as_volume)
         gemm = Gemm.into(y, w.shape[-1], x.dtype, op.window, op.groups, batches_along_n=True)
-        return Operands(gemm, x, packed(w, _filters_as_matrices, op.groups), y, op.zero_points)
+        shape = (op.groups, w.size // w.shape[0], w.shape[0] // op.groups)
+        matrices = packed(w, _filters_as_matrices, op.groups, shape=shape)
+        return Operands(gemm, x, matrices, y, op.zero_points)
     x, batches = x.broadcast((*y.shape[:-2], *x.shape[-2:])), 1
     if not same(math.prod(w.shape[:-2]), 1):  # otherwise the whole batch is a single tall GEMM
         w, batches = w.broadcast((*y.shape[:-2], *w.shape[-2:])), math.prod(y.shape[:-2])

@@ -12,6 +12,7 @@ from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.ir.dims import is_multiple
+from gpurt.ir.types import round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
@@ -65,12 +66,12 @@ def vec4_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
     type_name = compute_type(context.inputs[0].dtype)
     is_depthwise = isinstance(op, Conv) and op.groups > 1 and context.inputs[1].shape[-1] == 1
     given = operands_of(op, context) if type_name in ("float", "int") and not is_depthwise else None
-    if given is None or (not is_multiple(given.gemm.n, 4) and given.w.value is None):
+    if given is None or (not is_multiple(given.gemm.n, 4) and not given.w.is_constant):
         return
-    gemm = given.gemm
-    operands = (
-        given if is_multiple(gemm.n, 4) else given._replace(w=packed(given.w, _in_whole_vec4s))
-    )
+    gemm, operands = given.gemm, given
+    if not is_multiple(gemm.n, 4):
+        shape = (*given.w.shape[:-1], round_up(given.w.shape[-1], 4))
+        operands = given._replace(w=packed(given.w, _in_whole_vec4s, shape=shape))
 
     def launch(tile: Tile, y: Result) -> Launch:
         defines: dict[str, int | str] = {

@@ -21,9 +21,9 @@ def dealt_columns(count: int, run: int) -> np.ndarray:
 
 
 def as_factors(weights: np.ndarray, dtype: DType) -> np.ndarray:
-    """A row-major copy that tensor cores can read as it is."""
+    """A copy that tensor cores can read as it is."""
     with np.errstate(over="ignore"):
-        factors = weights.astype(dtype, order="C")
+        factors = weights.astype(dtype)
     if dtype == FLOAT32:  # they would cut the 13 extra bits off instead of rounding
         bits = factors.view(np.uint32)
         np.add(bits, 1 << 12, out=bits, where=np.isfinite(factors))

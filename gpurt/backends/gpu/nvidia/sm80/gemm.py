@@ -66,8 +66,9 @@ def _in_whole_chunks(filters: np.ndarray, chunk: int) -> np.ndarray:
 
 def _launch(operands: Operands, tile: Tile, y: Result) -> Launch:
     gemm, w = operands.gemm, operands.w
-    if w.value is not None:
-        w = packed(w, _in_whole_chunks, CHUNK_BYTES // gemm.dtype.itemsize)
+    if w.is_constant:
+        chunk = CHUNK_BYTES // gemm.dtype.itemsize
+        w = packed(w, _in_whole_chunks, chunk, shape=(*w.shape[:-1], round_up(w.shape[-1], chunk)))
     run, vector = run_and_vector(y, gemm.n)
     out_d, out_h, out_w = operands.extent
     return Launch(

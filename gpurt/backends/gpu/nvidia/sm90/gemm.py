@@ -1,5 +1,6 @@
 """The GEMM with constant weights on wgmma, fed by TMA: kernels/cuda/wgmma_product.cu."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,14 +19,17 @@ from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, ope
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
 from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
 from gpurt.ir.dims import bound
-from gpurt.ir.types import DType, ceil_div, round_up
+from gpurt.ir.types import DType, Shape, ceil_div, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
+from gpurt.tensor.tensor import Tensor
 
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
 _LARGEST_REACH = 127
+
+_PACKED_AT_ONCE = 256  # columns; their temporaries stay in the host's cache
 
 
 class _Wgmma(Family):
@@ -74,10 +78,31 @@ def _mappable(operands: Operands) -> bool:
     return operands.gemm.is_matrix or (flat and fits)
 
 
+def _image_shape(filters: Shape, dtype: DType, k_bytes: int) -> Shape:
+    k_tile = k_bytes // dtype.itemsize
+    k_tiles = math.prod(filters[1:-1]) * ceil_div(filters[-1], k_tile)
+    return k_tiles, round_up(filters[0], 32), k_tile
+
+
+def _packed_filters(w: Tensor, tile: Tile, run: int) -> Tensor:
+    shape = _image_shape(w.shape, w.dtype, tile.k)
+    return packed(w, _shared_memory_image, w.dtype, tile.k, tile.taps, run, shape=shape)
+
+
 def _shared_memory_image(
     filters: np.ndarray, dtype: DType, k_bytes: int, taps: int, run: int
 ) -> np.ndarray:
     """[K-tile, tap, column, bytes]: columns dealt out as in fragments.cuh, and chunks swizzled."""
+    image = np.empty(_image_shape(filters.shape, dtype, k_bytes), dtype)
+    for start in range(0, len(filters), _PACKED_AT_ONCE):
+        part = slice(start, start + _PACKED_AT_ONCE)
+        image[:, part] = _image_of_columns(filters[part], dtype, k_bytes, taps, run)
+    return image
+
+
+def _image_of_columns(
+    filters: np.ndarray, dtype: DType, k_bytes: int, taps: int, run: int
+) -> np.ndarray:
     cols, depth = filters.shape[0], filters.shape[-1]
     padded_depth = round_up(depth, k_bytes // dtype.itemsize)
     padded = np.zeros((round_up(cols, 32), *filters.shape[1:-1], padded_depth), dtype)
@@ -109,7 +134,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
         128 * tile.teams * tile.parts + (128 if registers else 32),
         {
             "x": x_map,
-            "w": packed(operands.w, _shared_memory_image, operands.w.dtype, tile.k, tile.taps, run),
+            "w": _packed_filters(operands.w, tile, run),
             "y": y,
             "residual": next(iter(y.residuals), None),
             "image": x if gemm.band_n else None,
