@@ -1,6 +1,5 @@
 """Binds a program to its inputs' shapes, as far as it can go without running anything."""
 
-import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -34,10 +33,12 @@ def bind(
     known: Mapping[str, Operand | SizeList] | None = None,
     start: int = 0,
     needed_values: tuple[NeededValue, ...] = (),
+    stop: int | None = None,
 ) -> Binding:
     """Stops at control flow, or where a statement needs a run-time value beyond `needed_values`.
 
-    `known` has the constants and the lists of sizes that earlier statements made.
+    `known` has the constants and the lists of sizes that earlier statements made. The statement
+    at `stop` and those after it are left unbound.
     """
     for name, (dtype, shape) in inputs.items():
         check_tensor(dtype, shape, f"the input {name!r}")
@@ -48,7 +49,8 @@ def bind(
         for name, x in (known or {}).items()
     } | graph_inputs
     needed, end, values_before_end = None, start, 0
-    for statement in itertools.islice(program.statements, start, None):
+    for position in range(len(program.statements))[start:stop]:
+        statement = program.statements[position]
         if not isinstance(statement, Computation):
             break
         # A statement that is bound again, with its needed value, must draw the same numbers again.

@@ -7,18 +7,21 @@ import numpy as np
 
 from gpurt.compiler.bind import NEEDED_VALUE, RANDOM_KEY
 from gpurt.ir.dims import Size
+from gpurt.ir.mapped_files import unchanged
 from gpurt.ir.types import Shape
 from gpurt.ops.builder import SizeList
 from gpurt.ops.program import ControlFlow, Program, blamed_on, on_host
 from gpurt.ops.random import Keys
 from gpurt.runtime.device_arrays import Loans
 from gpurt.runtime.feeds import Feeds
+from gpurt.runtime.host_memory import files_of
 from gpurt.runtime.host_values import array_of, evaluate_on_host, needed_value_of
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.outputs import owned_outputs
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.residents import Residents
 from gpurt.runtime.segments import Segment, Segments, Start
+from gpurt.runtime.set_aside import SetAside
 from gpurt.runtime.size_classes import Sizes, Types
 
 # Runs one plan on its inputs. Tools pass their own, to look at every plan that a run goes through.
@@ -40,7 +43,8 @@ class Runner:
         def run(segment: Segment, values: Mapping[str, Any]) -> dict[str, Any]:
             loaded = self.segments.load(segment)
             if execute:
-                return execute(loaded, values)
+                with unchanged(files_of(program)):  # tools read the weights on the host
+                    return execute(loaded, values)
             is_last = segment.program is program and segment.binding.end == len(program.statements)
             return loaded.run(values, on_device, observer, None if is_last else self._residents)
 
@@ -68,9 +72,13 @@ class Runner:
     ) -> tuple[dict[str, Any], Types]:
         """The outputs, and the types of those that are computed."""
         values, start, key = dict(feeds), Start(program, 0, types, {}, ()), self._keys.next()
+        aside = SetAside()
         while True:
             segment = self.segments.at(start, sizes)
             graph, end, values_used, needed = segment.binding
+            if end == start.stop:
+                start = aside.widened(start, values)
+                continue
             if RANDOM_KEY in graph.inputs:
                 values[RANDOM_KEY] = key
             if segment.plan is None:
@@ -87,15 +95,16 @@ class Runner:
             if needed:
                 del types[NEEDED_VALUE]
                 given = needed_value_of(needed, on_host(values.pop(NEEDED_VALUE)), sizes)
-                start = Start(
-                    program, end, types, known, (*start.needed_values[values_used:], given)
-                )
+                needed_values = (*start.needed_values[values_used:], given)
+                start = aside.narrowed(Start(program, end, types, known, needed_values), values)
                 continue
             start = Start(program, end + 1, types, known, ())
             if end == len(program.statements):
+                start = aside.given(start, (y.name for y in program.outputs), values)
                 outputs = {y.name: _look_up(y.name, values, start, sizes) for y in program.outputs}
-                return outputs, types
+                return outputs, start.types
             self._drive(start, values, sizes, run)
+            start = aside.narrowed(start, values)
 
     def _drive(self, after: Start, values: dict[str, Any], sizes: Sizes, run: _Run) -> None:
         """Runs the control flow before `after`, and adds its results to `values` and the types."""

@@ -12,12 +12,13 @@ from gpurt.compiler.plan import Plan
 from gpurt.errors import UnsupportedError
 from gpurt.ir import polynomials as poly
 from gpurt.ir.dims import SizeClass, SizeIsFixedError, size_of
-from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.graph import Operand
+from gpurt.ir.mapped_files import unchanged
 from gpurt.ir.polynomials import Interval
 from gpurt.ops.builder import NeededValue, SizeList
 from gpurt.ops.program import Program
 from gpurt.runtime.arena import Arena
-from gpurt.runtime.host_memory import loading
+from gpurt.runtime.host_memory import files_of, loading
 from gpurt.runtime.host_values import host_part
 from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
 from gpurt.runtime.size_classes import Sizes, Types, class_of
@@ -38,6 +39,7 @@ class Start(NamedTuple):
     types: Types
     known: dict[str, Operand | SizeList]
     needed_values: tuple[NeededValue, ...]
+    stop: int | None = None  # the statements from here on may read values that it lacks
 
     def names(self) -> frozenset[str]:
         lists = [
@@ -51,9 +53,10 @@ class Start(NamedTuple):
 class Segment:
     program: Program
     binding: Binding
-    plan: Plan | None  # None if the graph only works out a needed value, on the host
+    plan: Plan | None  # None if the host works out a needed value, or the start's stop is too near
     size_class: SizeClass
     loaded: LoadedPlan | None = None
+    has_weights: bool = False  # on the device, where they stay even if it is unloaded
 
     def __post_init__(self) -> None:
         """What it leaves for the next segment."""
@@ -79,13 +82,14 @@ class Segments:
         self.capacity, self.plans_built = MAX_SEGMENTS, 0
         self.is_loading = True  # after that, compiling holds up a run, and so is logged
         self._by_start: dict[Hashable, list[Segment]] = {}  # those of one start differ in guards
+        self._places: set[Hashable] = set()  # one run may need a segment at each
         self._by_use = OrderedDict[Segment, Hashable]()
 
     def all(self) -> list[Segment]:
         return list(self._by_use)
 
     def at(self, start: Start, sizes: Sizes) -> Segment:
-        program, position, types, known, needed_values = start
+        program, position, types, known, needed_values, stop = start
         names = sorted(start.names()) if sizes else ()
         bounds = {name: class_of(name, sizes[name], self.maxima) for name in names}
         key = (
@@ -93,6 +97,7 @@ class Segments:
             position,
             *(tuple(x.items()) for x in (types, known, bounds)),
             needed_values,
+            stop,
         )
         values = {name: sizes[name] for name in names}
         rivals = self._by_start.get(key, ())
@@ -102,7 +107,8 @@ class Segments:
                 if segment.size_class.values != values:
                     segment.size_class.values = values
                 return segment
-        with loading():
+        self._places.add((program, position, len(needed_values), stop))
+        with loading(), unchanged(files_of(program)):
             segment = self._compiled(start, bounds, values)
         if segment.plan and not self.is_loading:
             _log_why(start, segment.size_class, [rival.size_class for rival in rivals])
@@ -115,7 +121,7 @@ class Segments:
             self._on_plan(segment.plan)
         self._by_start.setdefault(key, []).append(segment)
         self._by_use[segment] = key
-        if len(self._by_use) > self.capacity:
+        if len(self._by_use) > max(self.capacity, 2 * len(self._places)):
             self.finish()
             oldest, key = self._by_use.popitem(last=False)
             self._by_start[key].remove(oldest)
@@ -143,14 +149,15 @@ class Segments:
                 return x
             return cast(_Known, x._replace(entries=tuple(map(size_class.dim, x.entries))))
 
-        program, position, types, known, needed_values = start
+        program, position, types, known, needed_values, stop = start
         inputs = {
             name: (t, tuple(map(size_class.dim, shape))) for name, (t, shape) in types.items()
         }
         known = {name: in_class(x) for name, x in known.items()}
         needed_values = tuple(map(in_class, needed_values))
-        binding = bind(program, self.compiler.constants, inputs, known, position, needed_values)
-        part: Graph | None = None
+        constants = self.compiler.constants
+        binding = bind(program, constants, inputs, known, position, needed_values, stop)
+        part = binding.graph if binding.end == stop else None
         if NEEDED_VALUE in binding.graph.outputs and len(needed_values) < _MOST_HOST_VALUES:
             part = host_part(binding.graph)
         if part:
@@ -172,7 +179,9 @@ class Segments:
                     if other.loaded is not None:
                         plan, other.loaded = other.loaded.plan, None  # first, in case of Ctrl-C
                         release(plan)
-            segment.loaded = LoadedPlan(segment.plan, self.arena)
+            with unchanged(() if segment.has_weights else files_of(segment.program)):
+                loaded = LoadedPlan(segment.plan, self.arena)
+            segment.loaded, segment.has_weights = loaded, True
         return segment.loaded
 
     def finish(self) -> None:
