@@ -1,6 +1,6 @@
 """One subgraph of an Interpreter: LiteRT's numbered, lasting tensors round a stateless Session."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from gpurt.errors import InputError
 from gpurt.frontends.tflite.importer import import_subgraph, info_of
 from gpurt.frontends.tflite.model import ModelFile, Tensor
 from gpurt.frontends.tflite.operator import dtype_of
+from gpurt.ir.dims import current
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import FLOAT32, INT32, Quantization, Shape, format_shape
 from gpurt.ops.builder import Constants
@@ -33,10 +34,10 @@ class LoadedSubgraph:
     ) -> None:
         self.graph, self.is_allocated = model.subgraphs[index], False
         self._imported = import_subgraph(model, index)
-        self._variables, self._session_options = variables, session_options
+        self._variables, self._options = variables, session_options
         self._shapes = {tensor: tensor.shape for tensor in self.graph.tensors}
         self._values: dict[Tensor, np.ndarray] = {}
-        self._sessions: dict[bool, Session] = {}  # by whether the inputs are resized
+        self._sessions: dict[tuple[ValueInfo, ...], Session] = {}  # by the inputs' declared shapes
         made = {name for node in self._imported.program.statements for name in node.outputs}
         inner = [x for x in self.graph.tensors if keep_all and x.name in made]
         self._results = [*self.graph.outputs, *inner]
@@ -81,15 +82,11 @@ class LoadedSubgraph:
     def allocate(self) -> None:
         if self.is_allocated:
             return
-        if self._is_resized() not in self._sessions:
-            self._sessions[self._is_resized()] = Session(self._program(), **self._session_options)
-        # Some converters leave the shapes of a custom operator's outputs empty.
-        if any(self._sessions) or any(not y.shape for y in self.graph.outputs):
-            self._shapes |= self._result_shapes()
+        self.reset_variable_tensors()
+        self._shapes |= self._result_shapes()
         for x in (*self.graph.inputs, *self.graph.outputs):
             if x not in self._values or self._values[x].shape != self._shapes[x]:
                 self._values[x] = np.zeros(self._shapes[x], dtype_of(x))
-        self.reset_variable_tensors()
         self.is_allocated = True
 
     def reset_variable_tensors(self) -> None:
@@ -129,7 +126,7 @@ class LoadedSubgraph:
         variables = self._imported.variables
         feeds = {x.name: self._values[x] for x in self.graph.inputs}
         feeds |= {x.name: self._variable(x) for x in variables}
-        results = self._sessions[self._is_resized()].run(feeds)
+        results = self._session({name: x.shape for name, x in feeds.items()}).run(feeds)
         for y in self._results:
             self._values[y] = results[variables.get(y, y.name)]
             self._shapes[y] = self._values[y].shape
@@ -140,30 +137,50 @@ class LoadedSubgraph:
         assert first is not None
         return self._variables.get(_key(tensor), first)
 
-    def _is_resized(self) -> bool:
-        return any(self._shapes[x] != x.shape for x in self.graph.inputs)
+    def _session(self, shapes: Mapping[str, Shape]) -> Session:
+        """Sizes are compiled in until an input is resized. From there, a plan serves a class."""
+        fed = (*self.graph.inputs, *self._imported.variables)
+        if all(shapes[x.name] == x.shape for x in fed) and "max_shapes" not in self._options:
+            inputs = tuple(replace(info_of(x), shape=x.shape) for x in fed)
+        else:
+            inputs = tuple(_opened(info_of(x), shapes[x.name]) for x in fed)
+        if inputs not in self._sessions:
+            self._sessions[inputs] = Session(self._program(inputs), **self._options)
+        return self._sessions[inputs]
 
-    def _program(self) -> Program:
-        """The variables go in and out. Sizes are compiled in, unless the inputs were resized."""
+    def _program(self, inputs: Sequence[ValueInfo]) -> Program:
+        """The variables go in and out."""
         program, variables = self._imported.program, self._imported.variables
-
-        def declared(tensor: Tensor) -> ValueInfo:
-            return replace(info_of(tensor), shape=None if self._is_resized() else tensor.shape)
-
         state = {x.name for x in variables}
         results = dict.fromkeys([*self._results, *variables])
         return replace(
             program,
-            inputs=[declared(x) for x in (*self.graph.inputs, *variables)],
+            inputs=list(inputs),
             outputs=[replace(info_of(y), name=variables.get(y, y.name)) for y in results],
             constants={name: x for name, x in program.constants.items() if name not in state},
         )
 
     def _result_shapes(self) -> dict[Tensor, Shape]:
-        """Those that are known without running anything."""
-        types = {x.name: (dtype_of(x), self._shapes[x]) for x in self.graph.inputs}
-        known = bind(self._imported.program, Constants(evaluate), types).graph.outputs
-        return {y: known[y.name].shape for y in self.graph.outputs if y.name in known}
+        """Compiles, and gives those that are known without running anything."""
+        shapes = {x.name: self._shapes[x] for x in self.graph.inputs}
+        shapes |= {x.name: self._variable(x).shape for x in self._imported.variables}
+        session = self._session(shapes)
+        segment = session._open_runner().first_segment(session._program, shapes)
+        known = segment.binding.graph.outputs
+        if segment.plan is None:  # it has only the part that the host works out
+            types = {x.name: (dtype_of(x), self._shapes[x]) for x in self.graph.inputs}
+            known = bind(self._imported.program, Constants(evaluate), types).graph.outputs
+        return {y: current(known[y.name].shape) for y in self.graph.outputs if y.name in known}
+
+
+def _opened(info: ValueInfo, shape: Shape) -> ValueInfo:
+    """LiteRT lets an input leave its signature. The last size, most often a depth, may remain."""
+    if info.shape is None or len(shape) != len(info.shape):
+        return replace(info, shape=None)
+    if all(declared in (None, size) for declared, size in zip(info.shape, shape, strict=True)):
+        return info
+    depth = shape[-1] if info.shape[-1] == shape[-1] else None
+    return replace(info, shape=(*(None for _ in shape[1:]), depth))
 
 
 def _key(variable: Tensor) -> Tensor | str:

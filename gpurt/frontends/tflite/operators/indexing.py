@@ -3,6 +3,7 @@
 from gpurt.frontends.tflite.operator import TfliteNode, operator
 from gpurt.frontends.tflite.operators.quantization import parameters
 from gpurt.frontends.tflite.operators.shapes import unsqueezed
+from gpurt.ir.dims import minimum, same
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import INT8, INT32, UINT8
 from gpurt.ops import indexing
@@ -67,7 +68,7 @@ def matrix_diagonal(b: Builder, node: TfliteNode) -> Operand:
         node[0] if node.type == "MATRIX_SET_DIAG" else b.full((length, length), 0, diagonal.dtype)
     )
     rows, columns = others.shape[-2:]
-    require(length == min(rows, columns), f"{diagonal!r} is not the diagonal of {others!r}")
+    require(length == minimum(rows, columns), f"{diagonal!r} is not the diagonal of {others!r}")
     line = b.pad(diagonal, [(0, 0)] * (diagonal.rank - 1) + [(0, columns - length)])
     on_diagonal = b.call("equal", positions(b, rows, -2), positions(b, columns))
     return b.call("where", on_diagonal, unsqueezed(b, line, -2), others)
@@ -80,7 +81,7 @@ def dynamic_update_slice(b: Builder, node: TfliteNode) -> Operand:
     inside = b.constant(True)
     for axis, (whole, part) in enumerate(zip(x.shape, update.shape, strict=True)):
         require(0 < part <= whole, f"{update!r} does not fit in {x!r}")
-        if part < whole:
+        if not same(part, whole):
             start = b.cast(
                 b.clip(b.slice(starts, {0: range(axis, axis + 1)}), 0, whole - part), INT32
             )

@@ -41,7 +41,7 @@ _HIDDEN = 4  # the intermediate that has the scale of the output before its proj
 def integer_lstm(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     cell = _Cell(b, node)
     driven = cell.weighted(node.ranked(0, 2, 3), node.scheme(), INPUT_WEIGHTS)
-    return unrolled(b, node, driven, cell.step), cell.output, cell.memory
+    return unrolled(b, node, driven, cell.step)
 
 
 class _Cell:
@@ -103,7 +103,7 @@ class _Cell:
     def saturating_add(self, x: Operand, y: Operand) -> Operand:
         return self.b.clip(self.b.call("add", x, y), LOWEST, HIGHEST)
 
-    def step(self, driven: Operand) -> Operand:
+    def step(self, driven: Operand) -> Sequence[Operand]:
         b, node, state = self.b, self.node, self.node.scheme(OUTPUT_STATE)
         sums = self.saturating_add(self.weighted(self.output, state, STATE_WEIGHTS), driven)
         kept = self.gate(sums, FORGET_GATE)
@@ -127,7 +127,7 @@ class _Cell:
             y = store(b, rescale(b, y, self.factor(PROJECTION, hidden.scale, state.scale)), state)
             y = self.clipped(y, "proj_clip", node.output_scheme)
         self.output = y
-        return y
+        return y, self.memory
 
     def gate(self, sums: Operand, gate: int) -> Operand:
         """With 15 fractional bits."""

@@ -8,7 +8,9 @@ import numpy as np
 from gpurt.frontends.tflite.fixed_point import clamped
 from gpurt.frontends.tflite.operator import TfliteNode, operator
 from gpurt.frontends.tflite.operators.shapes import unsqueezed
+from gpurt.ir.dims import minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT32, INT16
 from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
@@ -77,7 +79,7 @@ def split_v(b: Builder, node: TfliteNode) -> list[Operand]:
 def slice_operator(b: Builder, node: TfliteNode) -> Operand:
     x = node[0]
     given = zip(node.integers(b, 1, x.rank), node.integers(b, 2, x.rank), x.shape, strict=True)
-    ranges = [range(start, whole if size == -1 else start + size) for start, size, whole in given]
+    ranges = [Range(start, whole if size == -1 else start + size) for start, size, whole in given]
     return b.slice(x, dict(enumerate(ranges)))
 
 
@@ -94,7 +96,7 @@ def strided_slice(b: Builder, node: TfliteNode) -> Operand:
         not flagged("new_axis", i) and not flagged("ellipsis", i) for i in range(len(starts))
     )
     require(consuming <= x.rank and all(steps), f"its entries do not fit {x!r}, or a step is 0")
-    ranges: dict[int, range] = {}
+    ranges: dict[int, Range] = {}
     shape: list[int] = []
     axis = 0
     for entry, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
@@ -104,14 +106,16 @@ def strided_slice(b: Builder, node: TfliteNode) -> Operand:
         elif flagged("new_axis", entry):
             shape.append(1)
         else:
-            whole = range(x.shape[axis])
+            whole = x.shape[axis]
             first = None if flagged("begin", entry) else start
             if flagged("shrink_axis", entry):
-                ranges[axis] = whole[first:][:1]
+                first = Range.within(whole, first, None).start
+                ranges[axis] = Range(first, minimum(first + 1, whole))
             else:
                 end += start if node.option("offset", False) else 0
-                ranges[axis] = whole[first : None if flagged("end", entry) else end : step]
-                shape.append(len(ranges[axis]))
+                last = None if flagged("end", entry) else end
+                ranges[axis] = Range.within(whole, first, last, step)
+                shape.append(ranges[axis].count)
             axis += 1
     return b.reshape(b.slice(x, ranges), (*shape, *x.shape[axis:]))
 
@@ -119,7 +123,7 @@ def strided_slice(b: Builder, node: TfliteNode) -> Operand:
 @operator("REVERSE_V2", data_input=None)
 def reverse(b: Builder, node: TfliteNode) -> Operand:
     x, axes = node[0], normalize_axes(node.integers(b, 1), node[0].rank)
-    return b.slice(x, {axis: range(x.shape[axis])[::-1] for axis in axes})
+    return b.slice(x, {axis: Range(x.shape[axis] - 1, -1, -1) for axis in axes})
 
 
 def _pairs(b: Builder, node: TfliteNode, position: int, count: int) -> list[tuple[int, int]]:
@@ -191,5 +195,5 @@ def batch_to_space(b: Builder, node: TfliteNode) -> Operand:
         b.reshape(node[0], (*block, count, *small, depth)), np.argsort(order).tolist()
     )
     extent = [size * step for size, step in zip(small, block, strict=True)]
-    kept = [range(first, size - last) for (first, last), size in zip(crops, extent, strict=True)]
+    kept = [Range(first, size - last) for (first, last), size in zip(crops, extent, strict=True)]
     return b.slice(b.reshape(woven, (count, *extent, depth)), dict(enumerate(kept, start=1)))

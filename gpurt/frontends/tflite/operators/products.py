@@ -17,6 +17,7 @@ from gpurt.frontends.tflite.operators.quantization import parameters, real_weigh
 from gpurt.frontends.tflite.operators.windows import per_axis, window_of
 from gpurt.ir.codecs import NHWC, OHWI
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import INT8, INT16, INT32, INT64, UINT8, is_8_bit
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -165,8 +166,8 @@ def _transposed(
     forward = Window.over(
         tuple(extent), w.shape[2:], strides, dilations, "same" if same else "valid"
     )
-    require(min(extent) > 0, f"cannot make an output of {list(extent)}")
-    kept = [range(before, before + n) for (before, _), n in zip(forward.pads, extent, strict=True)]
+    require(all(n > 0 for n in extent), f"cannot make an output of {list(extent)}")
+    kept = [Range(before, before + n) for (before, _), n in zip(forward.pads, extent, strict=True)]
     return conv_transpose(b, x, w, bias, NHWC, kept, strides, dilations, zero_point=zero_point)
 
 

@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from gpurt.errors import UnsupportedError
 from gpurt.frontends.tflite.operator import TfliteNode, operator
 from gpurt.frontends.tflite.operators.quantization import real_weights
+from gpurt.frontends.tflite.operators.shapes import unsqueezed
+from gpurt.ir.dims import interval
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.norm import Norm
@@ -31,20 +34,40 @@ def state_of(b: Builder, node: TfliteNode, position: int, width: int) -> Operand
 
 
 def unrolled(
-    b: Builder, node: TfliteNode, driven: Operand, step: Callable[[Operand], Operand]
-) -> Operand:
-    """`step` takes one time step of `driven`, the input times its weights, and gives the output."""
+    b: Builder, node: TfliteNode, driven: Operand, step: Callable[[Operand], Sequence[Operand]]
+) -> Sequence[Operand]:
+    """The output and the last states. `driven` is the input times its weights.
+
+    `step` takes one time step of it, and gives the states, of which the first is the output.
+    """
     if driven.rank == 2:
-        return step(driven)
+        states = step(driven)
+        return states[0], *states
     axis = 0 if node.option("time_major", False) else 1
     length = driven.shape[axis]
     require(0 < length <= _LONGEST_SEQUENCE, f"cannot unroll {length} time steps")
-    outputs = []
-    for time in range(length):
+    # A size class takes as many steps as its longest sequence. No output depends on the spare ones.
+    shortest, longest = interval(length)
+    driven = b.pad(driven, [(0, longest - length if i == axis else 0) for i in range(3)])
+    history = []
+    for time in range(longest):
         part = b.slice(driven, {axis: range(time, time + 1)})
-        y = step(b.reshape(part, (driven.shape[1 - axis], driven.shape[2])))
-        outputs.append(b.reshape(y, (*part.shape[:2], y.shape[-1])))
-    return b.concat(outputs, axis)
+        history.append(step(b.reshape(part, (driven.shape[1 - axis], driven.shape[2]))))
+
+    def joined(states: Sequence[Operand], kept: Range) -> Operand:
+        return b.slice(b.concat([unsqueezed(b, x, axis) for x in states], axis), {axis: kept})
+
+    last, histories = (
+        Range(length - shortest, length - shortest + 1),
+        list(zip(*history, strict=True)),
+    )
+    finals = [
+        own[-1]
+        if shortest == longest
+        else b.reshape(joined(own[shortest - 1 :], last), own[-1].shape)
+        for own in histories
+    ]
+    return joined(histories[0], Range(0, length)), *finals
 
 
 @operator("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", stateful=True)
@@ -53,12 +76,12 @@ def rnn(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     recurrence = _matrix(b, node, 2)
     state = state_of(b, node, 4, recurrence.shape[0])
 
-    def step(part: Operand) -> Operand:
+    def step(part: Operand) -> Sequence[Operand]:
         nonlocal state
         state = node.activated(b, b.call("add", b.matmul(state, recurrence), part))
-        return state
+        return [state]
 
-    return unrolled(b, node, driven, step), state
+    return unrolled(b, node, driven, step)
 
 
 @operator("SVDF", stateful=True)
@@ -88,7 +111,7 @@ def lstm(b: Builder, node: TfliteNode) -> Sequence[Operand]:
     driven = b.matmul(
         node.ranked(0, 2, 3), _matrix(b, node, *(INPUT_WEIGHTS + g for g in cell.gates))
     )
-    return unrolled(b, node, driven, cell.step), cell.output, cell.memory
+    return unrolled(b, node, driven, cell.step)
 
 
 class _LstmCell:
@@ -100,7 +123,7 @@ class _LstmCell:
         self.output = state_of(b, node, OUTPUT_STATE, self.recurrence.shape[0])
         self.memory = state_of(b, node, CELL, self.units)
 
-    def step(self, driven: Operand) -> Operand:
+    def step(self, driven: Operand) -> Sequence[Operand]:
         b, node = self.b, self.node
         sums = b.call("add", b.matmul(self.output, self.recurrence), driven)
         kept = self.gate(sums, FORGET_GATE)
@@ -115,7 +138,7 @@ class _LstmCell:
             bias = node.optional(PROJECTION + 1)
             y = self.clipped(y if bias is None else b.call("add", y, bias), "proj_clip")
         self.output = y
-        return y
+        return y, self.memory
 
     def gate(self, sums: Operand, gate: int) -> Operand:
         b, node, first = self.b, self.node, self.gates.index(gate) * self.units

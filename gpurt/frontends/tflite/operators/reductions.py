@@ -12,8 +12,10 @@ from gpurt.frontends.tflite.fixed_point import (
 from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
 from gpurt.frontends.tflite.operators.quantized_arithmetic import steps_of
 from gpurt.ir.codecs import NHWC
+from gpurt.ir.dims import bound, dims_in
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import UINT8
+from gpurt.ir.types import INT32, UINT8
+from gpurt.ops import rearrange
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.norm import Norm
@@ -46,7 +48,11 @@ def _squeezed(b: Builder, node: TfliteNode, y: Operand, axes: list[int]) -> Oper
 @operator(*_KINDS)
 @quantized_operator("REDUCE_MAX", "REDUCE_MIN")
 def reduce(b: Builder, node: TfliteNode) -> Operand:
-    axes = _axes(b, node)
+    axes, sizes = _axes(b, node), node[0].sizes
+    if node.type == "REDUCE_PROD" and sizes and len(axes) == node[0].rank:
+        # How converters flatten a shape. The product stays a size, which no kernel computes.
+        product = b.sizes(math.prod(sizes), node[0].dtype)
+        return _squeezed(b, node, b.reshape(product, (1,) * len(axes)), axes)
     y = b.cast(b.reduce(_KINDS[node.type], node[0], axes), node[0].dtype)
     return _squeezed(b, node, y, axes)
 
@@ -57,12 +63,25 @@ def quantized_mean(b: Builder, node: TfliteNode) -> Operand:
     count = math.prod(x.shape[axis] for axis in axes)
     require(0 < count < 2**23, f"cannot sum {count} quantised values")
     sums = b.reduce("sum", summable(b, x), axes)
+    offset = -source.zero_point * count
+    sums = b.call("add", sums, offset) if dims_in(offset) else plus(b, sums, offset)
     mantissa, exponent = map(int, split_factor(source.scale / target.scale))
-    if node.type == "MEAN":
-        bits = min(count.bit_length() - 1, 31 + exponent)
-        mantissa, exponent = (mantissa << bits) // count, exponent - bits
-    steps = rescale_by(b, plus(b, sums, -source.zero_point * count), mantissa, exponent)
+    given = mantissa, exponent, count if node.type == "MEAN" else 1
+    if dims_in(given):
+        table = b.tabulated(INT32, (3,), _divided, *given)
+        factor, left, right = rearrange.split(b, table, 0, (1, 1, 1))
+        product = b.call("fixed_mul", b.call("shift_left", sums, left), factor)
+        steps = b.call("rounding_shift", product, right)
+    else:
+        mantissa, up, down = _divided(*given)
+        steps = rescale_by(b, sums, mantissa, up - down)
     return _squeezed(b, node, store(b, steps, target), axes)
+
+
+def _divided(mantissa: int, exponent: int, count: int) -> tuple[int, int, int]:
+    """The factor over `count`: its mantissa, a left shift and a right shift."""
+    bits = min(count.bit_length() - 1, 31 + exponent)
+    return (mantissa << bits) // count, max(exponent - bits, 0), max(bits - exponent, 0)
 
 
 @operator("ARG_MAX", "ARG_MIN", data_input=None)
@@ -96,7 +115,7 @@ def quantized_l2_normalization(b: Builder, node: TfliteNode) -> Operand:
 @operator("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(b: Builder, node: TfliteNode) -> Operand:
     x = node.ranked(0, 4)
-    radius = min(node.option("radius"), x.shape[-1])
+    radius = min(node.option("radius"), bound(x.shape[-1]))
     lines = b.reshape(b.call("mul", x, x), (-1, x.shape[-1], 1))
     window = Window.over(x.shape[-1:], (2 * radius + 1,), padding="same")
     sums = b.reshape(b.pool(Pool("sum", window), lines, NHWC), x.shape)

@@ -8,6 +8,7 @@ from gpurt.errors import UnsupportedError
 from gpurt.frontends.tflite.operator import TfliteNode, dtype_of, operator
 from gpurt.frontends.tflite.operators.shapes import shape_input
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import INT32
 from gpurt.ops import selection
 from gpurt.ops.builder import Builder
@@ -61,7 +62,8 @@ def segments(b: Builder, node: TfliteNode) -> Operand:
     x, ids, combination = node[0], node[1], _SEGMENTS[node.type.rpartition("_")[2]]
     require(x.dtype.kind in "fi" and ids.dtype.kind == "i", f"cannot group {x!r} by {ids!r}")
     if node.type == "SEGMENT_SUM":
-        count = int(b.value_of(ids).max(initial=-1)) + 1
+        listed = b.concat([b.reshape(ids, (ids.size,)), b.constant([-1], ids.dtype)], 0)
+        count = b.integers_of(b.reduce("max", listed, (0,)))[0] + 1
     else:
         (count,) = node.integers(b, 2, 1)
     require(count >= 0, f"there cannot be {count} segments")
@@ -70,7 +72,7 @@ def segments(b: Builder, node: TfliteNode) -> Operand:
     # Negative ids belong to no segment, so they go to a spare one at the end.
     spare = b.full((count + 1, *x.shape[ids.rank :]), empty, x.dtype)
     indices = b.reshape(b.call("max", ids, -1), (*ids.shape, 1))
-    return b.slice(scatter_nd(b, spare, indices, x, combination), {0: range(count)})
+    return b.slice(scatter_nd(b, spare, indices, x, combination), {0: Range(0, count)})
 
 
 @operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")

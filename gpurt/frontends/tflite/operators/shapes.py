@@ -9,7 +9,7 @@ from gpurt.ops.ranges import arange
 
 def shape_input(b: Builder, node: TfliteNode, position: int) -> tuple[int, ...]:
     sizes = tuple(node.integers(b, position))
-    require(min(sizes, default=0) >= 0, f"a tensor cannot have the shape {sizes}")
+    require(all(size >= 0 for size in sizes), f"a tensor cannot have the shape {sizes}")
     return sizes
 
 
@@ -26,7 +26,7 @@ def identity(b: Builder, node: TfliteNode) -> Operand:
 
 @operator("SHAPE", data_input=None)
 def shape(b: Builder, node: TfliteNode) -> Operand:
-    return b.constant(node[0].shape, node.index_dtype("out_type"))
+    return b.sizes(node[0].shape, node.index_dtype("out_type"))
 
 
 @operator("RANK", data_input=None)
@@ -84,4 +84,4 @@ def broadcast_to(b: Builder, node: TfliteNode) -> Operand:
 @operator("BROADCAST_ARGS")
 def broadcast_args(b: Builder, node: TfliteNode) -> Operand:
     sizes = broadcast_shapes(shape_input(b, node, 0), shape_input(b, node, 1))
-    return b.constant(sizes, node.output_dtype)
+    return b.sizes(sizes, node.output_dtype)

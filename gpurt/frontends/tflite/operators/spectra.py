@@ -3,7 +3,9 @@
 import numpy as np
 
 from gpurt.frontends.tflite.operator import TfliteNode, operator
+from gpurt.ir.dims import bound, minimum
 from gpurt.ir.graph import Operand
+from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT32, UINT32, UINT64
 from gpurt.ops.bits import BitCast
 from gpurt.ops.builder import Builder
@@ -19,17 +21,18 @@ _LONGEST_TRANSFORM = 4096  # it is a matrix product, of so many terms
 
 def _waves(b: Builder, inputs: int, outputs: int, length: int) -> list[Operand]:
     """The real and the imaginary part of the DFT's matrix, as [inputs, outputs]."""
-    angles = -2 * np.pi / length * (np.outer(range(inputs), range(outputs)) % length)
-    return [b.constant(part(angles), FLOAT32) for part in (np.cos, np.sin)]
+    angles = -2 * np.pi / length * (np.outer(range(bound(inputs)), range(outputs)) % length)
+    waves = (b.constant(part(angles), FLOAT32) for part in (np.cos, np.sin))
+    return [b.slice(wave, {0: Range(0, inputs)}) for wave in waves]
 
 
 @operator("RFFT2D")
 def rfft2d(b: Builder, node: TfliteNode) -> Operand:
-    x, (height, width) = node[0], node.integers(b, 1, 2)
+    x, (height, width) = node[0], map(int, node.integers(b, 1, 2))
     fits = x.rank >= 2 and 0 < min(height, width) <= max(height, width) <= _LONGEST_TRANSFORM
     require(fits, f"cannot transform {height}x{width} points of {x!r}")
-    rows, columns = min(x.shape[-2], height), min(x.shape[-1], width)
-    x = b.slice(x, {x.rank - 2: range(rows), x.rank - 1: range(columns)})
+    rows, columns = minimum(x.shape[-2], height), minimum(x.shape[-1], width)
+    x = b.slice(x, {x.rank - 2: Range(0, rows), x.rank - 1: Range(0, columns)})
     real, imaginary = (b.matmul(x, wave) for wave in _waves(b, columns, width // 2 + 1, width))
     if height > 1:
         cos, sin = (b.transpose(wave, (1, 0)) for wave in _waves(b, rows, height, height))

@@ -7,6 +7,7 @@ import numpy as np
 from gpurt.frontends.tflite.fixed_point import clamped, stored_bounds, summable
 from gpurt.frontends.tflite.operator import TfliteNode, operator, quantized_operator
 from gpurt.ir.codecs import NHWC
+from gpurt.ir.dims import dims_in, same
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import INT32
 from gpurt.ops.builder import Builder
@@ -36,7 +37,7 @@ def _pool_window(node: TfliteNode) -> Window:
 
 
 def _pooled(b: Builder, kind: PoolKind, x: Operand, window: Window) -> Operand:
-    if window.size == x.shape[1:3] and not window.is_padded:
+    if all(map(same, window.size, x.shape[1:3])) and not window.is_padded:
         # A reduction spreads each channel over many threads, where a pool would give it one.
         return b.reduce("mean" if kind == "average" else kind, x, (1, 2))
     return b.pool(Pool(kind, window), x, NHWC)
@@ -64,9 +65,17 @@ def quantized_max_pool(b: Builder, node: TfliteNode) -> Operand:
 def quantized_average_pool(b: Builder, node: TfliteNode) -> Operand:
     """The mean of the stored integers, with ties away from zero."""
     x, window = node[0], _pool_window(node)
-    sums, counts = _pooled(b, "sum", summable(b, x), window), _taps_inside(window, x.shape[1:3])
-    half = b.call("mul", b.call("sign", sums), per_channel(b, counts // 2, INT32))
-    means = b.call("div", b.call("add", sums, half), per_channel(b, counts, INT32))
+    sums, extent = _pooled(b, "sum", summable(b, x), window), x.shape[1:3]
+    if not window.is_padded:
+        counts, halves = (b.constant(n, INT32) for n in (window.taps, window.taps // 2))
+    elif dims_in(extent):
+        counts = b.tabulated(INT32, (*sums.shape[1:3], 1), _taps_inside, window, extent)
+        halves = b.call("shift_right", counts, 1)
+    else:
+        inside = _taps_inside(window, extent)
+        counts, halves = (per_channel(b, n, INT32) for n in (inside, inside // 2))
+    half = b.call("mul", b.call("sign", sums), halves)
+    means = b.call("div", b.call("add", sums, half), counts)
     return b.cast(b.clip(means, *stored_bounds(node.output_scheme, node.clamp)), x.dtype)
 
 
