@@ -13,6 +13,7 @@ from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.errors import InputError
 from gpurt.frontends.onnx import operators as operators  # registers the built-in ones
 from gpurt.frontends.onnx.operator import OPERATORS, OnnxNode
+from gpurt.ir.dims import mapped
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import DTYPES, Shape, format_shape
 from gpurt.ops.builder import Builder
@@ -67,9 +68,15 @@ def register_op(
         return b.add(op_with({k: node.attribute(k, x) for k, x in defaults.items()}), *node.all)
 
     stored = None if dtype is None else np.dtype(dtype)
-    DEFINITIONS[name] = Definition(shape, reference, launch, path, stored)
+    launch = launch and _pinning(launch)
+    DEFINITIONS[name] = Definition(_pinning(shape), reference, launch, path, stored)
     OPERATORS[domain, op_type] = lower
     CASES[:] = [case for case in CASES if not (isinstance(case.op, Custom) and case.op.key == name)]
     for shapes in cases:
         title = " and ".join(map(format_shape, shapes))
         CASES.append(Case(title, op_with(defaults), tuple(Sample(tuple(x)) for x in shapes)))
+
+
+def _pinning(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's rule gets plain ints: a Dim would miss in a dict of sizes, without any error."""
+    return lambda *shapes, **attributes: rule(*mapped(shapes, int), **attributes)

@@ -53,6 +53,20 @@ def split_signs(tmp_path, source=SPLIT, attributes="<level = 0.5>", **changes):
     )
 
 
+def test_rules_get_plain_ints_where_sizes_are_open(backend, tmp_path):
+    def launch(x, level):
+        return {"groups": {(3, 99): 2, (4, 70): 2}[x], "group_size": 256}
+
+    model = split_signs(tmp_path, launch=launch, shape=lambda x, level: [tuple(map(abs, x))] * 2)
+    for axis, dim in enumerate(model.graph.input[0].type.tensor_type.shape.dim):
+        dim.dim_param = f"n{axis}"
+    session = gpurt.Session(model, [backend])
+    for x in (normal(3, 99), normal(4, 70)):
+        np.testing.assert_array_equal(session.run({"x": x})["a"], np.maximum(x, 0.5))
+    size_class = session._open_runner().segments.all()[-1].size_class
+    assert size_class.describe_pins() == [f"the SplitSigns node 'split' pins n{i}" for i in (0, 1)]
+
+
 def test_the_example_runs_as_a_script(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(EXAMPLE), run_name="__main__")
