@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -25,8 +26,9 @@ def device_key(backend: Backend) -> str:
 
 
 def digest(*facts: object) -> str:
-    """The facts' reprs must be the same in every process."""
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    """The facts' reprs must be the same in every process, but for a function's address."""
+    text = re.sub(" at 0x[0-9a-fA-F]+>", ">", repr(facts))
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 class MeasurementFile:
