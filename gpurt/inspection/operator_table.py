@@ -2,6 +2,7 @@
 
 import onnx
 
+from gpurt.frontends.onnx.ir_nodes import DOMAIN, OPEN_OP_TYPE
 from gpurt.frontends.onnx.operator import OPERATORS
 from gpurt.frontends.onnx.scope import Scope, unknown_operators
 
@@ -20,7 +21,7 @@ Generated for onnx {version} by `python -m gpurt.inspection.operator_table`.
 def operator_table() -> str:
     versions = {(s.domain, s.name): s.since_version for s in onnx.defs.get_all_schemas()}
     rows, refused = [], []
-    for domain, op_type in sorted({*versions, *OPERATORS}):
+    for domain, op_type in sorted({*versions, *OPERATORS} - {(DOMAIN, OPEN_OP_TYPE)}):
         node = onnx.helper.make_node(op_type, [], [], domain=domain)
         scope = Scope({domain: versions.get((domain, op_type), 1)}, None, {}, {})
         name = f"{domain}.{op_type}".lstrip(".")

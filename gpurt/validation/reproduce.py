@@ -1,15 +1,19 @@
 """Makes a small model of one failed step, whose tensors lie in memory as the step's did."""
 
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from gpurt.ir.codecs import NHWC, inverse_permutation
+from gpurt.ir.dims import bound, dims_in
 from gpurt.ir.graph import Graph, Operand, Source
-from gpurt.ir.types import Domain, Shape
+from gpurt.ir.polynomials import symbol
+from gpurt.ir.types import UINT8, Domain, Shape
 from gpurt.ops.builder import Builder
 from gpurt.ops.movement import Permute
-from gpurt.ops.views import FeatureDecode, Slice
+from gpurt.ops.views import FeatureDecode, Reshape, Slice
 from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.definitions import defining_nodes, known_operands
@@ -25,8 +29,13 @@ class _Box(NamedTuple):
     shape: Shape
 
 
-def reproduce(failure: Failure) -> tuple[Graph, dict[str, np.ndarray]]:
-    """The step's unfused source nodes, and their inputs."""
+def reproduce(
+    failure: Failure, size_inputs: Mapping[str, str] = {}
+) -> tuple[Graph, dict[str, np.ndarray]]:
+    """The step's unfused source nodes, and their inputs.
+
+    With `size_inputs`, each named size is the length of one more input, and stays a Dim.
+    """
     from gpurt.frontends.onnx.ir_nodes import in_domain
 
     step, b = failure.step, Builder(constants=None)
@@ -43,7 +52,13 @@ def reproduce(failure: Failure) -> tuple[Graph, dict[str, np.ndarray]]:
         feeds[name] = np.zeros(box.parent, x.dtype)
         part = tuple(slice(at, at + n) for at, n in zip(box.origin, box.shape, strict=True))
         feeds[name][part] = value.transpose(box.order)
-        whole = _stored(b, inputs[name], tensor)
+        whole = inputs[name]
+        if size_inputs and dims_in(box.parent):  # a part of one that has room for the bound
+            count = math.prod(box.parent)
+            inputs[name] = Operand(name, x.dtype, (bound(count),))
+            feeds[name] = np.pad(feeds[name].reshape(-1), (0, bound(count) - feeds[name].size))
+            whole = b.apply(Reshape(box.parent), b.apply(Slice((0,), (count,), (1,)), inputs[name]))
+        whole = _stored(b, whole, tensor)
         inside = b.apply(Slice(box.origin, box.shape, (1,) * x.rank), whole)
         given.append(in_domain(b, b.transpose(inside, inverse_permutation(box.order)), x.domain))
 
@@ -63,6 +78,9 @@ def reproduce(failure: Failure) -> tuple[Graph, dict[str, np.ndarray]]:
         name = f"output{position}"
         b.sources = (Source(name, "Output"),)
         outputs[name] = _stored(b, _in_parent(b, known[y], _box(tensor.descriptor)), tensor)
+    for size, name in size_inputs.items():
+        inputs[name] = Operand(name, UINT8, (failure.size_class.dim(symbol(size)),))
+        feeds[name] = np.zeros(failure.sizes[size], UINT8)
     return Graph(inputs, (), outputs).with_nodes(b.nodes), feeds
 
 
@@ -77,9 +95,10 @@ def _in_parent(b: Builder, y: Operand, box: _Box) -> Operand:
         y = b.apply(FeatureDecode(NHWC), y)
     y = b.transpose(y, box.order)
     for axis, (size, start) in enumerate(zip(box.parent, box.origin, strict=True)):
+        counts = start, size - start - y.shape[axis]
         before, after = (
-            b.constant(np.zeros((*y.shape[:axis], count, *y.shape[axis + 1 :]), y.dtype))
-            for count in (start, size - start - y.shape[axis])
+            b.full(shape, 0, y.dtype) if dims_in(shape) else b.constant(np.zeros(shape, y.dtype))
+            for shape in ((*y.shape[:axis], count, *y.shape[axis + 1 :]) for count in counts)
         )
         y = b.concat([before, y, after], axis)
     return y

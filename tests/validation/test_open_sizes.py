@@ -8,6 +8,9 @@ import pytest
 
 import gpurt
 from gpurt.cli.main import main
+from gpurt.frontends.onnx.ir_nodes import to_onnx
+from gpurt.validation.reproduce import reproduce
+from gpurt.validation.results import Failure
 from tests.runtime.test_size_classes import LOOP, cnn, encoder
 from tests.small_models import planted, run_json
 from tests.support import normal, onnx_model, require_backend
@@ -64,6 +67,40 @@ def test_a_bug_at_another_size_is_found_and_saved(condition, given, failing, tmp
     assert f"it fails at the shape x=6x{failing}, after" in printed.out
     command = printed.err.partition("it fails alone too: ")[2]
     assert main(shlex.split(command)[1:]) == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-shape", "6x24"]], ids=str)
+def test_a_bug_that_only_a_size_class_has_is_saved_with_open_sizes(flags, tmp_path, capsys):
+    """Fixed shapes of this size take vec4, and the class, which has odd sizes too, cannot."""
+    onnx.save(onnx_model(ROWS), model := tmp_path / "rows.onnx")
+    folder = planted(
+        tmp_path, "elementwise.c", "vector >= vectors", "vector >= vectors - (VEC < 4)"
+    )
+    options = ["--backend", require_backend("opencl"), "--kernels", folder, *flags]
+    arguments = ["validate", model, "--shape", "6x24", *options, "--save-failure", tmp_path / "s"]
+    assert main(list(map(str, arguments))) == 1
+    command = capsys.readouterr().err.partition("it fails alone too: ")[2]
+    assert "size0" in np.load(tmp_path / "s" / "inputs.npz")
+    assert main(shlex.split(command)[1:]) == 1
+    assert "it fails at the shape size0=24" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("size_inputs", [{}, {"height": "h", "width": "w"}], ids=["fixed", "open"])
+def test_any_step_of_a_size_class_can_be_saved_alone(size_inputs):
+    def execute(loaded, values):
+        size_class = loaded.plan.size_class
+        loaded.feed(values)
+        for step in loaded.plan.steps:
+            given = [step.backend.read(x) for x in step.inputs]
+            step.task.run()
+            failure = Failure(step, given, size_class, size_class.values)
+            graph, feeds = reproduce(failure, size_inputs)
+            alone = gpurt.Session(to_onnx(graph, size_inputs), ["cpu"]).run(feeds)["output0"]
+            ours, theirs = (np.sort(y[y != 0]) for y in (alone, step.backend.read(step.outputs[0])))
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=step.name)
+        return loaded.fetch()
+
+    gpurt.Session(cnn(), ["cpu"])._run({"x": normal(1, 3, 13, 22)}, execute)
 
 
 def test_max_shapes_has_all_its_classes_checked(tmp_path):

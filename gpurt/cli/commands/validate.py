@@ -1,8 +1,9 @@
 """gpurt validate"""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -35,7 +36,7 @@ def validate(
 
     with options.open_session() as session:
         expected = None if expect is None else _expected(expect, session)
-        feeds = options.feeds(session)
+        feeds, maxima = options.feeds(session), session._open_runner().segments.maxima
         validation = validate_session(
             session, feeds, expected, () if options.input_files else feeds
         )
@@ -46,7 +47,7 @@ def validate(
         if steps:
             print(f"\n{step_table(validation)}")
     if save_failure is not None and validation._first_failure is not None:
-        _save(validation._first_failure, save_failure, options)
+        _save(validation._first_failure, save_failure, options, maxima)
     elif save_failure is not None:
         note("no kernel failed, so nothing was saved")
     return 0 if validation.ok else 1
@@ -66,23 +67,45 @@ def _expected(path: Path, session: "Session") -> "dict[str, np.ndarray]":
     return arrays
 
 
-def _save(failure: "Failure", folder: Path, options: ModelOptions) -> None:
+def _save(
+    failure: "Failure", folder: Path, options: ModelOptions, maxima: Mapping[str, int]
+) -> None:
+    """With fixed shapes if it fails so, and else in its size class, whose kernels may differ."""
+    if any((folder / name).exists() for name in ("model.onnx", "inputs.npz")):
+        raise InputError(f"{folder} holds a model.onnx or an inputs.npz; name another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    fails, command = _saved(failure, folder, options, {}, {})
+    if not fails and failure.size_class.varies:
+        highs = {
+            name: high for name, (low, high) in failure.size_class.bounds.items() if low < high
+        }
+        size_inputs = {name: f"size{position}" for position, name in enumerate(highs)}
+        largest = {size_inputs[name]: maxima.get(name, highs[name]) for name in highs if maxima}
+        fails, command = _saved(failure, folder, options, size_inputs, largest)
+    outcome = "it fails alone too" if fails else "but it passes alone, in its own memory"
+    note(f"saved the step; {outcome}: {command}")
+
+
+def _saved(
+    failure: "Failure",
+    folder: Path,
+    options: ModelOptions,
+    size_inputs: Mapping[str, str],
+    largest: Mapping[str, int],
+) -> tuple[bool, str]:
+    """Whether the saved step fails, and the command that validates it."""
     from gpurt.cli.array_files import write_arrays
     from gpurt.frontends.onnx.ir_nodes import to_onnx
     from gpurt.validation.reproduce import reproduce
     from gpurt.validation.run import validate as validate_model
 
-    with failure.size_class.at(failure.sizes):
-        graph, feeds = reproduce(failure)
-        content = to_onnx(graph).SerializeToString()
     model, inputs, backend = folder / "model.onnx", folder / "inputs.npz", failure.step.backend.name
-    if any(path.exists() for path in (model, inputs)):
-        raise InputError(f"{folder} holds a model.onnx or an inputs.npz; name another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    save(model, content)
+    with failure.size_class.at(failure.sizes):
+        graph, feeds = reproduce(failure, size_inputs)
+        save(model, to_onnx(graph, size_inputs).SerializeToString())
     write_arrays(inputs, feeds)
 
-    same = {"precision": options.precision, "kernels": options.kernels}
+    same: dict[str, Any] = {"precision": options.precision, "kernels": options.kernels}
     # The saved nodes have names and op types of their own.
     kept = [node.name for node in graph.nodes if failure.step.node.keeps_fp32]
     layout = options.session_options["layout"] or {}
@@ -92,8 +115,7 @@ def _save(failure: "Failure", folder: Path, options: ModelOptions) -> None:
     words += [word for name in dict.fromkeys(kept) for word in ("--keep-fp32", name)]
     words += [word for name in layout.values() for word in ("--layout", f"{backend}={name}")]
     words += [word for path in options.ops or () for word in ("--ops", path)]
-    alone = validate_model(
-        model, feeds, expect=None, backends=[backend], layout=layout, keep_fp32=kept, **same
-    )
-    outcome = "it fails alone too" if not alone.ok else "but it passes alone, in its own memory"
-    note(f"saved the step; {outcome}: {shlex.join(map(str, words))}")
+    words += [word for name, size in largest.items() for word in ("--max-shape", f"{name}={size}")]
+    same |= {"backends": [backend], "layout": layout, "keep_fp32": kept}
+    same |= {"max_shapes": {name: (size,) for name, size in largest.items()} or None}
+    return not validate_model(model, feeds, **same).ok, shlex.join(map(str, words))
