@@ -8,7 +8,7 @@ from typing import Any
 
 from gpurt.backends.base import Backend
 from gpurt.compiler.plan import Plan, Step
-from gpurt.compiler.tuning.measurements import MeasurementFile, digest
+from gpurt.compiler.tuning.measurements import MeasurementFile, digest, stored_name
 from gpurt.compiler.tuning.timing import time_download, time_step, time_upload
 
 Points = list[list[Any]]  # of [size, seconds], by size
@@ -97,7 +97,7 @@ def _kind_and_size(step: Step) -> tuple[str, int]:
 
 def _plan_key(plan: Plan) -> str:
     steps = [
-        (step.backend.info, step.task.name, _kind_and_size(step), sorted(step.after))
+        (step.backend.info, stored_name(step.task.name), _kind_and_size(step), sorted(step.after))
         for step in plan.steps
     ]
     return f"plan {digest(plan.executor, steps)}"

@@ -17,6 +17,14 @@ log = logging.getLogger("gpurt")
 Entries = dict[str, dict[str, Any]]
 _LOCK_SECONDS = 10
 
+# Words in variants' names, and those that stored tunings and the keys of timings have for them.
+_STORED_WORDS = {
+    "vec4": "quads",
+    "cooperative": "matrix units",
+    "ping-pong": "in turns",
+    "multicast": "in pairs",
+}
+
 
 def device_key(backend: Backend) -> str:
     """All that a measurement depends on, apart from what was measured."""
@@ -29,6 +37,10 @@ def digest(*facts: object) -> str:
     """The facts' reprs must be the same in every process, but for a function's address."""
     text = re.sub(" at 0x[0-9a-fA-F]+>", ">", repr(facts))
     return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def stored_name(variant: str) -> str:
+    return " ".join(_STORED_WORDS.get(word, word) for word in variant.split(" "))
 
 
 class MeasurementFile:

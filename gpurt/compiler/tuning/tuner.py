@@ -1,24 +1,21 @@
 """Gives each step the kernel variant that was fastest when it was measured."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
 
 from gpurt.backends.base import Task
 from gpurt.compiler.plan import Step, Transfer
-from gpurt.compiler.tuning.measurements import MeasurementFile, digest
+from gpurt.compiler.tuning.measurements import MeasurementFile, digest, stored_name
 from gpurt.compiler.tuning.timing import time_tasks
-from gpurt.ir.dims import at_bound, dims_in
+from gpurt.ir.dims import at_bound, dims_in, maximum
+from gpurt.ir.types import BOOL, FLOAT32
+from gpurt.ops.attention import Attention
+from gpurt.tensor.descriptor import Descriptor, Layout
+from gpurt.tensor.tensor import Tensor
 
 _MOST_VARIANTS = 8  # each must be compiled, and one that ranks lower hardly ever wins
 _CLEAR_WIN = 0.97  # of the heuristic's time; a smaller gain may be noise
-
-# Words in variants' names that stored tunings may still have.
-_RENAMED = {
-    "quads": "vec4",
-    "matrix units": "cooperative",
-    "in turns": "ping-pong",
-    "in pairs": "multicast",
-}
 
 
 class Tuner:
@@ -53,11 +50,11 @@ class Tuner:
         name = choices.get(_key(step)) if choices else None
         if name is None:
             return False
-        name = re.sub("|".join(_RENAMED), lambda old: _RENAMED[old[0]], name)
-        if name != step.task.name:
+        name = stored_name(name)
+        if name != stored_name(step.task.name):
             tasks = step.backend.tasks(step.node, step.inputs, step.outputs)
-            step.task = next((task for task in tasks if task.name == name), step.task)
-        return bool(name == step.task.name)
+            step.task = next((x for x in tasks if stored_name(x.name) == name), step.task)
+        return bool(name == stored_name(step.task.name))
 
 
 def variants_of(step: Step) -> list[Task]:
@@ -73,8 +70,20 @@ def _fastest(step: Step, variants: Sequence[Task]) -> Task:
 
 def _key(step: Step) -> str:
     tensors = [(t.descriptor, t.value is not None) for t in (*step.inputs, *step.outputs)]
+    if isinstance(step.node.op, Attention) and step.inputs[-1].dtype == BOOL:
+        tensors[3:-1] = [_one_mask(step.inputs[3:])]
     varying = tuple(dims_in(tuple(tensors)))
     sizes = (False, at_bound(varying)) if varying else (True,)
     key = f"{step.op} {digest(step.node.op, tensors, *sizes)}"
     # In tf32, a GEMM that keeps fp32 has the same tensors as its twin, and other variants.
     return f"{key} fp32" if step.node.keeps_fp32 and step.node.op.head.matrix_inputs else key
+
+
+def _one_mask(masks: Sequence[Tensor]) -> tuple[Descriptor, bool]:
+    """Stored tunings know attention's flags, and any addend beside them, as one mask of floats."""
+    if len(masks) == 1:
+        return replace(masks[0].descriptor, dtype=FLOAT32), masks[0].value is not None
+    sizes = zip_longest(*(x.shape[::-1] for x in masks), fillvalue=1)
+    shape = tuple(maximum(*pair) for pair in sizes)[::-1]
+    descriptor = Layout(tuple(range(len(shape)))).describe(FLOAT32, shape)
+    return descriptor, all(x.value is not None for x in masks)
