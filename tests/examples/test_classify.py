@@ -25,9 +25,14 @@ def test_the_network_matches_onnxruntime(resnet18):
 
 @pytest.mark.parametrize(
     ("cuda", "pocl", "extras"),
-    [(13, True, ["cuda"]), (12, True, ["cuda12"]), (11, False, []), (0, True, ["pocl"])],
+    [
+        ("cuda", True, ["cuda"]),
+        ("cuda12", True, ["cuda12"]),
+        (None, False, []),
+        (None, True, ["pocl"]),
+    ],
 )
 def test_the_quick_start_picks_the_extra_for_the_driver(cuda, pocl, extras, monkeypatch):
-    monkeypatch.setattr(quickstart, "cuda_version", lambda: cuda)
+    monkeypatch.setattr(quickstart, "cuda_extra", lambda: cuda)
     monkeypatch.setattr(quickstart, "needs_pocl", lambda: pocl)
     assert quickstart.device_extras() == extras
