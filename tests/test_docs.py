@@ -14,6 +14,7 @@ import pytest
 
 import gpurt
 from gpurt.cli.main import main
+from tests.frontends.onnx.test_open_sizes import PINNING
 from tests.support import normal, onnx_model
 
 ROOT = Path(__file__).parent.parent
@@ -40,9 +41,8 @@ def clone(tmp_path):
     return tmp_path
 
 
-def run(command, folder, **variables):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path, **variables}
+def run(arguments, folder, **variables):
+    command, environment = [sys.executable, *arguments], os.environ | variables
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if missing := re.search(r"rror: (the \w+ backend is not available.*)", done.stderr):
         pytest.skip(missing[1])
@@ -55,11 +55,10 @@ def test_a_pages_python_examples_run_in_order(page, clone, request):
     if "resnet18" in examples_of(page, "python"):
         shutil.copytree(request.getfixturevalue("resnet18"), clone, dirs_exist_ok=True)
     (clone / "page.py").write_text(examples_of(page, "python"), "utf-8")
-    run([sys.executable, "page.py"], clone)
+    run(["page.py"], clone)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples_of(page, "sh")])
-def test_a_pages_shell_examples_run_in_order(page, clone):
+def test_the_shell_examples_run_in_order(clone):
     """One tiny classifier stands in for every model, and numpy for the device, to be quick."""
     model = onnx_model(
         """(float[batch, 3, 4, 4] x) => (float[batch, 8] y) {
@@ -77,7 +76,7 @@ def test_a_pages_shell_examples_run_in_order(page, clone):
     np.savez(clone / "theirs.npz", **gpurt.Session(model, ["cpu"]).run(inputs))
     (clone / "no-drivers").mkdir()
     hidden = dict.fromkeys(("OCL_ICD_VENDORS", "VK_DRIVER_FILES"), str(clone / "no-drivers"))
-    script = ["sh", "-exc", examples_of(page, "sh")]
+    script = ["-m", "tests.shell_examples", "\n".join(examples_of(x, "sh") for x in PAGES)]
     run(script, clone, **hidden, CUDA_VISIBLE_DEVICES="", GPURT_CACHE_DIR="cache")
 
 
@@ -128,6 +127,11 @@ def test_the_tree_shows_the_folders_that_exist():
         drawn.update(folders)
     assert [folder for folder in drawn if not folder.is_dir()] == []
     assert {x.parent for x in ROOT.glob("gpurt/*/__init__.py")} <= drawn
+
+
+def test_the_guide_lists_the_operators_that_pin():
+    table = text_of("docs/guide/shapes.md").partition("| operator | pins |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^\| (\w+) \|", table, re.M)) == set(PINNING)
 
 
 def test_the_readme_lists_every_page():
