@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import INT8, Shape, format_shape
+from gpurt.ir.types import INT8, Shape, format_shape, is_float
 
 _MODES = {3: "RGB", 1: "L", 4: "RGBA"}  # by channels, the likeliest first
 _PLAIN_MODES = {"L": "grey"}
@@ -26,7 +26,7 @@ def read_image(
     axes = _axes(info, sizes)
     size_of = dict(zip(axes, sizes, strict=True))
     mode = _MODES[size_of.get("C", 1) or 3]
-    image = _open(path, mode, keeps_depth=info.dtype.kind == "f" and mode != "RGBA")
+    image = _open(path, mode, keeps_depth=is_float(info.dtype) and mode != "RGBA")
     width, height = size_of["W"] or image.width, size_of["H"] or image.height
     steps = [f"{image.width}x{image.height} image", _PLAIN_MODES.get(mode, mode)]
     if (width, height) != image.size:
@@ -88,12 +88,12 @@ def _scaled(
     pixels: np.ndarray, info: ValueInfo, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> tuple[np.ndarray, list[str]]:
     """An 8-bit input takes the pixels as they are, unless a mean or a deviation is given."""
-    if info.dtype.kind != "f" and not (mean or std) and info.dtype.itemsize == 1:
+    if not is_float(info.dtype) and not (mean or std) and info.dtype.itemsize == 1:
         signed = info.dtype == INT8
         return pixels - np.int16(128 * signed), [
             "pixels as " + ("-128..127" if signed else "0..255")
         ]
-    if info.dtype.kind != "f" and info.quantization is None:
+    if not is_float(info.dtype) and info.quantization is None:
         if mean or std:
             raise InputError(f"{info.name!r} takes plain integers; leave out --mean and --std")
         return pixels, ["pixels as 0..255"]
@@ -106,7 +106,7 @@ def _scaled(
             raise InputError("--std divides the pixels, so it cannot be 0")
         values = values / _per_channel("std", std, pixels.shape[-1])
         steps.append(f"over {','.join(map(str, std))}")
-    if info.dtype.kind != "f" and info.quantization:
+    if not is_float(info.dtype) and info.quantization:
         scales, zero_points = info.quantization.scales, info.quantization.zero_points
         limits = np.iinfo(info.dtype)
         values = np.clip(np.rint(values / scales) + zero_points, limits.min, limits.max)

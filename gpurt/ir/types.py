@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 DType = np.dtype[Any]
@@ -20,12 +21,16 @@ UINT16: DType = np.dtype(np.uint16)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 DTYPES = frozenset(
     {BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64}
 )
+
+# The floats of 16 bits, by the `precision` that asks for them. They are computed in fp32.
+NARROW_FLOATS = {"fp16": FLOAT16, "bf16": BFLOAT16}
 
 
 class Domain(enum.Enum):
@@ -60,6 +65,28 @@ def real_values(stored: np.ndarray, quantization: Quantization | None) -> np.nda
         np.reshape(x, shape) for x in (quantization.scales, quantization.zero_points)
     )
     return np.asarray((stored - zero_points) * scales).reshape(stored.shape)
+
+
+def kind_of(dtype: DType) -> str:
+    """numpy's letter for the kind, except that bfloat16 is a float here and a "V" there."""
+    return "f" if dtype.type is BFLOAT16.type else dtype.kind
+
+
+def is_float(dtype: DType) -> bool:
+    return kind_of(dtype) == "f"
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def computed_in(dtype: DType) -> DType:
+    return FLOAT32 if is_narrow_float(dtype) else dtype
+
+
+def float_limits(dtype: DType) -> "np.finfo[Any]":
+    """As numpy.finfo, which need not know bfloat16."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def is_8_bit(dtype: DType) -> bool:

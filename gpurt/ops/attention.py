@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import TensorType, format_shape
+from gpurt.ir.types import TensorType, format_shape, is_float, kind_of
 from gpurt.ops.checks import broadcast_shapes, require, require_same_dtype
 
 # Which queries get zeros where softmax gives NaN: none, those whose scores are all -inf, or all.
@@ -33,9 +33,9 @@ class Attention(Op):
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         q, k, v, *masks = inputs
         require_same_dtype(q, k, v)
-        require(q.dtype.kind == "f", "attention needs floats")
+        require(is_float(q.dtype), "attention needs floats")
         require(
-            "".join(x.dtype.kind for x in masks) in ("", "f", "b", "fb"),
+            "".join(kind_of(x.dtype) for x in masks) in ("", "f", "b", "fb"),
             "attention takes one mask of floats and then one of bools, at most",
         )
         require(

@@ -15,7 +15,16 @@ from gpurt.ir.dims import Dim, bound, current, dims_in, mapped, same
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
 from gpurt.ir.limits import check_folded, check_tensor
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import DTYPES, FLOAT16, FLOAT32, INT64, UINT32, DType, Shape, TensorType
+from gpurt.ir.types import (
+    DTYPES,
+    FLOAT32,
+    INT64,
+    UINT32,
+    DType,
+    Shape,
+    TensorType,
+    computed_in,
+)
 from gpurt.ops import integers, size_arithmetic, views
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
 from gpurt.ops.conv import Conv
@@ -246,8 +255,8 @@ class Builder:
         dtype = result_dtype(
             function, [x.dtype if isinstance(x, Operand) else like for x in arguments]
         )
-        # fp16 is computed in fp32, so a formula's numbers keep their digits.
-        number_dtype = FLOAT32 if like == FLOAT16 else like
+        # A narrow float is computed in fp32, so a formula's numbers keep their digits.
+        number_dtype = computed_in(like)
         arguments = tuple(
             self.cast(self.sizes(cast(int, x)), like) if isinstance(x, Dim) else x
             for x in arguments

@@ -15,7 +15,7 @@ from gpurt.ir.codecs import NHWC, OHWI, Codec
 from gpurt.ir.dims import maximum, minimum
 from gpurt.ir.graph import Operand
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import ceil_div
+from gpurt.ir.types import ceil_div, is_float
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv import Conv
@@ -60,7 +60,7 @@ def conv_transpose(
         crops[1 + axis] = Range(wanted.start - first * stride, wanted.stop - first * stride)
     op = Conv(Window.over(extent, filters.shape[1:-1], None, gaps, pads), groups, (zero_point, 0))
     taps = list(itertools.product(*map(_true_taps, w.shape[2:], strides, dilations)))
-    if x.dtype.kind == "f" and len(set(taps)) > 1:
+    if is_float(x.dtype) and len(set(taps)) > 1:
         y = _by_phases(b, op, x, filters, taps)
     else:
         y = b.conv(op, x, filters, NHWC, OHWI)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpurt.errors import ModelError, UnsupportedError
-from gpurt.ir.types import BOOL, INT32, INT64, UINT64, DType
+from gpurt.ir.types import BOOL, INT32, INT64, UINT64, DType, kind_of
 
 EXPONENT_BITS = 56  # after the point, in the exponent of fixed_pow
 
@@ -67,6 +67,6 @@ def result_dtype(function: str, arguments: Sequence[DType]) -> DType:
     if any(dtype != arguments[0] for dtype in arguments):
         raise ModelError(f"{function} needs one type, got {', '.join(map(str, arguments))}")
     other_type = signature.only is not None and arguments[0] != signature.only
-    if other_type or arguments[0].kind not in signature.kinds:
+    if other_type or kind_of(arguments[0]) not in signature.kinds:
         raise UnsupportedError(f"{function} is not defined for {arguments[0]}")
     return arguments[0] if signature.gives is None else signature.gives

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpurt.errors import UnsupportedError
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import BOOL, FLOAT32, INT64, UINT64
+from gpurt.ir.types import BOOL, FLOAT32, INT64, UINT64, is_float
 from gpurt.ops.checks import require
 from gpurt.ops.functions import EXPONENT_BITS
 
@@ -102,7 +102,7 @@ def log_sum_exp(b: "Builder", x: Operand, axes: Sequence[int]) -> Operand:
 def power(b: "Builder", base: Operand, exponent: Operand) -> Operand:
     """For an exponent of any type. One with a fraction gives float64's precision."""
     x = b.cast(base, INT64)
-    if exponent.dtype.kind != "f":
+    if not is_float(exponent.dtype):
         dtype = base.dtype if exponent.dtype == base.dtype else INT64
         return b.cast(b.call("pow", b.cast(base, dtype), b.cast(exponent, dtype)), base.dtype)
     exponent = b.cast(exponent, np.promote_types(exponent.dtype, FLOAT32))

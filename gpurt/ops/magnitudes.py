@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32
+from gpurt.ir.types import FLOAT32, is_float
 
 # Every new shape asks again, and a model has millions of weights.
 _LARGEST = weakref.WeakKeyDictionary[Operand, np.ndarray]()
@@ -29,6 +29,6 @@ def largest_weights(filters: Operand) -> np.ndarray:
 
 def are_known_finite(filters: Operand) -> bool:
     """An infinite factor does not distribute over a sum, and does not leave a zero as it is."""
-    if filters.dtype.kind != "f":
+    if not is_float(filters.dtype):
         return True
     return filters.is_constant and bool(np.isfinite(largest_weights(filters)).all())

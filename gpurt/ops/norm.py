@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import TensorType
+from gpurt.ir.types import TensorType, is_float
 from gpurt.ops.checks import require
 
 
@@ -21,7 +21,7 @@ class Norm(Op):
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
-        require(x.dtype.kind == "f", f"a norm needs floats, got {x.dtype}")
+        require(is_float(x.dtype), f"a norm needs floats, got {x.dtype}")
         require(
             self.axes and all(0 <= axis < len(x.shape) for axis in self.axes),
             f"cannot normalise the axes {self.axes} of a tensor of rank {len(x.shape)}",

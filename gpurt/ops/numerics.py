@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import TensorType, format_shape
+from gpurt.ir.types import TensorType, format_shape, is_float
 from gpurt.ops.checks import require
 
 
@@ -15,7 +15,7 @@ class Determinant(Op):
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
         require(
-            len(x.shape) >= 2 and x.shape[-1] == x.shape[-2] and x.dtype.kind == "f",
+            len(x.shape) >= 2 and x.shape[-1] == x.shape[-2] and is_float(x.dtype),
             f"expected square matrices of floats, got {format_shape(x.shape)} of {x.dtype}",
         )
         return [TensorType(x.dtype, x.shape[:-2])]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import Domain, TensorType, sum_dtype
+from gpurt.ir.types import Domain, TensorType, is_float, sum_dtype
 from gpurt.ops.checks import require, require_domain
 from gpurt.ops.window import Window
 
@@ -25,7 +25,7 @@ class Pool(Op):
         (x,) = inputs
         require_domain("input", x, Domain.FEATURE)
         require(self.kind in ("max", "average", "sum"), f"unknown pool {self.kind!r}")
-        require(self.kind != "average" or x.dtype.kind == "f", f"cannot average {x.dtype}")
+        require(self.kind != "average" or is_float(x.dtype), f"cannot average {x.dtype}")
         extent = self.window.output_extent(x.shape[1:-1])
         dtype = sum_dtype(x.dtype) if self.kind == "sum" else x.dtype
         return [x._replace(dtype=dtype, shape=(x.shape[0], *extent, x.shape[-1]))]

@@ -8,7 +8,7 @@ from gpurt.ir.dims import Dim, bound, dims_in, same
 from gpurt.ir.graph import Operand
 from gpurt.ir.limits import check_folded
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import INT32, INT64, DType
+from gpurt.ir.types import INT32, INT64, DType, float_limits, is_float
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.elementwise import Elementwise
@@ -17,7 +17,7 @@ from gpurt.ops.elementwise import Elementwise
 def arange(b: Builder, start: Operand, limit: Operand, delta: Operand) -> Operand:
     """As numpy.arange, in the type of `start`."""
     require(start.size == limit.size == delta.size == 1, "a range is given by three scalars")
-    if start.dtype.kind != "f":
+    if not is_float(start.dtype):
         (first,), (end,), (step,) = map(b.integers_of, (start, limit, delta))
         if step and dims_in((first, end, step)):
             return _counted(b, Range(first, end, step), start.dtype)
@@ -28,7 +28,7 @@ def arange(b: Builder, start: Operand, limit: Operand, delta: Operand) -> Operan
         first, end, step = (b.value_of(x).item() for x in (start, limit, delta))
     require(step != 0 and math.isfinite(end - first + step), f"cannot count to {end} by {step}")
     check_folded(INT64, (max(math.ceil((end - first) / step), 0),))
-    if start.dtype.kind != "f":
+    if not is_float(start.dtype):
         return b.constant(np.fromiter(range(first, end, step), start.dtype))
     count = max(math.ceil(float(start.dtype.type(end - first)) / step), 0)
     return b.constant(first + np.arange(count) * step, start.dtype)
@@ -41,7 +41,9 @@ def _whole_number(x: Operand) -> tuple[int, ...]:
         found = int(x.value.item()) if x.value.item().is_integer() else None
     elif node and isinstance(node.op, Elementwise) and node.op.function == "cast":
         (found,) = node.inputs[0].sizes or (None,)
-    exact = found is not None and bound(abs(found)) <= 2 ** (min(np.finfo(x.dtype).nmant, 28) + 1)
+    exact = found is not None and bound(abs(found)) <= 2 ** (
+        min(float_limits(x.dtype).nmant, 28) + 1
+    )
     return (found,) if found is not None and exact else ()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpurt.ir.graph import Op
-from gpurt.ir.types import TensorType, sum_dtype
+from gpurt.ir.types import TensorType, is_float, sum_dtype
 from gpurt.ops.checks import require
 
 ReduceKind = Literal["sum", "mean", "prod", "max", "min"]
@@ -42,7 +42,7 @@ class Softmax(Op):
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
-        require(x.dtype.kind == "f", f"softmax needs floats, got {x.dtype}")
+        require(is_float(x.dtype), f"softmax needs floats, got {x.dtype}")
         require(0 <= self.axis < len(x.shape), f"bad axis {self.axis}")
         return [TensorType(x.dtype, x.shape)]
 

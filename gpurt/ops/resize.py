@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt.ir.dims import Dim, dims_in, mapped, part_way
 from gpurt.ir.graph import Op, Operand
-from gpurt.ir.types import FLOAT32, INT16, INT32, INT64, TensorType
+from gpurt.ir.types import FLOAT32, INT16, INT32, INT64, TensorType, is_float
 from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -135,7 +135,7 @@ class Resize(Op):
         (x,) = inputs
         require(len(self.samplings) in (1, 2), "one op resizes one or two axes")
         exact = self.interpolation.kind == "nearest"
-        require(exact or x.dtype.kind == "f", f"cannot interpolate {x.dtype}")
+        require(exact or is_float(x.dtype), f"cannot interpolate {x.dtype}")
         sizes = {sampling.axis: sampling.size for sampling in self.samplings}
         require(all(n >= 0 for n in sizes.values()), f"cannot resize to {list(sizes.values())}")
         require(all(x.shape[i] or not sizes[i] for i in sizes), "cannot enlarge an empty axis")

@@ -7,7 +7,7 @@ from typing import Literal
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Op, Operand
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import FLOAT16, TensorType, ceil_div
+from gpurt.ir.types import TensorType, ceil_div, is_narrow_float, kind_of
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 
@@ -30,7 +30,7 @@ class Scan(Op):
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         (x,) = inputs
         kinds = "f" if self.kind == "log_sum_exp" else "fiu"
-        require(x.dtype.kind in kinds, f"there is no running {self.kind} of {x.dtype}")
+        require(kind_of(x.dtype) in kinds, f"there is no running {self.kind} of {x.dtype}")
         return [TensorType(x.dtype, x.shape)]
 
     def reduction_length(self, *inputs: TensorType) -> int:
@@ -58,7 +58,7 @@ def scan(
         x = b.pad(b.slice(x, {axis: but_last}), pads, fill=IDENTITIES[kind])
     else:
         x = b.slice(x, {axis: steps})
-    is_long = bound(length) > _LONGEST_LINE and kind == "sum" and x.dtype != FLOAT16
+    is_long = bound(length) > _LONGEST_LINE and kind == "sum" and not is_narrow_float(x.dtype)
     y = _sum_in_blocks(b, x, axis) if is_long else b.apply(Scan(kind, axis), x)
     return b.slice(y, {axis: steps})
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.ir.graph import Op, Operand
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import BOOL, INT32, INT64, TensorType, format_shape
+from gpurt.ir.types import BOOL, INT32, INT64, TensorType, format_shape, is_float
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.indexing import gather, scatter_elements
@@ -36,7 +36,7 @@ class Suppress(Op):
             f"the boxes {format_shape(boxes.shape)} do not fit scores {format_shape(scores.shape)}",
         )
         require(overlap.shape == (), "the overlap must be a scalar")
-        require(all(x.dtype.kind == "f" for x in inputs), "boxes and scores must be floats")
+        require(all(is_float(x.dtype) for x in inputs), "boxes and scores must be floats")
         return [TensorType(INT32, (*scores.shape[:2], self.limit))]
 
 

@@ -10,6 +10,7 @@ from gpurt.compiler.bind import NEEDED_VALUE
 from gpurt.ir.dims import bound, size_of
 from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.mapped_files import unmapped
+from gpurt.ir.types import is_float
 from gpurt.ops.builder import NeededValue, SizeList, ValueNeededError, Values
 from gpurt.ops.program import blamed_on, on_host
 from gpurt.runtime.size_classes import Sizes
@@ -27,7 +28,7 @@ def host_part(graph: Graph) -> Graph | None:
             continue
         from_data.update(node.outputs)
         for x in (*node.inputs, *node.outputs):  # a device may round floats otherwise
-            if bound(x.size) > _LARGEST_ON_HOST or (x.dtype.kind == "f" and not node.op.only_moves):
+            if bound(x.size) > _LARGEST_ON_HOST or (is_float(x.dtype) and not node.op.only_moves):
                 return None
     return part
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.base import Backend
-from gpurt.ir.types import byte_size
+from gpurt.ir.types import byte_size, is_float
 from gpurt.tensor.tensor import Tensor
 
 _MOST_SPARE = 8  # buffers of one size
@@ -40,7 +40,7 @@ class Residents:
         if (
             not backend.copies_within
             or tensor.size == 0
-            or (tensor.size == 1 and tensor.dtype.kind != "f")
+            or (tensor.size == 1 and not is_float(tensor.dtype))
         ):
             return backend.read(tensor)
         nbytes = byte_size(tensor.dtype, tensor.shape)

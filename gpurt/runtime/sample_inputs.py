@@ -9,7 +9,7 @@ import numpy as np
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.limits import check_tensor
-from gpurt.ir.types import Shape
+from gpurt.ir.types import Shape, kind_of
 from gpurt.ops.program import Program
 from gpurt.runtime.session import Session
 from gpurt.runtime.size_classes import size_names
@@ -90,7 +90,7 @@ def _dynamic_size(info: ValueInfo, axis: int, hears: bool) -> int:
 
 
 def _values(info: ValueInfo, shape: Shape, program: Program, random: np.random.Generator) -> Any:
-    name, kind = info.name.lower(), info.dtype.kind
+    name, kind = info.name.lower(), kind_of(info.dtype)
     if "mask" in name:
         return np.ones(shape, info.dtype)
     if kind == "f":

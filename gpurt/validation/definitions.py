@@ -10,7 +10,7 @@ from gpurt.backends.cpu.reference import compute
 from gpurt.compiler.plan import Step
 from gpurt.ir.dims import current
 from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import FLOAT16
+from gpurt.ir.types import FLOAT16, is_float
 from gpurt.ops.views import Broadcast, Reshape, Slice, View
 from gpurt.validation.rounding.estimate import HALF_ROUNDING, HALF_TINY, Arithmetic, Estimate
 from gpurt.validation.rounding.rules import DEVIATIONS, estimate
@@ -123,7 +123,7 @@ def expected_outputs(step: Step, values: Sequence[np.ndarray]) -> list[Estimate]
     evaluation = Evaluation(exact, node.outputs, Estimate.exact, apply)
     results = [evaluation.take(y) for y in node.outputs]
     if underflow := _underflow(step, values):
-        return [y.widened(underflow) if y.value.dtype.kind == "f" else y for y in results]
+        return [y.widened(underflow) if is_float(y.value.dtype) else y for y in results]
     return results
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.compiler.plan import Plan, Step
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import computed_in, is_float
 from gpurt.validation.definitions import Evaluation
 from gpurt.validation.rounding.estimate import Estimate
 from gpurt.validation.tolerance import (
@@ -78,7 +78,7 @@ class Drift:
         if explained == np.inf or _farthest([(value, ideal)]) <= explained:
             return None
         expected = Estimate.exact(ideal)
-        if ideal.dtype.kind == "f":
+        if is_float(ideal.dtype):
             explained += _REWRITE_SLACK * largest_finite(ideal)
         fault = compare(value, expected.widened(explained)).fault
         if fault is None:
@@ -92,9 +92,9 @@ def _farthest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
 
 
 def _largest_float(arrays: Iterable[np.ndarray]) -> float:
-    return max((largest_finite(x) for x in arrays if x.dtype.kind == "f"), default=0.0)
+    return max((largest_finite(x) for x in arrays if is_float(x.dtype)), default=0.0)
 
 
 def _in_fp32(node: Node, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    types = [y.type._replace(dtype=FLOAT32) if y.dtype == FLOAT16 else y.type for y in node.outputs]
+    types = [y.type._replace(dtype=computed_in(y.dtype)) for y in node.outputs]
     return evaluate(node.op, inputs, types)

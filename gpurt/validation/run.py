@@ -10,7 +10,7 @@ import numpy as np
 
 from gpurt.errors import DeviceError, InputError, ModelError
 from gpurt.frontends.loader import Model
-from gpurt.ir.types import FLOAT16, format_shape
+from gpurt.ir.types import format_shape, is_float, is_narrow_float, kind_of
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.introspection import host_feeds, precision_of
 from gpurt.runtime.progress import show_progress
@@ -76,12 +76,14 @@ def validate_session(
     stepper, feeds = Stepper(), host_feeds(session, inputs)
     precision = precision_of(session)
     outputs = _stepped(session, feeds, stepper)
-    floats = [name for name in generated if feeds[name].dtype.kind == "f"]
+    floats = [name for name in generated if is_float(feeds[name].dtype)]
     if floats and not stepper.first_failure and any(np.isnan(y).any() for y in outputs.values()):
         log.warning("The model makes NaN of the generated inputs, so they now lie within (0, 1)")
         squeezed = {name: np.asarray(0.5 + 0.45 * np.tanh(feeds[name])) for name in floats}
         return validate_session(session, feeds | squeezed, expect)
-    narrow = precision or any(y.dtype == FLOAT16 for step in stepper.results for y in step.outputs)
+    narrow = precision or any(
+        is_narrow_float(y.dtype) for step in stepper.results for y in step.outputs
+    )
     limit = _END_TO_END_NARROW if narrow else _END_TO_END
     results = [_output(k, y, stepper, (expect or {}).get(k), limit) for k, y in outputs.items()]
     coverage = Coverage([shapes] if (shapes := open_shapes(session, feeds)) else [])
@@ -149,14 +151,14 @@ def _output(
     if expected is None:
         return OutputResult(name, drift, fault=fault)
     expected = np.asarray(expected)
-    if expected.shape != actual.shape or expected.dtype.kind not in "biuf":
+    if expected.shape != actual.shape or kind_of(expected.dtype) not in "biuf":
         message = (
             f"it is {actual.dtype}[{format_shape(actual.shape)}], "
             f"but {expected.dtype}[{format_shape(expected.shape)}] was expected"
         )
         return OutputResult(name, drift, np.inf, Fault("wrong value", message))
     wanted = Estimate.exact(expected)
-    if actual.dtype.kind == "f":
+    if is_float(actual.dtype):
         wanted = Estimate(expected.astype(np.float64))
         wanted = wanted.widened(limit * largest_finite(wanted.value))
     comparison = compare(actual, wanted)

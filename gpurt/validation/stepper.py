@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt.compiler.layout.precision import fp16_factors
 from gpurt.compiler.plan import Plan, Step
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import FLOAT16, FLOAT32, float_limits, is_float
 from gpurt.ops.reduce import Softmax
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
@@ -164,15 +164,15 @@ class _HostMemory:
 
 
 def _all_finite(arrays: Iterable[np.ndarray]) -> bool:
-    return all(np.isfinite(x).all() for x in arrays if x.dtype.kind == "f")
+    return all(np.isfinite(x).all() for x in arrays if is_float(x.dtype))
 
 
 def _storable(expected: Estimate, tensor: Tensor) -> np.ndarray:
     """With zeros for what overflows, which would only make the next step overflow too."""
     value = expected.value
-    if tensor.dtype.kind == "f":
+    if is_float(tensor.dtype):
         value = np.where(
-            np.isfinite(value) & (np.abs(value) > np.finfo(tensor.dtype).max), 0, value
+            np.isfinite(value) & (np.abs(value) > float_limits(tensor.dtype).max), 0, value
         )
     return value.astype(tensor.dtype)
 

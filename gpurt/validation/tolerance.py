@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpurt.ir.types import FLOAT16, DType
+from gpurt.ir.types import FLOAT16, DType, float_limits, is_float
 from gpurt.validation.blocks import Block, over_blocks
 from gpurt.validation.rounding.estimate import TINY, Estimate, distance, overflowed
 
@@ -42,9 +42,9 @@ class Comparison(NamedTuple):
 def tolerance(expected: Estimate, stored: DType) -> np.ndarray:
     """For each element: the estimate's radius, and one unit in the last place of its storage."""
     value, radius = expected
-    if stored.kind != "f":
+    if not is_float(stored):
         return expected.spread
-    limits = np.finfo(stored)
+    limits = float_limits(stored)
     last_place = float(limits.eps) * np.abs(value) + max(float(limits.smallest_subnormal), TINY)
     if radius is None:
         last_place = np.where(value.astype(stored) == value, TINY, last_place)
@@ -62,7 +62,7 @@ def _differences(actual: np.ndarray, expected: Estimate, spare_masks: bool) -> _
     with np.errstate(all="ignore"):
         wanted, allowed = expected.value, tolerance(expected, actual.dtype)
         apart, overflows = distance(actual, wanted), np.zeros((), bool)
-        if actual.dtype.kind == "f" and not np.isfinite(apart.sum()):
+        if is_float(actual.dtype) and not np.isfinite(apart.sum()):
             # Within its tolerance, the value is too large for the type.
             beyond = overflowed(wanted + np.copysign(allowed, wanted), actual.dtype)
             overflows = np.isinf(actual) & np.isfinite(wanted) & (actual == beyond)
@@ -96,7 +96,7 @@ def compare(actual: np.ndarray, expected: Estimate, spare_masks: bool = False) -
     if worst > 1:
         at = index_of_largest(used if np.isfinite(worst) else np.where(used > 1, apart, -1))
         kind: FaultKind = (
-            "NaN" if actual.dtype.kind == "f" and np.isnan(actual[at]) else "wrong value"
+            "NaN" if is_float(actual.dtype) and np.isnan(actual[at]) else "wrong value"
         )
         margin = np.broadcast_to(allowed, actual.shape)[at]
         message = (
@@ -149,4 +149,4 @@ def count_of(marked: np.ndarray) -> str:
 
 
 def _number(value: np.generic) -> str:
-    return f"{value:.7g}" if value.dtype.kind == "f" else str(value)
+    return f"{value:.7g}" if is_float(value.dtype) else str(value)

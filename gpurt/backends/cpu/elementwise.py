@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.cpu.reference import compute, reference
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
+from gpurt.ir.types import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    DType,
+    is_float,
+    is_narrow_float,
+)
 from gpurt.ops.elementwise import Elementwise, Expression, Fused, Input, Literal
 from gpurt.ops.functions import EXPONENT_BITS
 
@@ -19,11 +27,11 @@ def _erf(x: np.ndarray) -> Any:
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> Any:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
 def _power(base: np.ndarray, exponent: np.ndarray) -> Any:
-    if base.dtype.kind == "f":
+    if is_float(base.dtype):
         return np.power(base, exponent)
     # numpy refuses negative exponents; their results truncate to 0 unless the base is 1 or -1.
     power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
@@ -130,7 +138,7 @@ def evaluate_expression(expression: Expression, *inputs: np.ndarray) -> np.ndarr
     declared_wide = any(term.dtype == FLOAT64 for term in expression)
 
     def working(dtype: DType) -> DType:
-        if dtype.kind != "f":
+        if not is_float(dtype):
             return dtype
         return np.promote_types(dtype, FLOAT32 if declared_wide else narrowest_float)
 
@@ -142,7 +150,7 @@ def evaluate_expression(expression: Expression, *inputs: np.ndarray) -> np.ndarr
             value = term.value
         elif term.function == "cast":
             value = values[term.arguments[0]]
-            if term.dtype == FLOAT16 or declared_wide:
+            if is_narrow_float(term.dtype) or declared_wide:
                 value = value.astype(term.dtype)
         else:
             value = FUNCTIONS[term.function](*(values[i] for i in term.arguments))

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.cpu.reference import reference
-from gpurt.ir.types import DType, sum_dtype
+from gpurt.ir.types import DType, is_float, sum_dtype
 from gpurt.ops.reduce import Reduce, Softmax
 
 
 def lowest(dtype: DType) -> Any:
-    if dtype.kind == "f":
+    if is_float(dtype):
         return -np.inf
     return False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def highest(dtype: DType) -> Any:
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.inf
     return True if dtype.kind == "b" else np.iinfo(dtype).max
 
@@ -31,11 +31,11 @@ def reduce(op: Reduce, x: np.ndarray) -> Any:
     if op.kind == "prod":
         return x.prod(op.axes, x.dtype, keepdims=True)
     # numpy sums pairwise only along the innermost axis; float64 keeps the others as accurate.
-    total = x.sum(op.axes, np.float64 if x.dtype.kind == "f" else sum_dtype(x.dtype), keepdims=True)
+    total = x.sum(op.axes, np.float64 if is_float(x.dtype) else sum_dtype(x.dtype), keepdims=True)
     if op.kind == "sum":
         return total
     count = math.prod(x.shape[axis] for axis in op.axes)
-    return total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count
+    return total / count if is_float(x.dtype) else (total - np.fmod(total, count)) // count
 
 
 @reference(Softmax)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpurt.ir.dims import current
 from gpurt.ir.graph import Op
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, TensorType
+from gpurt.ir.types import FLOAT64, DType, TensorType, computed_in, is_float
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _REFERENCES: dict[type, Callable[..., Any]] = {}
@@ -36,7 +36,7 @@ def compute(op: Op, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
 def evaluate(op: Op, inputs: Sequence[np.ndarray], types: Sequence[TensorType]) -> list[np.ndarray]:
     """The outputs, rounded once to their `types`. They may be views of the inputs."""
     if not op.only_moves:
-        inputs = [x.astype(FLOAT32) if x.dtype == FLOAT16 else x for x in inputs]
+        inputs = [x.astype(computed_in(x.dtype), copy=False) for x in inputs]
     return _converted(compute(op, *inputs), [output.dtype for output in types])
 
 
@@ -49,7 +49,7 @@ def evaluate_in_float64(
 
 
 def _widest(dtype: DType) -> DType:
-    return FLOAT64 if dtype.kind == "f" else dtype
+    return FLOAT64 if is_float(dtype) else dtype
 
 
 def _converted(arrays: Sequence[np.ndarray], dtypes: Sequence[DType]) -> list[np.ndarray]:

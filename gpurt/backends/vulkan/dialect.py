@@ -14,7 +14,7 @@ from gpurt.backends.gpu.codegen.dialect import (
 )
 from gpurt.ir import types
 from gpurt.ir.dims import Dim
-from gpurt.ir.types import DType, round_up
+from gpurt.ir.types import DType, is_float, round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 
 _MAIN = "void main() {"
@@ -64,7 +64,7 @@ class VulkanDialect(Dialect):
     def _declare(self, binding: int, buffer: BufferParameter) -> list[str]:
         """The names that kernels/prelude/vulkan.h expects of a tensor."""
         name, dtype = buffer.name, buffer.tensor.dtype
-        widened = types.FLOAT32 if dtype.kind == "f" else _at_least_32_bits(dtype)
+        widened = types.FLOAT32 if is_float(dtype) else _at_least_32_bits(dtype)
         if isinstance(offset := buffer.tensor.descriptor.offset, Dim):
             lines = [f"#define {name}_origin {name}_shift"]
         else:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.ir.graph import Graph, Node, Operand
+from gpurt.ir.types import is_float
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Call, Elementwise, Literal
 from gpurt.ops.indexing import Gather, Scatter
@@ -78,7 +79,7 @@ def _uses(node: Node) -> Iterator[tuple[Operand, _Need]]:
     elif isinstance(op, ArgReduce | Sort):  # fp16 would make ties
         yield inputs[0], _Need.STORAGE
     elif isinstance(op, Elementwise) and _QUANTIZERS.isdisjoint(functions := _functions(node)):
-        floats = [x for x in inputs if x.dtype.kind == "f"]
+        floats = [x for x in inputs if is_float(x.dtype)]
         if node.output.dtype.kind in "iu" and node.output.dtype.itemsize > 1:
             yield from ((x, _Need.ARITHMETIC) for x in floats)
         elif functions & _PERIODIC:
@@ -97,7 +98,7 @@ def _origins(node: Node) -> list[Operand]:
 def _moves_points(gemm: Node) -> bool:
     """Whether it transforms or blends points, as opposed to being a layer of the network."""
     x, w = gemm.inputs[:2]
-    if not isinstance(gemm.op, MatMul | Conv) or x.dtype.kind != "f":
+    if not isinstance(gemm.op, MatMul | Conv) or not is_float(x.dtype):
         return False
     gives_points = isinstance(gemm.op, MatMul) and w.shape[-1] <= _POINT_SIZE
     blends = gives_points and (w.value is None or _in_pixels(w.value))
@@ -105,7 +106,7 @@ def _moves_points(gemm: Node) -> bool:
 
 
 def _in_pixels(constant: np.ndarray) -> bool:
-    return constant.dtype.kind == "f" and bool((np.abs(constant) >= _PIXELS).any())
+    return is_float(constant.dtype) and bool((np.abs(constant) >= _PIXELS).any())
 
 
 def _decoded_outputs(graph: Graph, from_integers: set[Operand]) -> set[Operand]:
@@ -121,7 +122,7 @@ def _decoded_outputs(graph: Graph, from_integers: set[Operand]) -> set[Operand]:
     decoded: set[Operand] = set()
     for node in reversed(tail):
         if _decodes(node, from_integers) or not decoded.isdisjoint(node.inputs):
-            decoded.update(y for y in node.outputs if y.dtype.kind == "f")
+            decoded.update(y for y in node.outputs if is_float(y.dtype))
     return decoded.intersection(graph.outputs.values())
 
 
@@ -151,7 +152,7 @@ def _from_integers(graph: Graph) -> Fp32:
         op, functions = node.op, _functions(node)
         data = node.inputs[:1] if isinstance(op, Gather) else node.inputs
         data = tuple(x for x in data if not x.is_constant and x.dtype.kind != "b")
-        integers = [x for x in data if x.dtype.kind != "f"]
+        integers = [x for x in data if not is_float(x.dtype)]
         if functions & _QUANTIZERS or any(x in quantized or x.dtype.itemsize < 4 for x in integers):
             if not isinstance(op, ArgReduce | Sort):
                 quantized.update(y for y in node.outputs if y.dtype.kind in "iu")
@@ -161,7 +162,7 @@ def _from_integers(graph: Graph) -> Fp32:
         if not pure.isdisjoint(factors):
             found.nodes.add(node)
         passes = op.only_moves or functions or (node in found.nodes and _moves_points(node))
-        floats = [y for y in node.outputs if y.dtype.kind == "f"]
+        floats = [y for y in node.outputs if is_float(y.dtype)]
         if passes and positions and len(positions) == len(data) and not functions & {"sin", "cos"}:
             pure.update(floats)
             found.operands.update(floats)

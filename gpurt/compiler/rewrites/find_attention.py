@@ -11,7 +11,7 @@ import numpy as np
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.dims import dims_in
 from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import FLOAT16, FLOAT32, DType, Shape
+from gpurt.ir.types import FLOAT32, NARROW_FLOATS, DType, Shape, is_float
 from gpurt.ops.attention import Attention, ZeroRows
 from gpurt.ops.builder import Builder
 from gpurt.ops.magnitudes import is_moderate
@@ -114,16 +114,17 @@ def _scaling(node: Node) -> float | None:
 
 
 def _keeps_rows(node: Node) -> bool:
-    """Whether it casts between fp16 and fp32, or regroups the heads."""
+    """Whether it casts between a narrow float and fp32, or regroups the heads."""
     x, y = node.inputs[0], node.outputs[0]
     if isinstance(node.op, Reshape):
         return x.shape[-2:] == y.shape[-2:]
-    return call_of(node) == ("cast", x) and {x.dtype, y.dtype} == {FLOAT16, FLOAT32}
+    is_cast = call_of(node) == ("cast", x)
+    return is_cast and any({x.dtype, y.dtype} == {n, FLOAT32} for n in NARROW_FLOATS.values())
 
 
 def _scores(x: Operand, matcher: Matcher, steps_left: int) -> _Scores | None:
     node = matcher.producer(x)
-    if node is None or matcher.user_count(x) > 1 or x.dtype.kind != "f" or not steps_left:
+    if node is None or matcher.user_count(x) > 1 or not is_float(x.dtype) or not steps_left:
         return None
     if isinstance(node.op, MatMul):
         return _Scores((node,), x.shape)

@@ -2,6 +2,7 @@
 
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.graph import Node, Operand
+from gpurt.ir.types import is_float
 from gpurt.ops.norm import Norm
 from gpurt.ops.reduce import Reduce
 
@@ -9,7 +10,7 @@ from gpurt.ops.reduce import Reduce
 def find_norm(variance: Node, matcher: Matcher) -> Match | None:
     """d / sqrt(mean(d * d) + epsilon), where d is x - mean(x) or anything else."""
     op = variance.op
-    if not isinstance(op, Reduce) or op.kind != "mean" or variance.output.dtype.kind != "f":
+    if not isinstance(op, Reduce) or op.kind != "mean" or not is_float(variance.output.dtype):
         return None
     square, shift = matcher.producer(variance.inputs[0]), matcher.only_user(variance.output)
     if square is None or shift is None or not (deviation := _squared(square)):

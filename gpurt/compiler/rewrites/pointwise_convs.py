@@ -6,6 +6,7 @@ from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.codecs import OHWI, Codec
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.ranges import Range
+from gpurt.ir.types import is_float
 from gpurt.ops.builder import Builder
 from gpurt.ops.conv import Conv
 from gpurt.ops.magnitudes import are_known_finite
@@ -20,7 +21,7 @@ def _mixes_channels_only(node: Node) -> bool:
     if not isinstance(op, Conv) or op.groups > 1 or op.window.taps > 1 or op.window.is_padded:
         return False
     x, w = node.inputs
-    return x.dtype.kind == "f" and w.is_constant and x.size * w.size > 0
+    return is_float(x.dtype) and w.is_constant and x.size * w.size > 0
 
 
 def convolve_before_averaging(pool: Node, matcher: Matcher) -> Match | None:

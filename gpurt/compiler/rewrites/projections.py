@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpurt.compiler.rewrites.compose_views import Arrangement, views_before
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
+from gpurt.ir.types import is_float
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import View, same_sizes
@@ -30,7 +31,7 @@ def _projection(gemm: Node, matcher: Matcher) -> _Projection | None:
     if not isinstance(gemm.op, MatMul):
         return None
     (x, weights), y = gemm.inputs, gemm.output
-    if not weights.is_constant or weights.rank != 2 or x.dtype.kind != "f" or not x.size * y.size:
+    if not weights.is_constant or weights.rank != 2 or not is_float(x.dtype) or not x.size * y.size:
         return None
     found, addition = _Projection([gemm], x, weights, None), matcher.only_user(y)
     if addition and call_of(addition)[:1] == ("add",) and addition.backend == gemm.backend:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
+from gpurt.ir.types import is_float
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.checks import broadcast_shapes
 from gpurt.ops.elementwise import Elementwise
@@ -70,6 +71,6 @@ def _distinct(b: Builder, x: Operand) -> Operand:
     constant_axes = [
         axis
         for axis, stride in enumerate(value.strides)
-        if stride == 0 or (x.dtype.kind != "f" and (value == value.take([0], axis)).all())
+        if stride == 0 or (not is_float(x.dtype) and (value == value.take([0], axis)).all())
     ]
     return b.slice(x, dict.fromkeys(constant_axes, range(1)))

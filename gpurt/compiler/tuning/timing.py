@@ -9,7 +9,7 @@ import numpy as np
 
 from gpurt.backends.base import Backend, Task
 from gpurt.compiler.plan import Step, Transfer
-from gpurt.ir.types import DType
+from gpurt.ir.types import DType, is_float
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 
 # A step may take 2 us, and starting a recording takes longer, so a recording repeats its task.
@@ -115,5 +115,5 @@ def _with_packings(root: RootTensor) -> Iterator[RootTensor]:
 
 def harmless_array(dtype: DType, size: int) -> np.ndarray:
     """Floats that take no slow path, and integers that are valid as indices."""
-    pattern = np.linspace(0.25, 1, 251) if dtype.kind == "f" else np.zeros(251)
+    pattern = np.linspace(0.25, 1, 251) if is_float(dtype) else np.zeros(251)
     return np.tile(pattern.astype(dtype), size // pattern.size + 1)[:size]

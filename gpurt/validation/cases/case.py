@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.backends.base import Precision
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
-from gpurt.ir.types import FLOAT32, Domain, DType, Shape
+from gpurt.ir.types import FLOAT32, Domain, DType, Shape, is_float
 from gpurt.tensor.descriptor import Layout
 
 
@@ -31,7 +31,7 @@ class Sample:
     def draw(self, random: np.random.Generator) -> np.ndarray:
         if self.values is not None:
             return self.values
-        if self.dtype.kind == "f":
+        if is_float(self.dtype):
             return np.asarray(random.uniform(self.low, self.high, self.shape), self.dtype)
         if self.dtype.kind == "b":
             return np.asarray(random.random(self.shape) < 0.5)

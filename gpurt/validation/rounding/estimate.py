@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.backends.base import Backend
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape, float_limits, is_float
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.blocks import Block
 
@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def exact(cls, value: np.ndarray) -> "Estimate":
-        return cls(value.astype(FLOAT64, copy=False) if value.dtype.kind == "f" else value)
+        return cls(value.astype(FLOAT64, copy=False) if is_float(value.dtype) else value)
 
     @property
     def spread(self) -> np.ndarray:
@@ -57,7 +57,7 @@ class Estimate(NamedTuple):
         value, radius = self
         if radius is None:
             return (value,)
-        if value.dtype.kind == "f":
+        if is_float(value.dtype):
             return value - radius, value + radius
         if value.dtype.kind == "b":
             return value & (radius == 0), value | (radius > 0)
@@ -84,7 +84,7 @@ class Arithmetic(NamedTuple):
         return cls(
             HALF_ROUNDING if narrow else 0.0,
             approximates=any(tensor.dtype == FLOAT16 for tensor in outputs),
-            decides=all(tensor.dtype.kind != "f" for tensor in outputs),
+            decides=all(not is_float(tensor.dtype) for tensor in outputs),
         )
 
     @property
@@ -100,14 +100,14 @@ def summing_error(terms: int) -> float:
 def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """|a - b| in float64. It is 0 for equal infinities, and for different integers at least 1."""
     apart = np.abs(np.subtract(a, b, dtype=FLOAT64))
-    if a.dtype.kind != "f":
+    if not is_float(a.dtype):
         return np.asarray(np.maximum(apart, a != b))
     return np.asarray(apart if np.isfinite(apart.sum()) else np.where(a == b, 0.0, apart))
 
 
 def overflowed(value: np.ndarray, dtype: DType) -> np.ndarray:
     """With infinities where `dtype` cannot hold the value."""
-    if np.abs(value).max(initial=0) <= np.finfo(dtype).max:
+    if np.abs(value).max(initial=0) <= float_limits(dtype).max:
         return value
     rounded = value.astype(dtype)
     return np.where(np.isinf(rounded), rounded, value)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpurt.backends.cpu.elementwise import FUNCTIONS
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64
+from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, is_float
 from gpurt.ops.elementwise import Call, Expression, Input, Literal
 from gpurt.validation.blocks import Block, over_blocks
 from gpurt.validation.rounding.estimate import (
@@ -33,7 +33,7 @@ def estimate_expression(
     shape = np.broadcast_shapes(*(x.value.shape for x in inputs))
     largest = max((x.value for x in inputs), key=np.size, default=np.zeros(()))
     like, dtype = np.broadcast_to(largest, shape), expression[-1].dtype
-    value = np.empty_like(like, FLOAT64 if dtype.kind == "f" else dtype)
+    value = np.empty_like(like, FLOAT64 if is_float(dtype) else dtype)
     radius = np.empty_like(like, FLOAT64)
     inputs = [x.broadcast(shape) for x in inputs]
 
@@ -60,20 +60,20 @@ def _estimate_terms(
 
 
 def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Estimate:
-    name, is_float = call.function, call.dtype.kind == "f"
+    name, gives_float = call.function, is_float(call.dtype)
     ieee = name in _ALWAYS_IEEE or name in _IEEE_ON_REQUEST
-    if is_float and not ieee and name not in _NEVER_ROUND:
+    if gives_float and not ieee and name not in _NEVER_ROUND:
         # Library functions reduce their argument first, which is as if they had rounded it.
         arguments[0] = arguments[0].widened(2 * EPSILON * np.abs(arguments[0].value))
 
     def function(*values: np.ndarray) -> np.ndarray:
         result = values[0] if name == "cast" else FUNCTIONS[name](*values)
-        return np.asarray(result).astype(FLOAT64 if is_float else call.dtype, copy=False)
+        return np.asarray(result).astype(FLOAT64 if gives_float else call.dtype, copy=False)
 
     value = function(*(x.value for x in arguments))
     exact = all(x.radius is None for x in arguments)
     inherited = None if exact else _inherited(name, function, arguments, value)
-    if not is_float or name in _NEVER_ROUND:
+    if not gives_float or name in _NEVER_ROUND:
         return Estimate(value) if inherited is None else Estimate(value).widened(inherited)
 
     # fp16 is computed in fp32, so only a cast rounds to it.

@@ -11,7 +11,7 @@ import numpy as np
 from gpurt.backends.cpu.reference import compute, evaluate, evaluate_in_float64
 from gpurt.ir.dims import current
 from gpurt.ir.graph import Op
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, TensorType
+from gpurt.ir.types import FLOAT64, TensorType, computed_in, is_float
 from gpurt.ops.elementwise import Elementwise, Fused
 from gpurt.ops.pool import Pool
 from gpurt.ops.recurrent import Recurrent
@@ -48,7 +48,7 @@ def estimate(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> li
 
 @functools.singledispatch
 def _rule(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
-    floats = [x.dtype.kind == "f" for x in (*types, *op.infer(*types))]
+    floats = [is_float(x.dtype) for x in (*types, *op.infer(*types))]
     if op.only_moves or not any(floats):
         return _monotonic(op, inputs, types)
     if op.matrix_inputs == len(inputs) == 2 and all(floats):
@@ -78,7 +78,7 @@ def _reduction(
     op: Reduce | Pool, inputs: Inputs, types: Types, arithmetic: Arithmetic
 ) -> list[Estimate]:
     (y,), terms = _monotonic(op, inputs, types), op.reduction_length(*types)
-    if op.kind in ("max", "min") or y.value.dtype.kind != "f":
+    if op.kind in ("max", "min") or not is_float(y.value.dtype):
         return [y]
     if op.kind == "prod":
         return [y.widened(terms * EPSILON * np.abs(y.value) + TINY)]
@@ -172,11 +172,11 @@ def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> lis
 
 
 def _at_least_fp32(type_: TensorType) -> TensorType:
-    return type_._replace(dtype=FLOAT32) if type_.dtype == FLOAT16 else type_
+    return type_._replace(dtype=computed_in(type_.dtype))
 
 
 def _nudge(x: Estimate, relative: float, random: np.random.Generator) -> np.ndarray:
-    if x.value.dtype.kind != "f":
+    if not is_float(x.value.dtype):
         return x.value
     signs = random.integers(0, 2, x.value.shape, np.int8) * 2 - 1
     return np.asarray(x.value + signs * x.widened(relative * np.abs(x.value)).spread)

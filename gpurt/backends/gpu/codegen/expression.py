@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gpurt.backends.gpu.codegen.scalars import compute_type, literal
-from gpurt.ir.types import BOOL, FLOAT16, DType
+from gpurt.ir.types import BOOL, FLOAT16, DType, is_float
 from gpurt.ops.elementwise import Call, Expression, Input, Literal
 
 Scalar = Callable[[str, int | float], str]
@@ -19,7 +19,7 @@ def statements(
 ) -> tuple[str, str]:
     """The code, and the name of its result. `scalar` declares a number and gives its name."""
     calls = [term for term in expression if isinstance(term, Call)]
-    quick = stored == FLOAT16 and all(c.function in _SMOOTH and c.dtype.kind == "f" for c in calls)
+    quick = stored == FLOAT16 and all(c.function in _SMOOTH and is_float(c.dtype) for c in calls)
     lines = []
     for position, term in enumerate(expression):
         type_name = compute_type(term.dtype)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.ir.types import INT64, UINT32, UINT64, DType
+from gpurt.ir.types import INT64, UINT32, UINT64, DType, is_float
 
 _WIDE_INTEGERS = {UINT32: "uint", INT64: "int64", UINT64: "uint64"}
 
 
 def compute_type(dtype: DType) -> str:
     """What a kernel computes in: fp16 is float there, and bools and small integers ints."""
-    return "float" if dtype.kind == "f" else _WIDE_INTEGERS.get(dtype, "int")
+    return "float" if is_float(dtype) else _WIDE_INTEGERS.get(dtype, "int")
 
 
 def literal(value: Any, type_name: str) -> str:
@@ -31,7 +31,7 @@ def literal(value: Any, type_name: str) -> str:
 
 def limits(dtype: DType) -> tuple[str, str]:
     """The lowest and the highest value."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return "(-INFINITY)", "INFINITY"
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return literal(low, compute_type(dtype)), literal(high, compute_type(dtype))

@@ -13,7 +13,7 @@ from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext
 from gpurt.backends.gpu.lowerings.reduce import sum_partials
 from gpurt.ir.dims import at_bound, part_way
-from gpurt.ir.types import FLOAT32, INT32, ceil_div
+from gpurt.ir.types import FLOAT32, INT32, ceil_div, is_float
 
 _TYPICAL_SIZES = (0.3, 0.6, 0.9)  # of the way through a size class
 
@@ -97,7 +97,7 @@ def variants(
         if tile.split == 1 or family.splits_in_cluster:
             yield Variant(name, launch(tile, y))
             continue
-        dtype = FLOAT32 if gemm.dtype.kind == "f" else INT32
+        dtype = FLOAT32 if is_float(gemm.dtype) else INT32
         partials = context.scratch(dtype, (tile.split, *y.shape))
         # In y's own rank, because a convolution reads its image's sizes there.
         stacked = partials.reshaped((tile.split * y.shape[0], *y.shape[1:]))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
-from gpurt.ir.types import ceil_div
+from gpurt.ir.types import ceil_div, kind_of
 from gpurt.ops.attention import Attention
 
 _WORKGROUP_SIZE = 128
@@ -15,7 +15,7 @@ _WIDEST_TALL_HEAD = 128  # beyond it, the sums of four queries do not fit a thre
 
 def attention_arguments(op: Attention, context: LoweringContext) -> dict[str, Argument]:
     q, k, v, *masks = context.inputs
-    by_kind = {x.dtype.kind: x.broadcast((*q.shape[:3], k.shape[2])) for x in masks}
+    by_kind = {kind_of(x.dtype): x.broadcast((*q.shape[:3], k.shape[2])) for x in masks}
     return {
         "q": q,
         "k": k,

@@ -11,7 +11,7 @@ from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, lowering, packed, refusal
 from gpurt.ir.dims import at_bound, bound
 from gpurt.ir.graph import Node
-from gpurt.ir.types import Shape, ceil_div
+from gpurt.ir.types import Shape, ceil_div, is_float
 from gpurt.ops.conv import Conv
 from gpurt.ops.pool import Pool
 
@@ -49,7 +49,7 @@ def _blocks(op: Conv, context: LoweringContext, shape: Shape, widest: int) -> li
     runs = [Block(1, pixels, widest) for pixels in (4, 2, 1)]
     runs.sort(key=lambda run: run.pixels > 1 and run.threads(shape) < full // 2)
     window = volume_window(op.window)
-    if not context.device.is_gpu or window.size[1] == 1 or context.inputs[0].dtype.kind != "f":
+    if not context.device.is_gpu or window.size[1] == 1 or not is_float(context.inputs[0].dtype):
         return runs
     # Fewer channels leave registers for more pixels, which convert each input less often.
     if window.taps > _SMALL_WINDOW:

@@ -10,7 +10,18 @@ from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.dims import same
 from gpurt.ir.graph import Node, Op
-from gpurt.ir.types import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Shape, is_8_bit, round_up
+from gpurt.ir.types import (
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT32,
+    UINT8,
+    DType,
+    Shape,
+    is_8_bit,
+    is_float,
+    round_up,
+)
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor, Layout
@@ -32,7 +43,7 @@ class Element(NamedTuple):
 
     @property
     def sum(self) -> DType:
-        return FLOAT32 if self.dtype.kind == "f" else INT32
+        return FLOAT32 if is_float(self.dtype) else INT32
 
     @property
     def ptx_depth(self) -> str:

@@ -3,7 +3,7 @@
 from gpurt.errors import UnsupportedError
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import BOOL
+from gpurt.ir.types import BOOL, is_float
 from gpurt.ops import activations, integers
 from gpurt.ops.builder import Builder
 
@@ -55,7 +55,7 @@ def thresholded_relu(b: Builder, node: OnnxNode) -> Operand:
 def shrink(b: Builder, node: OnnxNode) -> Operand:
     """ONNX's definition casts both numbers to the input's type, which spoils them for integers."""
     x, bias, limit = node[0], node.attribute("bias", 0.0), node.attribute("lambd", 0.5)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         below, above = b.call("less", x, -limit), b.call("less", limit, x)
         raised, lowered = b.call("add", x, bias), b.call("sub", x, bias)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import BOOL, FLOAT32
+from gpurt.ir.types import BOOL, FLOAT32, is_float
 from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 
@@ -72,14 +72,14 @@ def modulo(b: Builder, node: OnnxNode) -> Operand:
 @operator("Pow")
 def power(b: Builder, node: OnnxNode) -> Operand:
     base, exponent = node[0], node[1]
-    if base.dtype.kind != "f":
+    if not is_float(base.dtype):
         return integers.power(b, base, exponent)
     narrow = b.cast(exponent, base.dtype)
     if exponent.dtype == base.dtype or _is_same(b.cast(narrow, exponent.dtype), exponent):
         return b.call("pow", base, narrow)
     x, rounded = (b.cast(x, np.promote_types(base.dtype, FLOAT32)) for x in (base, exponent))
     y = b.call("pow", x, rounded)
-    if exponent.dtype.kind != "f":  # a large odd exponent rounds to an even one
+    if not is_float(exponent.dtype):  # a large odd exponent rounds to an even one
         is_odd = b.cast(b.call("bit_and", exponent, 1), BOOL)
         lost = b.call("bit_and", is_odd, b.call("equal", b.call("rem", rounded, 2), 0))
         y = b.call("where", b.call("bit_and", lost, b.call("less", x, 0)), b.call("neg", y), y)

@@ -8,7 +8,7 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, INT64
+from gpurt.ir.types import FLOAT32, INT64, is_float
 from gpurt.ops import indexing, integers, ranges
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
@@ -53,13 +53,13 @@ def _scattered(b: Builder, node: OnnxNode, scatter: Callable[..., Operand]) -> O
     require(kind in ("none", "add", "mul", "max", "min", "mean"), f"unknown reduction {kind!r}")
     if kind != "mean":
         return scatter(b, x, indices, updates, combination="replace" if kind == "none" else kind)
-    wide = np.promote_types(x.dtype, FLOAT32) if x.dtype.kind == "f" else INT64
+    wide = np.promote_types(x.dtype, FLOAT32) if is_float(x.dtype) else INT64
 
     def total(start: Operand, terms: Operand) -> Operand:
         return scatter(b, start, indices, terms, combination="add")
 
     count = total(b.full(x.shape, 1, wide), b.full(updates.shape, 1, wide))
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return b.cast(integers.floor_mean(b, total, count, x, updates)[0], x.dtype)
     return b.cast(b.call("div", total(b.cast(x, wide), b.cast(updates, wide)), count), x.dtype)
 

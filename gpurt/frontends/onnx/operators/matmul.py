@@ -2,6 +2,7 @@
 
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.graph import Operand
+from gpurt.ir.types import is_float
 from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -21,7 +22,7 @@ def gemm(b: Builder, node: OnnxNode) -> Operand:
         left = b.transpose(left, (*range(left.rank - 2), -1, -2))
     right = b.transpose(right, (1, 0)) if node.attribute("transB", 0) else right
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    if left.dtype.kind != "f" and (alpha, beta) != (1, 1):
+    if not is_float(left.dtype) and (alpha, beta) != (1, 1):
         # A fraction of the product may fit where the product does not.
         y = b.matmul(integers.widened(b, left), integers.widened(b, right))
         terms = [(alpha, y)] if addend is None else [(alpha, y), (beta, addend)]

@@ -23,7 +23,7 @@ from gpurt.ir.dims import maximum
 from gpurt.ir.graph import Operand
 from gpurt.ir.limits import check_folded
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import INT64
+from gpurt.ir.types import INT64, float_limits
 from gpurt.ops.attention import Attention
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -76,7 +76,7 @@ def _attend(
     bias: Operand | None,
 ) -> Operand:
     q, k, v = qkv
-    hidden = max(node.attribute("mask_filter_value", -10000.0), float(np.finfo(q.dtype).min))
+    hidden = max(node.attribute("mask_filter_value", -10000.0), float(float_limits(q.dtype).min))
     masks = [] if bias is None else [bias]
     if mask is not None:
         masks.append(penalty(b, _seen_keys(b, mask, q, k.shape[2]), q.dtype, hidden))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.conv import per_channel
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT16, FLOAT32, INT32, INT64
+from gpurt.ir.types import FLOAT32, INT32, INT64, computed_in
 from gpurt.ops import ranges
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis, require
@@ -35,7 +35,7 @@ def _affine(b: Builder, y: Operand, scale: Operand, bias: Operand | None) -> Ope
 
 def _statistics(b: Builder, x: Operand, op: Norm) -> list[Operand]:
     """The mean and the inverse standard deviation, for those who ask for them."""
-    wide = b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    wide = b.cast(x, computed_in(x.dtype))
     mean = b.reduce("mean", wide, op.axes)
     mean = mean if op.centred else b.full(mean.shape, 0, mean.dtype)
     deviation = b.call("sub", wide, mean) if op.centred else wide
@@ -81,7 +81,7 @@ def mean_variance_normalization(b: Builder, node: OnnxNode) -> Operand:
     # Its epsilon is added to the standard deviation, and not to the variance.
     x, epsilon = node[0], node.attribute("epsilon", 1e-9)
     axes = normalize_axes(node.attribute("axes", (0, 2, 3)), x.rank)
-    wide = b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    wide = b.cast(x, computed_in(x.dtype))
     deviation = b.call("sub", wide, b.reduce("mean", wide, axes))
     spread = b.call("sqrt", b.reduce("mean", b.call("mul", deviation, deviation), axes))
     return b.cast(b.call("div", deviation, b.call("add", spread, epsilon)), x.dtype)

@@ -10,7 +10,7 @@ from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.dims import minimum
 from gpurt.ir.graph import Operand
 from gpurt.ir.ranges import Range
-from gpurt.ir.types import FLOAT16, FLOAT32, INT32, UINT8, DType, ceil_div
+from gpurt.ir.types import FLOAT32, INT32, UINT8, DType, ceil_div, is_narrow_float
 from gpurt.ops import quantized
 from gpurt.ops.blocks import dequantize_blocks
 from gpurt.ops.builder import Builder
@@ -89,8 +89,8 @@ def quantize_linear(b: Builder, node: OnnxNode) -> Operand:
     declared, precision = node.attribute("output_dtype", 0), node.attribute("precision", 0)
     target = _spread(b, node, Parameters.at(b, node, 1, dtype_of(declared) if declared else UINT8))
     steps = b.call("strict_div", b.cast(node[0], FLOAT32), target.scale)
-    if (dtype_of(precision) if precision else node[1].dtype) == FLOAT16:
-        steps = b.cast(b.cast(steps, FLOAT16), FLOAT32)
+    if is_narrow_float(divided_in := dtype_of(precision) if precision else node[1].dtype):
+        steps = b.cast(b.cast(steps, divided_in), FLOAT32)
     return target.store(b, steps)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT32, INT32, UINT32, DType, Shape
+from gpurt.ir.types import FLOAT32, INT32, UINT32, DType, Shape, is_float
 from gpurt.ops import ordering, random
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
@@ -22,7 +22,7 @@ def _type(node: OnnxNode) -> tuple[DType, Shape]:
     else:
         dtype, shape = FLOAT32, tuple(node.attribute("shape"))
     dtype = dtype_of(declared) if (declared := node.attribute("dtype", 0)) else dtype
-    require(dtype.kind == "f" and all(n >= 0 for n in shape), f"cannot draw {shape} of {dtype}")
+    require(is_float(dtype) and all(n >= 0 for n in shape), f"cannot draw {shape} of {dtype}")
     return dtype, shape
 
 

@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.ir.graph import Operand
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import computed_in, float_limits, is_float
 from gpurt.ops import integers
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axes, normalize_axis
@@ -46,15 +44,15 @@ def reduce(b: Builder, node: OnnxNode) -> Operand:
 @operator("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def reduce_function(b: Builder, node: OnnxNode) -> Operand:
     axes, kind, dtype = _axes(b, node), node.op_type.removeprefix("Reduce"), node[0].dtype
-    x = b.cast(node[0], FLOAT32 if dtype == FLOAT16 else dtype)
-    if dtype.kind != "f" and kind in _OF_INTEGERS:
+    x = b.cast(node[0], computed_in(dtype))
+    if not is_float(dtype) and kind in _OF_INTEGERS:
         y = _OF_INTEGERS[kind](b, x, axes)
     elif kind == "L1":
         y = b.reduce("sum", b.call("abs", x), axes)
     elif kind == "LogSum":
         y = b.call("log", b.reduce("sum", x, axes))
     elif kind == "LogSumExp":
-        largest = float(np.finfo(x.dtype).max)  # a finite shift keeps infinite terms from NaN
+        largest = float(float_limits(x.dtype).max)  # a finite shift keeps infinite terms from NaN
         shift = b.clip(b.reduce("max", x, axes), -largest, largest)
         total = b.reduce("sum", b.call("exp", b.call("sub", x, shift)), axes)
         y = b.call("add", b.call("log", total), shift)
