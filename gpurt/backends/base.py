@@ -88,7 +88,6 @@ class Backend(ABC):
     narrows_to_fp16: bool = False  # whether precision="fp16" applies here
     overlaps_steps: bool = False  # whether independent steps of a recording run at once
     takes_device_arrays: bool = False
-    copies_within: bool = False  # whether it has `copy_bytes`
     uploads_constants: bool = False  # else its runs read their arrays
     max_buffer_bytes: int = 1 << 62
 
@@ -143,9 +142,9 @@ class Backend(ABC):
     def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
         """Wait for earlier work, then copy out a flat uint8 array that the caller owns."""
 
+    @abstractmethod
     def copy_bytes(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
         """Between two of its buffers, without the host."""
-        raise NotImplementedError
 
     def write(self, tensor: Tensor, array: np.ndarray) -> None:
         """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""

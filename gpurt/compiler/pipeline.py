@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpurt.backends.base import Backend
 from gpurt.compiler.layout.formats import choose_layouts
 from gpurt.compiler.layout.precision import Exemptions
+from gpurt.compiler.layout.state import StateFormat, state_tensors
 from gpurt.compiler.layout.steps import Steps
 from gpurt.compiler.layout.sub_tensors import assign_tensors
 from gpurt.compiler.memory.lifetimes import plan_memory
@@ -33,6 +34,7 @@ class Compiler:
     tuner: Tuner | None = None
     costs: Costs | None = None  # for the measured scheduler
     exemptions: Exemptions | None = None  # None if no precision is asked for
+    state: Mapping[str, StateFormat] = field(default_factory=dict)  # by input
 
     def compile(self, graph: Graph, size_class: SizeClass | None = None) -> Plan:
         size_class = size_class or SizeClass({}, {})
@@ -52,8 +54,9 @@ class Compiler:
 
     def _plan(self, scheduled: Graph, in_fp32: set[Operand], size_class: SizeClass) -> Plan:
         graph = self.checked(fuse(self.checked(scheduled), self.constants))
-        tensors = assign_tensors(graph, choose_layouts(graph, self.backends, in_fp32))
-        made = Steps(graph, self.backends, tensors)
+        layouts = choose_layouts(graph, self.backends, in_fp32)
+        tensors = assign_tensors(graph, layouts, state_tensors(graph, self.state))
+        made = Steps(graph, self.backends, tensors, self.state)
         if self.tuner:
             self.tuner.tune(made.steps)
         executor = self.executor or best_executor(made.steps)
@@ -66,8 +69,8 @@ class Compiler:
             planner=self.planner,
             thrifty=self.executor is None,
         )
-        interface = made.inputs, made.outputs
-        plan = Plan(graph, self.backends, *interface, made.steps, executor, memory, size_class)
+        parts = made.inputs, made.outputs, made.steps
+        plan = Plan(graph, self.backends, *parts, executor, memory, size_class, made.appended)
         return self.checked_plan(plan)
 
     def checked(self, graph: Graph) -> Graph:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpurt.backends.base import Backend, Task
 from gpurt.ir.dims import SizeClass, current, dims_in
 from gpurt.ir.graph import Graph, Node, Operand
-from gpurt.tensor.tensor import RootTensor, Tensor
+from gpurt.tensor.tensor import RootTensor, StateTensor, Tensor
 
 
 class Transfer(Task):
@@ -102,3 +102,4 @@ class Plan:
     executor: str
     memory: MemoryPlan
     size_class: SizeClass
+    appended: dict[str, StateTensor]  # the outputs that lie in their state's own memory

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpurt.compiler.plan import Plan, Transfer
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
-from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, StateTensor, Tensor
 
 _UNWRITTEN = -1
 
@@ -36,7 +36,7 @@ def verify_plan(plan: Plan) -> None:
     users: dict[RootTensor, set[int]] = defaultdict(set)
     for index, event in enumerate(events):
         for tensor in (*event.reads, *event.writes):
-            if not isinstance(tensor.root, ConstantTensor):
+            if not isinstance(tensor.root, ConstantTensor | StateTensor):
                 users[tensor.root].add(index)
     faults = itertools.chain(
         _misplaced_tensors(plan),

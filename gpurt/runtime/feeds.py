@@ -2,7 +2,7 @@
 
 import difflib
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import DType, format_shape
 from gpurt.ops.program import Program
 from gpurt.runtime.device_arrays import as_cupy, is_on_device
+from gpurt.runtime.residents import Resident
 
 
 class Feeds(dict[str, Any]):
@@ -21,7 +22,9 @@ class Feeds(dict[str, Any]):
         self.on_device: dict[str, Any] = {}  # what the caller gave for each CuPy array
 
 
-def checked_feeds(program: Program, feeds: Mapping[str, Any]) -> Feeds:
+def checked_feeds(
+    program: Program, feeds: Mapping[str, Any], optional: Container[str] = ()
+) -> Feeds:
     if not isinstance(feeds, Mapping):
         raise InputError(
             f"inputs must be a dict of name to array, got a {type(feeds).__name__}; "
@@ -38,8 +41,10 @@ def checked_feeds(program: Program, feeds: Mapping[str, Any]) -> Feeds:
     for info in program.inputs:
         if info.name in feeds:
             checked[info.name] = _checked(info, _as_array(info, feeds[info.name]))
-            if not isinstance(checked[info.name], np.ndarray):
+            if not isinstance(checked[info.name], np.ndarray | Resident):
                 checked.on_device[info.name] = feeds[info.name]
+        elif info.name in optional:
+            continue
         elif info.name in program.defaults:
             checked[info.name] = program.defaults[info.name]
         else:
@@ -55,6 +60,8 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
 def _as_array(info: ValueInfo, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+    if isinstance(value, Resident):
+        return value
     if getattr(value, "requires_grad", False):  # no output takes part in autograd
         value = value.detach()
     try:

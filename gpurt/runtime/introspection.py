@@ -12,7 +12,7 @@ from gpurt.runtime.session import Session
 
 
 def host_feeds(session: Session, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    feeds = checked_feeds(session._program, inputs)
+    feeds = checked_feeds(session._program, inputs, session._state.slots)
     return {name: x if isinstance(x, np.ndarray) else x.get() for name, x in feeds.items()}
 
 

@@ -2,8 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Callable, Container, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,16 @@ from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.residents import Resident, Residents
-from gpurt.tensor.tensor import RootTensor, Tensor
+from gpurt.runtime.state import Stored
+from gpurt.tensor.tensor import RootTensor, StateTensor, Tensor
+
+
+class Keep(NamedTuple):
+    """Which outputs stay on their device, as Residents."""
+
+    residents: Residents
+    wants: Callable[[str, Tensor], bool]
+    checks_faults: bool = True  # which waits for the device
 
 
 class LoadedPlan:
@@ -23,33 +32,35 @@ class LoadedPlan:
         arena.house(plan)
         prepare(plan)
         self.replay: Replay = EXECUTORS[plan.executor](plan)
+        inputs = plan.inputs.items()
+        self._fed = [(name, x) for name, x in inputs if not isinstance(x.root, StateTensor)]
         self._observed: tuple[Observer, Replay] | None = None
 
     def feed(self, values: Mapping[str, Any], but: Container[RootTensor] = ()) -> None:
         """Needed before every replay, because steps reuse the inputs' memory."""
-        for name, tensor in self.plan.inputs.items():
+        for name, tensor in self._fed:
             backend, value = self.plan.backends[tensor.root.backend], values[name]
             if tensor.root in but:
                 continue
             if isinstance(value, np.ndarray):
                 backend.write(tensor, value)
-            elif isinstance(value, Resident) and value.backend is backend:
+            elif (
+                isinstance(value, Resident)
+                and value.backend is backend
+                and value.descriptor.is_dense
+            ):
                 value.copy_to(tensor)
-            elif backend.takes_device_arrays and not isinstance(value, Resident):
+            elif backend.takes_device_arrays and not isinstance(value, Resident | Stored):
                 backend.write_device_array(tensor, value)
             else:
                 backend.write(tensor, value.get())
 
     def fetch(
-        self,
-        on_device: bool = False,
-        written: Mapping[str, Any] = {},
-        residents: Residents | None = None,
+        self, on_device: bool = False, written: Mapping[str, Any] = {}, keep: Keep | None = None
     ) -> dict[str, Any]:
         """With `on_device`, outputs that lie on a CUDA device stay there.
 
-        `written` are those that the kernels wrote into arrays of their own. With `residents`,
-        the outputs are for another plan, and need not reach the host.
+        `written` are those that the kernels wrote into arrays of their own.
         """
         outputs, now = {}, Tensor.in_latest_run if self._varies else lambda tensor: tensor
         awaited = [
@@ -57,15 +68,16 @@ class LoadedPlan:
             for backend in self.plan.backends.values()
             if not (on_device and backend.takes_device_arrays)
         ]
-        for backend in awaited:
+        checked = awaited if keep is None or keep.checks_faults else ()
+        for backend in checked:
             backend.request_faults()
         for name, tensor in self.plan.outputs.items():
             backend = self.plan.backends[tensor.root.backend]
             read = backend.read if backend in awaited else backend.read_device_array
-            if residents and backend in awaited:
-                read = functools.partial(residents.keep, backend)
+            if keep and keep.wants(name, tensor):
+                read = functools.partial(keep.residents.keep, backend)
             outputs[name] = written[name] if name in written else read(now(tensor))
-        for backend in awaited:
+        for backend in checked:
             backend.raise_faults()
         return outputs
 
@@ -74,13 +86,13 @@ class LoadedPlan:
         values: Mapping[str, Any],
         on_device: bool = False,
         observer: Observer | None = None,
-        residents: Residents | None = None,
+        keep: Keep | None = None,
     ) -> dict[str, Any]:
         replay = self.replay if observer is None else self._observed_by(observer)
-        if self._varies or not (on_device and isinstance(replay, BorrowingReplay)):
+        if self._varies or keep or not (on_device and isinstance(replay, BorrowingReplay)):
             self.feed(values)
             replay()
-            return self.fetch(on_device, residents=residents)
+            return self.fetch(on_device, keep=keep)
         read = replay.borrowable({x: values[name] for name, x in self._lendable})
         written = {name: replay.new_array(y) for name, y in self._large_outputs}
         self.feed(values, but=read)

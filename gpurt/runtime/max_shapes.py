@@ -5,10 +5,12 @@ import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 from gpurt.errors import InputError, ModelError
 from gpurt.ir import polynomials as poly
 from gpurt.ir.dims import SizeClass
+from gpurt.ir.graph import ValueInfo
 from gpurt.ir.polynomials import Interval
 from gpurt.ir.types import Shape, format_shape
 from gpurt.ops.program import Program
@@ -17,6 +19,7 @@ from gpurt.runtime.progress import show_progress
 from gpurt.runtime.runner import Runner
 from gpurt.runtime.segments import Segment
 from gpurt.runtime.size_classes import classes_up_to, size_names
+from gpurt.runtime.state import State
 
 log = logging.getLogger("gpurt")
 
@@ -28,8 +31,14 @@ _MOST_CLASSES = 512
 Axes = dict[str, list[int | str]]  # for each input, its fixed sizes and the names of the others
 
 
-def compile_up_to(runner: Runner, program: Program, shapes: Mapping[str, Sequence[int]]) -> None:
-    axes, maxima = _axes_and_maxima(program, shapes)
+def compile_up_to(
+    runner: Runner, program: Program, shapes: Mapping[str, Sequence[int]], state: State
+) -> None:
+    axes, maxima = _axes_and_maxima(
+        [x for x in program.inputs if x.name not in state.slots], program.defaults, shapes
+    )
+    if state.axes:
+        log.warning("max_shapes covers an empty state; the first run with a longer one compiles")
     segments = runner.segments
     segments.maxima, spare = maxima, segments.capacity
     segments.capacity += _MOST_CLASSES * _MOST_PLANS_PER_CLASS
@@ -67,7 +76,7 @@ def compile_up_to(runner: Runner, program: Program, shapes: Mapping[str, Sequenc
     segments.capacity = spare + len(segments.all())
     # Twice, because a plan that grows the arena unloads the others.
     for segment in 2 * sorted(planned, key=lambda x: -x.plan.memory.arena_bytes if x.plan else 0):
-        segments.load(segment)
+        runner.load(segment)
 
 
 def _samples(bounds: Sequence[Interval]) -> Iterator[tuple[int, ...]]:
@@ -103,16 +112,16 @@ def _warn_of_limits(largest: Segment, program: Program) -> bool:
 
 
 def _axes_and_maxima(
-    program: Program, given: Mapping[str, Sequence[int]]
+    listed: Sequence[ValueInfo], defaults: Mapping[str, Any], given: Mapping[str, Sequence[int]]
 ) -> tuple[Axes, dict[str, int]]:
     if not isinstance(given, Mapping):
         raise InputError(f"max_shapes must be a dict of input name to shape, got {given!r}")
-    inputs = {x.name: x for x in program.inputs}
-    shapes = {name: x.shape for name, x in program.defaults.items()}
+    inputs = {x.name: x for x in listed}
+    shapes = {name: x.shape for name, x in defaults.items() if name in inputs}
     for name, shape in given.items():
         if name not in inputs:
             hint = suggestion(str(name), inputs)
-            raise InputError(f"max_shapes names {name!r}, which is no input{hint}")
+            raise InputError(f"max_shapes names {name!r}, which is no input of a run{hint}")
         shapes[name] = _checked(name, shape, inputs[name].shape)
     maxima: dict[str, int] = {}
     for name, shape in shapes.items():

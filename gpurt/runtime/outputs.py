@@ -7,6 +7,7 @@ import numpy as np
 from gpurt.errors import ModelError
 from gpurt.runtime.feeds import Feeds
 from gpurt.runtime.residents import Resident
+from gpurt.runtime.state import Stored
 
 
 def owned_outputs(outputs: dict[str, Any], feeds: Feeds) -> dict[str, Any]:
@@ -14,7 +15,7 @@ def owned_outputs(outputs: dict[str, Any], feeds: Feeds) -> dict[str, Any]:
     taken = {id(_owner(x)) for x in feeds.values()}
     owned = {}
     for name, given in outputs.items():
-        y = given.get() if isinstance(given, Resident) else given
+        y = given.get() if isinstance(given, Resident | Stored) else given
         if y.dtype.hasobject:
             raise ModelError(f"the output {name!r} is declared as a tensor, and is a sequence")
         on_host, owner = isinstance(y, np.ndarray), id(_owner(y))

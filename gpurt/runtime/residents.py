@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.base import Backend
-from gpurt.ir.types import byte_size, is_float
+from gpurt.ir.types import byte_size
 from gpurt.tensor.tensor import Tensor
 
 _MOST_SPARE = 8  # buffers of one size
@@ -20,10 +20,11 @@ class Resident:
     def __init__(self, backend: Backend, buffer: Any, like: Tensor) -> None:
         self.backend, self.buffer, self.dtype, self.shape = backend, buffer, like.dtype, like.shape
         self.size, self.nbytes = math.prod(like.shape), byte_size(like.dtype, like.shape)
+        self.descriptor = like.descriptor  # with no gaps; in row-major order, but for a state
 
     def get(self) -> np.ndarray:
         data = self.backend.read_bytes(self.buffer, 0, self.nbytes)
-        return data.view(self.dtype).reshape(self.shape)
+        return self.descriptor.array_in(data, self.descriptor.offset)
 
     def copy_to(self, tensor: Tensor) -> None:
         self.backend.copy_bytes(self.buffer, 0, tensor.root.buffer, tensor.byte_offset, self.nbytes)
@@ -36,12 +37,7 @@ class Residents:
         self._spare = defaultdict[tuple[Backend, int], list[Any]](list)
 
     def keep(self, backend: Backend, tensor: Tensor) -> Any:
-        """The host needs a flag or a count itself, and gets it as an array."""
-        if (
-            not backend.copies_within
-            or tensor.size == 0
-            or (tensor.size == 1 and not is_float(tensor.dtype))
-        ):
+        if tensor.size == 0:
             return backend.read(tensor)
         nbytes = byte_size(tensor.dtype, tensor.shape)
         room = 1 << (nbytes - 1).bit_length()

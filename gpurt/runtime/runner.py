@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpurt.compiler.bind import NEEDED_VALUE, RANDOM_KEY
-from gpurt.ir.dims import Size
+from gpurt.ir.dims import Size, bound
 from gpurt.ir.mapped_files import unchanged
-from gpurt.ir.types import Shape
+from gpurt.ir.types import Shape, is_float
 from gpurt.ops.builder import SizeList
 from gpurt.ops.program import ControlFlow, Program, blamed_on, on_host
 from gpurt.ops.random import Keys
@@ -16,13 +16,15 @@ from gpurt.runtime.device_arrays import Loans
 from gpurt.runtime.feeds import Feeds
 from gpurt.runtime.host_memory import files_of
 from gpurt.runtime.host_values import array_of, evaluate_on_host, needed_value_of
-from gpurt.runtime.loaded_plan import LoadedPlan
+from gpurt.runtime.loaded_plan import Keep, LoadedPlan
 from gpurt.runtime.outputs import owned_outputs
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.residents import Residents
 from gpurt.runtime.segments import Segment, Segments, Start
 from gpurt.runtime.set_aside import SetAside
 from gpurt.runtime.size_classes import Sizes, Types
+from gpurt.runtime.state import State, Stored
+from gpurt.tensor.tensor import Tensor
 
 # Runs one plan on its inputs. Tools pass their own, to look at every plan that a run goes through.
 Execute = Callable[[LoadedPlan, Mapping[str, Any]], dict[str, Any]]
@@ -30,34 +32,77 @@ _Run = Callable[[Segment, Mapping[str, Any]], dict[str, Any]]
 
 
 class Runner:
-    def __init__(self, segments: Segments) -> None:
-        self.segments, self.compiler = segments, segments.compiler
+    def __init__(self, segments: Segments, state: State | None = None) -> None:
+        self.segments, self.compiler, self._state = segments, segments.compiler, state
         self._keys, self._loans, self._residents = Keys(), Loans(), Residents()
 
     def run(
-        self, program: Program, feeds: Feeds, execute: Execute | None, observer: Observer | None
+        self,
+        program: Program,
+        feeds: Feeds,
+        execute: Execute | None,
+        observer: Observer | None,
+        keep: bool = False,
     ) -> dict[str, Any]:
-        sizes, on_device = Sizes(), bool(feeds.on_device)
-        types = sizes.of_inputs(program.inputs, {name: x.shape for name, x in feeds.items()})
+        """With `keep` it waits for nothing, and gives Residents that a later run may take.
+
+        A tool's run, with `execute`, does not advance the state, so that it can be repeated.
+        """
+        sizes, on_device, state = Sizes(), bool(feeds.on_device), self._state
+        unstarted = state.unstarted() if state and execute else ()
+        given = {**feeds, **state.values(feeds)} if state else feeds
+        types = self.input_types(program, {name: x.shape for name, x in given.items()}, sizes)
 
         def run(segment: Segment, values: Mapping[str, Any]) -> dict[str, Any]:
-            loaded = self.segments.load(segment)
+            loaded = self.load(segment)
+            appended = state.appended(loaded.plan) if state else {}
             if execute:
+                values = {name: x.get() if type(x) is Stored else x for name, x in values.items()}
                 with unchanged(files_of(program)):  # tools read the weights on the host
-                    return execute(loaded, values)
+                    return execute(loaded, values) | appended
             is_last = segment.program is program and segment.binding.end == len(program.statements)
-            return loaded.run(values, on_device, observer, None if is_last else self._residents)
+            return loaded.run(values, on_device, observer, self._kept(is_last, keep)) | appended
 
         try:
-            return owned_outputs(self._run(program, feeds, types, sizes, run)[0], feeds)
+            outputs = self._run(program, given, types, sizes, run)[0]
+            own = {n: y for n, y in outputs.items() if n not in state.outputs} if state else outputs
+            own = own if keep else owned_outputs(own, feeds)
+            if state and not execute:
+                state.commit(outputs)
+            return own
         finally:
+            for slot in unstarted:
+                slot.shape = None
             self._residents.trim()
             self._loans.hold(feeds, feeds.on_device)
+
+    def _kept(self, is_last: bool, keeps_all: bool) -> Keep | None:
+        if not is_last:
+            return Keep(self._residents, _is_for_a_plan)
+        if keeps_all:
+            return Keep(self._residents, lambda name, y: True, checks_faults=False)
+        state = self._state
+        return Keep(self._residents, lambda name, y: name in state.outputs) if state else None
+
+    def load(self, segment: Segment) -> LoadedPlan:
+        if (state := self._state) and segment.plan:
+            state.house(segment.plan, is_loaded=segment.loaded is not None)
+            if state.has_moved:
+                self.segments.unload()
+                state.has_moved = False
+        return self.segments.load(segment)
+
+    def input_types(self, program: Program, shapes: Mapping[str, Shape], sizes: Sizes) -> Types:
+        """A state that `shapes` leaves out is as it starts."""
+        if (state := self._state) is None:
+            return sizes.of_inputs(program.inputs, shapes)
+        first = {n: state.first_shape(x, shapes) for n, x in state.slots.items() if n not in shapes}
+        return sizes.of_inputs(program.inputs, {**shapes, **first}, state.axes)
 
     def first_segment(self, program: Program, shapes: Mapping[str, Shape]) -> Segment:
         """The first that has a plan, or the one that needs an input's values."""
         sizes = Sizes()
-        start = Start(program, 0, sizes.of_inputs(program.inputs, shapes), {}, ())
+        start = Start(program, 0, self.input_types(program, shapes, sizes), {}, ())
         while True:
             segment = self.segments.at(start, sizes)
             graph = segment.binding.graph
@@ -147,6 +192,11 @@ class Runner:
         made = {name: y for name, y in zip(statement.outputs, results, strict=False) if name}
         values |= made
         after.types.update(described(made, sizes))
+
+
+def _is_for_a_plan(name: str, y: Tensor) -> bool:
+    """The host itself needs a flag or a count."""
+    return name != NEEDED_VALUE and (is_float(y.dtype) or bound(y.size) > 1)
 
 
 def _with_needed_value(

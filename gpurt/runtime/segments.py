@@ -3,7 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 from gpurt.compiler.bind import NEEDED_VALUE, Binding, bind
@@ -78,6 +78,7 @@ class Segment:
 class Segments:
     def __init__(self, compiler: Compiler, on_plan: Callable[[Plan], None] | None = None) -> None:
         self.compiler, self.arena, self._on_plan = compiler, Arena(), on_plan
+        self.main: Program | None = None
         self.maxima: Mapping[str, int] = {}
         self.capacity, self.plans_built = MAX_SEGMENTS, 0
         self.is_loading = True  # after that, compiling holds up a run, and so is logged
@@ -163,7 +164,9 @@ class Segments:
         if part:
             size_class.seal()
             return Segment(start.program, binding._replace(graph=part), None, size_class)
-        plan = self.compiler.compile(binding.graph, size_class)
+        # A body's names are its own, and none of them is the state.
+        compiler = self.compiler if program is self.main else replace(self.compiler, state={})
+        plan = compiler.compile(binding.graph, size_class)
         if size_class.varies:
             _refuse_wasteful(plan)
         prepare(plan)
@@ -174,15 +177,19 @@ class Segments:
         if segment.loaded is None:
             assert segment.plan is not None
             if not self.arena.fits(segment.plan):
-                self.finish()
-                for other in self._by_use:
-                    if other.loaded is not None:
-                        plan, other.loaded = other.loaded.plan, None  # first, in case of Ctrl-C
-                        release(plan)
+                self.unload()
             with unchanged(() if segment.has_weights else files_of(segment.program)):
                 loaded = LoadedPlan(segment.plan, self.arena)
             segment.loaded, segment.has_weights = loaded, True
         return segment.loaded
+
+    def unload(self) -> None:
+        """Drops the recordings, whose addresses are about to change."""
+        self.finish()
+        for segment in self._by_use:
+            if segment.loaded is not None:
+                plan, segment.loaded = segment.loaded.plan, None  # first, in case of Ctrl-C
+                release(plan)
 
     def finish(self) -> None:
         """Work in flight may still use what is about to be freed."""

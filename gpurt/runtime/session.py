@@ -34,6 +34,7 @@ from gpurt.runtime.race import race
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.runner import Execute, Runner
 from gpurt.runtime.segments import Segments
+from gpurt.runtime.state import State
 
 log = logging.getLogger("gpurt")
 
@@ -59,6 +60,8 @@ class Session:
         keep_fp32: Source op types or node names that `precision` does not apply to.
         max_shapes: The inputs' largest shapes, by name. It compiles at load for every shape up to
             these, so that no run has to. Larger ones still run.
+        state: Inputs that stay on the device, each with the output that is its next value, as
+            {"past": "present"}. They start empty or at zero, and runs neither need nor return them.
     """
 
     @loading()
@@ -77,6 +80,7 @@ class Session:
         planner: Literal["reuse", "bump"] = "reuse",
         keep_fp32: Collection[str] | None = None,
         max_shapes: Mapping[str, Sequence[int]] | None = None,
+        state: Mapping[str, str] | None = None,
     ) -> None:
         self._arguments = _portable({k: v for k, v in locals().items() if k != "self"})
         _check_choice("precision", precision, (None, "tf32", "fp16"))
@@ -87,10 +91,6 @@ class Session:
         kept = _kept_keys(self._program, keep_fp32)
         if kept and not precision:
             log.warning("keep_fp32 changes nothing here, as no precision is asked for")
-        required = [x for x in self._program.inputs if x.name not in self._program.defaults]
-        self.inputs: list[ValueInfo] = required
-        self.outputs: list[ValueInfo] = list(self._program.outputs)
-
         options = BackendOptions(
             precision=precision,
             kernels=None if kernels is None else Path(kernels),
@@ -101,6 +101,11 @@ class Session:
             # As the first choice numpy stands in for a device. Beside one, rounding gains nothing.
             if backend.name == "cpu" and name != chosen.preference[0]:
                 backend.narrows_to_fp16 = False
+        first = chosen.backends[chosen.preference[0]]
+        self._state = held = State(self._program, {} if state is None else state, first)
+        given = [x for x in self._program.inputs if x.name not in held.slots]
+        self.inputs: list[ValueInfo] = [x for x in given if x.name not in self._program.defaults]
+        self.outputs = [y for y in self._program.outputs if y.name not in held.outputs]
         compiler = Compiler(
             chosen.backends,
             chosen.preference,
@@ -111,19 +116,21 @@ class Session:
             Tuner(measure=tune),
             Costs(race) if scheduler == "measured" else None,
             Exemptions(kept, frozenset(coordinate_names(self._program))) if precision else None,
+            held.formats,
         )
-        fallbacks = FallbackLog(chosen.backends[chosen.preference[0]]) if backends is None else None
+        fallbacks = FallbackLog(first) if backends is None else None
         segments = Segments(compiler, fallbacks)
-        self._runner: Runner | None = Runner(segments)
+        segments.main = self._program
+        self._runner: Runner | None = Runner(segments, held if state else None)
         forks.never_freed_in_a_child.add(self._runner)
         self._lock = threading.RLock()
-        shapes = {x.name: s for x in self._program.inputs if (s := x.static_shape) is not None}
+        shapes = {x.name: s for x in given if (s := x.static_shape) is not None}
         if max_shapes is not None:
-            compile_up_to(self._runner, self._program, max_shapes)
-        elif len(shapes) == len(self._program.inputs):
+            compile_up_to(self._runner, self._program, max_shapes, held)
+        elif len(shapes) == len(given):
             segment = self._runner.first_segment(self._program, shapes)
             if segment.plan:
-                segments.load(segment)
+                self._runner.load(segment)
         segments.is_loading = False
 
     def run(self, inputs: Mapping[str, Any], *, observer: Observer | None = None) -> dict[str, Any]:
@@ -136,17 +143,26 @@ class Session:
         return self._run(inputs, None, observer)
 
     def _run(
-        self, inputs: Mapping[str, Any], execute: Execute | None, observer: Observer | None = None
+        self,
+        inputs: Mapping[str, Any],
+        execute: Execute | None,
+        observer: Observer | None = None,
+        keep: bool = False,
     ) -> dict[str, Any]:
-        feeds = checked_feeds(self._program, inputs)
+        feeds = checked_feeds(self._program, inputs, self._state.slots)
         with self._lock:
             runner = self._open_runner()
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
             try:
-                return runner.run(self._program, feeds, execute, observer)
+                return runner.run(self._program, feeds, execute, observer, keep)
             except MemoryError as error:
                 raise out_of_memory(error) from None
+
+    def reset(self) -> None:
+        """Forget the state, so that the next run starts as the first did."""
+        with self._lock:
+            self._state.reset()
 
     def _open_runner(self) -> Runner:
         if self._runner is None:
@@ -159,6 +175,7 @@ class Session:
             runner, self._runner = self._runner, None
             for backend in runner.compiler.backends.values() if runner else ():
                 backend.finish()
+            self._state.slots.clear()
 
     def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
         return functools.partial(type(self), **self._arguments), ()

@@ -1,6 +1,6 @@
 """Names a run's sizes, and sorts them into classes. Neither depends on what ran before."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from gpurt.ir import polynomials as poly
 from gpurt.ir.dims import Size
@@ -12,6 +12,8 @@ Types = dict[str, tuple[DType, tuple[Size, ...]]]
 
 _FIRST_BOUND = 4  # of an input's size
 _FIRST_BOUND_FROM_DATA = 16  # counts of things found, which vary more
+_CACHED = " cached"  # ends the name of a state's length
+_FIRST_CACHE_BOUND = 8192  # then 16 times as much, so that hardly any token waits for a plan
 _HALVINGS = 3  # below a maximum; the classes after those are four times as wide
 _LARGEST_NAMED = 2**31  # beyond it a number is no size, but stands for "to the end"
 
@@ -32,15 +34,47 @@ class Sizes(dict[str, int]):
     def value_of(self, size: Size) -> int:
         return size if isinstance(size, int) else poly.substituted(size, self.__getitem__)
 
-    def of_inputs(self, inputs: Iterable[ValueInfo], shapes: Mapping[str, Shape]) -> Types:
+    def of_inputs(
+        self,
+        inputs: Sequence[ValueInfo],
+        shapes: Mapping[str, Shape],
+        growing: Mapping[str, int] = {},
+    ) -> Types:
+        """`growing` has the axis along which each cache of the state grows."""
         types: Types = {}
-        for x in inputs:
+        caches: dict[Hashable, tuple[Size, ...]] = {}  # most are alike
+        for x in sorted(inputs, key=lambda x: x.name not in growing) if growing else inputs:
             shape: tuple[Size, ...] = shapes[x.name]
-            if shape != x.shape:
-                sizes = zip(size_names(x, len(shape)), shapes[x.name], strict=True)
-                shape = tuple(n if name is None else self.named(name, n) for name, n in sizes)
+            if x.name in growing:
+                if (key := (x.shape, shape)) not in caches:
+                    caches[key] = self._of_cache(x, shapes[x.name], growing[x.name])
+                shape = caches[key]
+            elif shape != x.shape:
+                pairs = zip(size_names(x, len(shape)), shapes[x.name], strict=True)
+                shape = tuple(n if name is None else self._of_axis(name, n) for name, n in pairs)
             types[x.name] = (x.dtype, shape)
         return types
+
+    def _of_cache(self, x: ValueInfo, shape: Shape, axis: int) -> tuple[Size, ...]:
+        names = size_names(x, len(shape))
+        names[axis] = f"{x.shape[axis] if x.shape and x.shape[axis] else 'length'}{_CACHED}"
+        return tuple(
+            n if name is None else self.named(name, n) for name, n in zip(names, shape, strict=True)
+        )
+
+    def _of_axis(self, name: str, value: int) -> Size:
+        """A mask over a cache and the new tokens is their sum, and so shares the cache's class."""
+        if self.get(name) != value:
+            for cache, length in ((x, n) for x, n in self.items() if _CACHED in x and n > 1):
+                added = (x for x, n in self.items() if _CACHED not in x and length + n == value)
+                if tokens := [*added][-1:]:
+                    rest = (
+                        poly.symbol(tokens[0])
+                        if value > length + 1
+                        else poly.number(value - length)
+                    )
+                    return poly.add(poly.symbol(cache), rest)
+        return self.named(name, value)
 
 
 def size_names(x: ValueInfo, rank: int) -> list[str | None]:
@@ -51,6 +85,11 @@ def size_names(x: ValueInfo, rank: int) -> list[str | None]:
 
 def class_of(name: str, value: int, maxima: Mapping[str, int]) -> Interval:
     """The bounds for a value of 2 or more: powers of two, or else fractions of its maximum."""
+    if _CACHED in name:
+        low, high = 2, _FIRST_CACHE_BOUND
+        while value > high:
+            low, high = high + 1, 16 * high
+        return low, high
     most = maxima.get(name, 1)
     if value <= most:
         return next(bounds for bounds in classes_up_to(most) if bounds[0] <= value)

@@ -180,6 +180,18 @@ class DeferredConstant(ConstantTensor):
         return self._make
 
 
+class StateTensor(RootTensor):
+    """It lies outside the arena, in a buffer that outlives the run and that grows on demand."""
+
+    def __init__(self, name: str, backend: str, dtype: DType, shape: Shape, layout: Layout) -> None:
+        super().__init__(backend, dtype, shape, layout)
+        self.name, self.capacity = name, 0
+
+    @property
+    def nbytes(self) -> int:
+        return min(super().nbytes, self.capacity) if self.capacity else super().nbytes
+
+
 class SubTensor(Tensor):
     """A box within a parent. Its strides follow the root's, so the root may still grow."""
 

@@ -21,7 +21,8 @@ _MOST_TRIED = 4096  # values of one size, to find one that passes the guards
 
 def open_shapes(session: Session, feeds: Mapping[str, np.ndarray]) -> Shapes:
     """Of the inputs whose shapes the model leaves open."""
-    return {x.name: feeds[x.name].shape for x in session._program.inputs if x.static_shape is None}
+    opened = (x.name for x in session._program.inputs if x.static_shape is None)
+    return {name: feeds[name].shape for name in opened if name in feeds}
 
 
 def shapes_to_check(
@@ -42,7 +43,7 @@ def shapes_to_check(
     found, ranges = [given], dict[str, Interval]()
     for shapes, classes in starts:
         sizes = Sizes()
-        types = sizes.of_inputs(program.inputs, fixed | shapes)
+        types = runner.input_types(program, fixed | shapes, sizes)
         for values in _samples(sizes, classes):
             own = {x: tuple(map(Sizes(values).value_of, types[x][1])) for x in given}
             found += [own] * (own not in found)

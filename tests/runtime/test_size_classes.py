@@ -151,7 +151,7 @@ def test_a_loop_slices_by_its_counter_and_keeps_its_state_on_the_device(backend,
     monkeypatch.setattr(device, "read_bytes", lambda *given: reads.append(given[2]) or read(*given))
     assert_close(session.run(feeds), onnxruntime_outputs(model, feeds), 1e-3)
     assert plans(session) <= 5  # before and after it, and for a counter of 0, of 1 and of more
-    assert reads.count(8 * 4) == (16 if backend == "cpu" else 1)
+    assert reads.count(8 * 4) == 1
 
 
 def test_plans_that_pin_do_not_pile_up(monkeypatch):

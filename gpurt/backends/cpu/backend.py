@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,9 @@ class CpuBackend(Backend):
 
     def read_bytes(self, buffer: np.ndarray, start: int, nbytes: int) -> np.ndarray:
         return buffer[start : start + nbytes].copy()
+
+    def copy_bytes(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
+        to[at : at + nbytes] = source[start : start + nbytes]
 
     def record(self, tasks: Sequence[Task], after: Sequence[Sequence[int]] | None = None) -> Replay:
         mine = [task for task in tasks if isinstance(task, NumpyTask)]

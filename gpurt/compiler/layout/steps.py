@@ -8,6 +8,7 @@ from gpurt.backends.base import Backend, StorageFormat
 from gpurt.compiler.layout.formats import forced_layout
 from gpurt.compiler.layout.frontend import frontend_layouts
 from gpurt.compiler.layout.precision import fp16_factors, narrows
+from gpurt.compiler.layout.state import StateFormat
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.rewrites.matcher import Matcher
 from gpurt.ir.dims import BLAME
@@ -16,7 +17,7 @@ from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.ops.movement import Concat, Permute
 from gpurt.ops.views import AxisPermutation, View
 from gpurt.tensor.descriptor import Layout
-from gpurt.tensor.tensor import RootTensor, SubTensor, Tensor
+from gpurt.tensor.tensor import RootTensor, StateTensor, SubTensor, Tensor
 
 
 class Held(NamedTuple):
@@ -32,7 +33,11 @@ class Held(NamedTuple):
 
 class Steps:
     def __init__(
-        self, graph: Graph, backends: Mapping[str, Backend], tensors: Mapping[Operand, Tensor]
+        self,
+        graph: Graph,
+        backends: Mapping[str, Backend],
+        tensors: Mapping[Operand, Tensor],
+        state: Mapping[str, StateFormat] = {},
     ) -> None:
         self._backends, self._tensors, self._matcher = backends, tensors, Matcher(graph)
         self._frontends = frontend_layouts(graph)
@@ -42,11 +47,15 @@ class Steps:
         self.steps: list[Step] = []
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
+        self.appended: dict[str, StateTensor] = {}
+        self._state = state
 
         home = _first_backends(graph)
         for name, x in graph.inputs.items():
             if self._matcher.users(x):
-                self.inputs[name] = RootTensor(home.get(x) or self._any_for(x), x.dtype, x.shape)
+                self.inputs[name] = tensors.get(x) or RootTensor(
+                    home.get(x) or self._any_for(x), x.dtype, x.shape
+                )
                 self._held[x] = Held(self.inputs[name])
         for node in graph.nodes:
             BLAME.set(node.sources[0])
@@ -59,9 +68,26 @@ class Steps:
                 self._add_concat(node, node.op)
             else:
                 self._add_step(node, [self._input(node, i) for i in range(len(node.inputs))])
+        stored = {given.output: given for given in state.values()}
         for name, y in graph.outputs.items():
-            if producer := self._matcher.producer(y):
+            if (producer := self._matcher.producer(y)) and name in stored:
+                self._add_state(name, y, producer, stored[name])
+            elif producer:
                 self.outputs[name] = self._dense(y, producer, keep_storage=False).tensor
+
+    def _add_state(self, name: str, y: Operand, producer: Node, stored: StateFormat) -> None:
+        held = self._held[y]
+        if isinstance(x := held.tensor, StateTensor) and self._state[x.name] is stored:
+            self.appended[name] = x
+            return
+        if x.root.backend != stored.backend or x.descriptor != stored.layout.describe(
+            y.dtype, y.shape
+        ):
+            storage = StorageFormat(y.dtype, stored.layout)
+            held = self._permute(
+                y, held, stored.backend, storage, producer, "into the state's format"
+            )
+        self.outputs[name] = held.tensor
 
     def _any_for(self, x: Operand) -> str:
         """For an input that is only viewed: the first backend that could copy it."""

@@ -21,8 +21,11 @@ _LARGEST_SCATTERED_WRITE = 1 << 16
 _VECTOR_BYTES = 16
 
 
-def assign_tensors(graph: Graph, layouts: Layouts) -> dict[Operand, Tensor]:
-    return _Assignment(graph, layouts).run()
+def assign_tensors(
+    graph: Graph, layouts: Layouts, given: dict[Operand, Tensor] | None = None
+) -> dict[Operand, Tensor]:
+    """Those that are `given` stay as they are."""
+    return _Assignment(graph, layouts).run(given or {})
 
 
 class _Assignment:
@@ -30,8 +33,9 @@ class _Assignment:
         self.graph, self.layouts, self.matcher = graph, layouts, Matcher(graph)
         self.tensors: dict[Operand, Tensor] = {}
 
-    def run(self) -> dict[Operand, Tensor]:
+    def run(self, given: dict[Operand, Tensor]) -> dict[Operand, Tensor]:
         self.share_parents()
+        self.tensors |= given
         for output in self.graph.outputs.values():
             self.try_row_major(output, output.dtype)
         # Backwards, so that an outer concat claims an inner one before that claims its parts.

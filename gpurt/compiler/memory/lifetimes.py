@@ -17,7 +17,7 @@ from gpurt.ir.dims import bound
 from gpurt.ir.intervals import IntervalMap
 from gpurt.ir.types import byte_size, round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
-from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+from gpurt.tensor.tensor import ConstantTensor, RootTensor, StateTensor, Tensor
 
 _THRIFTY = 1.1  # times the bytes that are live at once when the steps run in order
 # Beyond so many pairs of roots that may meet, for each root, weighing every pair takes too long.
@@ -56,7 +56,7 @@ def plan_memory(
     lives: dict[RootTensor, _Life] = {}
     for moment, (tensors, over) in enumerate(zip(moments, _earlier(steps, in_order), strict=True)):
         for root in dict.fromkeys(t.root for t in tensors):
-            if isinstance(root, ConstantTensor):
+            if isinstance(root, ConstantTensor | StateTensor):
                 continue
             if (life := lives.get(root)) is None:
                 life = lives[root] = _Life(root, round_up(root.nbytes, ROOT_ALIGNMENT), moment)

@@ -11,7 +11,8 @@ from gpurt.ir.types import is_float
 from gpurt.ops.builder import Builder, Constants
 from gpurt.ops.checks import broadcast_shapes
 from gpurt.ops.elementwise import Elementwise
-from gpurt.ops.views import Broadcast, Reshape, Transpose, same_sizes
+from gpurt.ops.indexing import Gather
+from gpurt.ops.views import Broadcast, Reshape, Slice, Transpose, same_sizes
 
 
 def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
@@ -26,7 +27,7 @@ def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
             node = replace(node, inputs=tuple(equals.get(x, x) for x in node.inputs))
         if isinstance(node.op, Broadcast):
             unbroadcast[node.output] = unbroadcast.get(node.inputs[0], node.inputs[0])
-        elif isinstance(node.op, Elementwise | Reshape | Transpose) and node.output not in outputs:
+        elif _may_repeat(node) and node.output not in outputs:
             if isinstance(node.op, Reshape) and node.op.is_identity(node.inputs[0].type):
                 equals[node.output] = node.inputs[0]
                 return
@@ -42,6 +43,12 @@ def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
         for new in _shrunk(node, unbroadcast, constants) if may_shrink else [node]:
             add(new)
     return graph.with_nodes(nodes)
+
+
+def _may_repeat(node: Node) -> bool:
+    """Every layer of a decoder also looks up the same positions in the same table."""
+    looks_up = isinstance(node.op, Gather | Slice) and node.inputs[0].is_constant
+    return looks_up or isinstance(node.op, Elementwise | Reshape | Transpose)
 
 
 def _shrunk(node: Node, unbroadcast: dict[Operand, Operand], constants: Constants) -> list[Node]:

@@ -39,6 +39,10 @@ def attentions() -> Iterator[Case]:
     yield Case("causal grouped capped", op, inputs)
     inputs = (*_qkv((2, 2, 9, 8), 37, FLOAT32), Sample((9, 37)), _kept([0, 30], 37))
     yield Case("filled", Attention(0.3, fill=-3), inputs)
+    inputs = (*_qkv((2, 8, 1, 64), 1100, FLOAT16, 2), _padding([0, 777], 1100, -np.inf))
+    yield Case("decoding fp16", Attention(0.125, zero_rows="masked"), inputs)
+    inputs = (*_qkv((2, 3, 1, 20), 301, FLOAT32), Sample((301,)), _kept([0, 130], 301))
+    yield Case("decoding capped", Attention(0.3, causal_offset=250, softcap=3, fill=-3), inputs)
 
 
 @cases

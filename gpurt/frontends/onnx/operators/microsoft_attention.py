@@ -27,7 +27,8 @@ from gpurt.ir.types import INT64, float_limits
 from gpurt.ops.attention import Attention
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
-from gpurt.ops.indexing import Gather, gather
+from gpurt.ops.indexing import gather
+from gpurt.ops.kv_cache import KvAppend
 from gpurt.ops.norm import Norm
 
 # Exporters write these out even where they change nothing.
@@ -142,19 +143,6 @@ def multi_head_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     return [_attend(b, node, (q, k, v), k.shape[2] - parts[1].shape[2], mask, score_bias), k, v]
 
 
-def _cache(
-    b: Builder, past: Operand | None, new: Operand, starts: Operand, capacity: int
-) -> Operand:
-    """For each item: the past up to its start, then the new tokens, then zeros."""
-    whole, place = after_past(b, past, new), positions(b, capacity, 2)
-    is_past, count = b.call("less", place, starts), b.call("sub", place, starts)
-    index = b.call("where", is_past, place, b.call("add", count, whole.shape[2] - new.shape[2]))
-    index = b.reshape(b.call("min", index, whole.shape[2] - 1), (*index.shape, 1))
-    return b.call(
-        "where", b.call("less", count, new.shape[2]), b.apply(Gather((2,)), whole, index), 0
-    )
-
-
 def _head_norm(b: Builder, node: OnnxNode, x: Operand, side: str, position: int) -> Operand:
     epsilon = node.attribute(f"{side}_norm_epsilon", node.attribute("qk_norm_epsilon", 1e-6))
     if not any(node.inputs[14:16]):
@@ -193,27 +181,34 @@ def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     starts = b.call("sub", ends, tokens) if tokens < total else b.full(ends.shape, 0, INT64)
     query = b.call("add", positions(b, tokens, 2), starts)
     interleaved = node.attribute("rotary_interleaved", 0)
+    rotary: list[Operand] = []
     if node.attribute("do_rotary", 0):
         ids = b.reshape(query, (batch, tokens))
         if position_ids is not None:  # a first prompt counts on from the first of them
             first = b.slice(b.reshape(position_ids, (-1,)), {0: range(1)})
             ids = position_ids if tokens < total else b.call("add", ids, first)
-        cos, sin = (gather(b, node[i], ids, 0) for i in (7, 8))
-        q = rotated(b, q, cos, sin, interleaved)
-        k = k if borrows else rotated(b, k, cos, sin, interleaved)
-    capacity = maximum(total, 0 if past_k is None else past_k.shape[2])
-    kept = ends if borrows else starts
-    k, v = (_cache(b, past, x, kept, capacity) for past, x in ((past_k, k), (past_v, v)))
+        ids = b.broadcast(ids, (batch, tokens))
+        rotary = [q, *(b.cast(gather(b, node[i], ids, 0), q.dtype) for i in (7, 8))]
+    if rotary and borrows:
+        q, rotary = rotated(b, q, rotary[1], rotary[2], interleaved), []
+    pasts = (x or b.full((*k.shape[:2], 0, k.shape[3]), 0, k.dtype) for x in (past_k, past_v))
+    append = KvAppend(maximum(total, past_k.shape[2] if past_k else 0), bool(interleaved))
+    kept = b.reshape(ends if borrows else starts, (batch,))
+    k, v, *turned = b.add(append, *pasts, k, v, kept, *rotary)
+    q = turned[0] if turned else q
 
     key = positions(b, total, 3)
     seen = b.call("less", key, ends)
-    if node.attribute("causal", 1):
+    causal = node.attribute("causal", 1) and tokens > 1  # a single token ends its item
+    if causal and tokens < total:
         seen = b.call("bit_and", b.call("less_equal", key, query), seen)
     if (window := node.attribute("local_window_size", -1)) > 0:
         seen = b.call("bit_and", seen, b.call("less", b.call("sub", query, window), key))
     masks = [penalty(b, seen, q.dtype), *([bias] if bias else [])]
     scale, softcap = node.attribute("scale", 0.0), node.attribute("softcap", 0.0)
-    op = Attention(scale or default_scale(q), None, softcap, "masked")
+    # No item ends later than the longest, so tiles beyond its diagonal are skipped.
+    offset = maximum(total - tokens, 0) if causal else None
+    op = Attention(scale or default_scale(q), offset, softcap, "masked")
     used = (b.slice(x, {2: Range(0, total)}) for x in (k, v))
     return [join_heads(b, b.apply(op, q, *used, *summed(b, masks))), k, v]
 
@@ -262,4 +257,4 @@ def _buckets(
     distance = np.abs(ahead) if both_ways else np.maximum(-ahead, 0)
     share = np.log2(np.maximum(distance, near) / near) / np.log2(farthest / near)
     far = np.minimum(near + (share * (each_way - near)).astype(int), each_way - 1)
-    return np.where(distance < near, distance, far) + (ahead > 0) * (buckets - each_way)
+    return np.asarray(np.where(distance < near, distance, far) + (ahead > 0) * (buckets - each_way))

@@ -8,6 +8,7 @@ from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
+from gpurt.backends.gpu.lowerings.decode_attention import decodes
 from gpurt.backends.gpu.nvidia.tensor_cores import (
     CHUNK_BYTES,
     Element,
@@ -65,7 +66,7 @@ def attention_format(
     op: Attention, node: Node, position: int, given: Descriptor, target: Target
 ) -> StorageFormat | None:
     element = attention_element(op, node, target)
-    if element is None or position > 2 or in_chunks(given, element):
+    if element is None or position > 2 or decodes(node) or in_chunks(given, element):
         return None
     return chunked_format(given.shape, element)
 

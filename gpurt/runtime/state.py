@@ -1,0 +1,238 @@
+"""`state=`: inputs that stay on the device between runs, and take their outputs' values."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpurt.backends.base import Backend
+from gpurt.compiler.layout.state import StateFormat
+from gpurt.compiler.plan import Plan
+from gpurt.errors import InputError, UnsupportedError
+from gpurt.ir.codecs import inverse_permutation
+from gpurt.ir.dims import current
+from gpurt.ir.graph import ValueInfo
+from gpurt.ir.types import DType, Shape, format_shape
+from gpurt.ops.program import Computation, ControlFlow, Program, on_host
+from gpurt.runtime.feeds import suggestion
+from gpurt.runtime.residents import Resident
+from gpurt.tensor.descriptor import Layout
+from gpurt.tensor.tensor import StateTensor
+
+_FIRST_CAPACITY = 256  # positions
+
+
+class Slot:
+    """One state's memory. Its buffer may be larger than its value."""
+
+    def __init__(self, info: ValueInfo, stored: StateFormat, backend: Backend, grows: bool) -> None:
+        self.info, self.stored, self.backend, self.grows = info, stored, backend, grows
+        self.shape: Shape | None = None  # None until the first run after a reset
+        self.buffer: Any = None
+        self.capacity = 0  # bytes
+
+    def nbytes(self, shape: Shape) -> int:
+        return self.info.dtype.itemsize * math.prod(shape)
+
+
+class Stored(NamedTuple):
+    """A slot's value, as it passes through a run."""
+
+    slot: Slot
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def get(self) -> np.ndarray:
+        slot, order = self.slot, self.slot.stored.layout.order
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        data = slot.backend.read_bytes(slot.buffer, 0, slot.nbytes(self.shape)).view(self.dtype)
+        return data.reshape([self.shape[i] for i in order]).transpose(inverse_permutation(order))
+
+
+class State:
+    def __init__(self, program: Program, pairs: Mapping[str, str], backend: Backend) -> None:
+        _check(program, pairs)
+        self._others = [x for x in program.inputs if x.name not in pairs]
+        self.has_moved = False  # a buffer was replaced, so the recordings are out of date
+        self.slots: dict[str, Slot] = {}
+        self._shapes: dict[Shape, Shape] = {}
+        self.outputs = frozenset(pairs.values())
+        named = {size for x in self._others for size in x.shape or () if isinstance(size, str)}
+        for x in (x for x in program.inputs if x.name in pairs):
+            axis, rank = _growing_axis(program, x, named), len(x.shape or ())
+            first = [] if axis is None else [axis]
+            layout = Layout((*first, *(i for i in range(rank) if i != axis)))
+            stored = StateFormat(pairs[x.name], backend.name, layout)
+            self.slots[x.name] = Slot(x, stored, backend, grows=axis is not None)
+        self.formats = {name: slot.stored for name, slot in self.slots.items()}
+        self.axes = {name: x.stored.layout.order[0] for name, x in self.slots.items() if x.grows}
+
+    def reset(self) -> None:
+        for slot in self.slots.values():
+            slot.shape = None
+
+    def unstarted(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.shape is None]
+
+    def truncate(self, names: Iterable[str], length: int) -> None:
+        """Forgets all but the first `length` positions of those caches."""
+        for slot in map(self.slots.__getitem__, names):
+            if slot.shape is not None:
+                axis, shape = slot.stored.layout.order[0], list(slot.shape)
+                shape[axis] = min(shape[axis], length)
+                slot.shape = tuple(shape)
+
+    def first_shape(self, slot: Slot, shapes: Mapping[str, Shape]) -> Shape:
+        """Empty along its growing axis. Other open sizes are the inputs', or else their batch."""
+        given = [(x.shape or (), shapes[x.name]) for x in self._others]
+        named = {name: n for names, shape in given for name, n in zip(names, shape, strict=False)}
+        batch = next((shape[0] for _, shape in given if shape), 1)
+        shape = [
+            n if isinstance(n, int) else named.get(n, batch) if n else batch
+            for n in slot.info.shape or ()
+        ]
+        if slot.grows:
+            shape[slot.stored.layout.order[0]] = 0
+        return tuple(shape)
+
+    def values(self, feeds: Mapping[str, Any]) -> dict[str, Stored]:
+        """For a run. A state that the caller feeds takes that value first."""
+        shapes = {name: x.shape for name, x in feeds.items()}
+        values, checked, self._shapes = {}, set(), {}
+        for name, slot in self.slots.items():
+            if name in feeds:
+                self._assign(slot, feeds[name])
+            elif slot.shape is None:
+                self._assign(slot, np.zeros(self.first_shape(slot, shapes), slot.info.dtype))
+            elif (slot.info.shape, slot.shape) not in checked:
+                checked.add((slot.info.shape, slot.shape))
+                self._check_batch(slot, shapes)
+            assert slot.shape is not None
+            values[name] = Stored(slot, slot.info.dtype, slot.shape)
+        return values
+
+    def _check_batch(self, slot: Slot, shapes: Mapping[str, Shape]) -> None:
+        first, held = self.first_shape(slot, shapes), slot.shape or ()
+        named = {
+            name for x in self._others for name in (x.shape or ())[:1] if isinstance(name, str)
+        }
+        for declared, wanted, size in zip(slot.info.shape or (), first, held, strict=False):
+            if declared in named and wanted != size:
+                raise InputError(
+                    f"the state {slot.info.name!r} is {format_shape(held)}, and these inputs have "
+                    f"a {declared} of {wanted}; call reset() before changing that"
+                )
+
+    def house(self, plan: Plan, is_loaded: bool) -> None:
+        """Makes room for the plan's run, and gives it the buffers if it has to be recorded."""
+        for root in plan.appended.values():
+            self.reserve(self.slots[root.name], self._shape_of(root))
+        if self.has_moved or not is_loaded:
+            for root in (x.root for x in plan.inputs.values() if isinstance(x.root, StateTensor)):
+                self.reserve(slot := self.slots[root.name], ())
+                root.buffer, root.capacity = slot.buffer, slot.capacity
+
+    def appended(self, plan: Plan) -> dict[str, Stored]:
+        return {
+            name: Stored(self.slots[root.name], root.dtype, self._shape_of(root))
+            for name, root in plan.appended.items()
+        }
+
+    def _shape_of(self, root: StateTensor) -> Shape:
+        """The layers' caches share a few shapes, which one run evaluates once."""
+        if (shape := self._shapes.get(root.shape)) is None:
+            shape = self._shapes[root.shape] = current(root.shape)
+        return shape
+
+    def commit(self, outputs: Mapping[str, Any]) -> None:
+        """Takes the state's new values from a run's outputs, once the run has succeeded."""
+        changed = {}
+        for slot in self.slots.values():
+            value = outputs[slot.stored.output]
+            if len(value.shape) != len(slot.info.shape or ()):
+                raise InputError(
+                    f"the output {slot.stored.output!r} is {format_shape(value.shape)}, and cannot "
+                    f"be the state {slot.info.name!r}, of {format_shape(slot.info.shape or ())}"
+                )
+            is_another = isinstance(value, Stored) and value.slot is not slot
+            changed[slot] = value.get() if is_another else value  # before that one changes
+        for slot, value in changed.items():  # first, so that lack of memory changes nothing
+            self.reserve(slot, value.shape)
+        for slot, value in changed.items():
+            self._assign(slot, value)
+
+    def _assign(self, slot: Slot, value: Any) -> None:
+        if not isinstance(value, Stored) and (nbytes := slot.nbytes(value.shape)):
+            self.reserve(slot, value.shape)
+            order = slot.stored.layout.order
+            if (
+                isinstance(value, Resident)
+                and value.backend is slot.backend
+                and value.descriptor.has_order(order)
+            ):
+                slot.backend.copy_bytes(value.buffer, 0, slot.buffer, 0, nbytes)
+            else:
+                data = np.ascontiguousarray(on_host(value).transpose(order))
+                slot.backend.write_bytes(slot.buffer, 0, data.reshape(-1).view(np.uint8))
+        slot.shape = value.shape
+
+    def reserve(self, slot: Slot, shape: Shape) -> None:
+        """Makes room for that shape, and keeps the value. A growing state doubles."""
+        backend, needed = slot.backend, max(slot.nbytes(shape), 16)
+        if needed <= slot.capacity:
+            return
+        if needed > backend.max_buffer_bytes:
+            raise UnsupportedError(
+                f"the state {slot.info.name!r} needs {needed:,} bytes, and {backend.name} allows "
+                f"{backend.max_buffer_bytes:,} in one buffer"
+            )
+        if slot.grows and shape and (length := shape[slot.stored.layout.order[0]]):
+            room = max(1 << (length - 1).bit_length(), _FIRST_CAPACITY)
+            needed = min(needed // length * room, backend.max_buffer_bytes)
+        buffer = backend.allocate(needed := -(-needed // 16) * 16)
+        if held := slot.nbytes(slot.shape) if slot.shape is not None else 0:
+            backend.copy_bytes(slot.buffer, 0, buffer, 0, held)
+        backend.finish()  # the old one is about to be freed
+        self.has_moved = True
+        slot.buffer, slot.capacity = buffer, needed
+
+
+def _check(program: Program, pairs: Mapping[str, str]) -> None:
+    if not isinstance(pairs, Mapping) or not all(isinstance(y, str) for y in pairs.values()):
+        raise InputError(f"state must be a dict of input name to output name, got {pairs!r}")
+    inputs, outputs = ({x.name: x for x in listed} for listed in (program.inputs, program.outputs))
+    for past, present in pairs.items():
+        for name, kind, known in ((past, "input", inputs), (present, "output", outputs)):
+            if name not in known:
+                hint = suggestion(str(name), known)
+                raise InputError(f"state names {name!r}, which is no {kind} of the model{hint}")
+        x, y = inputs[past], outputs[present]
+        if x.dtype != y.dtype:
+            raise InputError(f"the state {past!r} is {x.dtype}, and {present!r} is {y.dtype}")
+        if x.shape is None:
+            raise InputError(f"the state {past!r} cannot start, since the model omits its shape")
+
+
+def _growing_axis(program: Program, x: ValueInfo, named: set[str]) -> int | None:
+    """The last open axis that no other input names, unless that must be the batch."""
+    opened = [i for i, size in enumerate(x.shape or ()) if not isinstance(size, int)]
+    unnamed = [i for i in opened if (x.shape or ())[i] not in named]
+    kinds = (kind.lower() for kind in _readers(program, x.name))
+    is_joined = any("concat" in kind or "attention" in kind for kind in kinds)
+    return unnamed[-1] if unnamed and (len(opened) > 1 or is_joined) else None
+
+
+def _readers(program: Program, name: str) -> Iterator[str]:
+    for statement in program.statements:
+        if name in statement.inputs:
+            yield statement.source.op_type
+            for body in (
+                statement.bodies if isinstance(statement, Computation | ControlFlow) else ()
+            ):
+                yield from _readers(body, name)
