@@ -108,7 +108,11 @@ def measure_peers(name: str) -> None:
         stream = [
             {"x": x["x"].to(torch.float16, memory_format=torch.channels_last)} for x in stream
         ]
-    for who, run in (("eager", model), ("compiled", torch.compile(model, dynamic=True))):
+    compiled = torch.compile(model, dynamic=True)
+    for feeds in {len(next(iter(x.values()))) == 1: x for x in stream}.values():
+        compiled(**feeds)  # at load, as with max_shapes. A batch of 1 is compiled apart
+    # Eager goes first, so the compiled model finds cuDNN's plans for these shapes already made.
+    for who, run in (("eager", model), ("compiled", compiled)):
         print(f"{name}, PyTorch {who}: {latencies(lambda x, f=run: f(**x), stream)}", flush=True)
 
 
