@@ -13,7 +13,7 @@ from gpurt.ir.types import byte_size
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
-from gpurt.runtime.residents import Resident, Residents
+from gpurt.runtime.residents import Resident, Residents, UploadedOnce
 from gpurt.runtime.state import Stored
 from gpurt.tensor.tensor import RootTensor, StateTensor, Tensor
 
@@ -44,6 +44,8 @@ class LoadedPlan:
                 continue
             if isinstance(value, np.ndarray):
                 backend.write(tensor, value)
+            elif isinstance(value, UploadedOnce):
+                value.write_to(backend, tensor)
             elif (
                 isinstance(value, Resident)
                 and value.backend is backend

@@ -54,3 +54,23 @@ class Residents:
             if len(spare) > _MOST_SPARE:
                 backend.finish()
                 del spare[_MOST_SPARE:]
+
+
+class UploadedOnce:
+    """A host array that a loop may read on every trip. Later trips copy it within the device."""
+
+    def __init__(self, array: np.ndarray, residents: Residents) -> None:
+        self._array, self._residents = array, residents
+        self.dtype, self.shape, self.size = array.dtype, array.shape, array.size
+        self._copies: dict[Backend, Resident] = {}
+
+    def get(self) -> np.ndarray:
+        return self._array
+
+    def write_to(self, backend: Backend, tensor: Tensor) -> None:
+        if backend in self._copies:
+            self._copies[backend].copy_to(tensor)
+            return
+        backend.write(tensor, self._array)
+        if backend.uploads_constants:  # else its memory is the host's
+            self._copies[backend] = self._residents.keep(backend, tensor.in_latest_run())

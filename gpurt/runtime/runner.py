@@ -19,7 +19,7 @@ from gpurt.runtime.host_values import array_of, evaluate_on_host, needed_value_o
 from gpurt.runtime.loaded_plan import Keep, LoadedPlan
 from gpurt.runtime.outputs import owned_outputs
 from gpurt.runtime.recordings import Observer
-from gpurt.runtime.residents import Residents
+from gpurt.runtime.residents import Residents, UploadedOnce
 from gpurt.runtime.segments import Segment, Segments, Start
 from gpurt.runtime.set_aside import SetAside
 from gpurt.runtime.size_classes import Sizes, Types
@@ -57,7 +57,10 @@ class Runner:
             loaded = self.load(segment)
             appended = state.appended(loaded.plan) if state else {}
             if execute:
-                values = {name: x.get() if type(x) is Stored else x for name, x in values.items()}
+                values = {
+                    name: x.get() if isinstance(x, Stored | UploadedOnce) else x
+                    for name, x in values.items()
+                }
                 with unchanged(files_of(program)):  # tools read the weights on the host
                     return execute(loaded, values) | appended
             is_last = segment.program is program and segment.binding.end == len(program.statements)
@@ -158,7 +161,12 @@ class Runner:
         inputs = [
             _look_up(name, values, after, sizes) if name else None for name in statement.inputs
         ]
-        if not statement.bodies:  # then the host itself does its work
+        if statement.bodies:
+            inputs = [
+                UploadedOnce(x, self._residents) if type(x) is np.ndarray and x.size > 1 else x
+                for x in inputs
+            ]
+        else:  # the host itself does its work
             inputs = [None if x is None else on_host(x) for x in inputs]
         # Arrays come and go without their symbolic shapes. A size is taken for the one of the same
         # value that the statement was given, or that a first trip had; any other gets a new name.
@@ -189,6 +197,7 @@ class Runner:
 
         with blamed_on(statement.source):
             results = statement.drive(run_body, inputs)
+        results = [y.get() if isinstance(y, UploadedOnce) else y for y in results]
         made = {name: y for name, y in zip(statement.outputs, results, strict=False) if name}
         values |= made
         after.types.update(described(made, sizes))

@@ -154,6 +154,18 @@ def test_a_loop_slices_by_its_counter_and_keeps_its_state_on_the_device(backend,
     assert reads.count(8 * 4) == 1
 
 
+def test_what_every_trip_reads_is_uploaded_once_in_each_run(kernel_backend, monkeypatch):
+    model = onnx_model(LOOP.replace("float[40,8]", "float[n,8]"), zero=[0], one=[1], w=(8, 8))
+    session = Session(model, [kernel_backend])
+    device, sent = session._open_runner().compiler.backends[kernel_backend], []
+    write = device.write_bytes
+    monkeypatch.setattr(device, "write_bytes", lambda *x: sent.append(x[2].size) or write(*x))
+    for count in (40, 37):
+        feeds = {"trips": np.array(6), "rows": normal(count, 8, seed=count), "first": normal(1, 8)}
+        assert_close(session.run(feeds), onnxruntime_outputs(model, feeds), 1e-3)
+        assert sent.count(count * 8 * 4) == 1
+
+
 def test_plans_that_pin_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(segments, "MAX_SEGMENTS", 4)
     model = onnx_model(PINNING, half=np.float32(0.5), one=np.float32(1))
