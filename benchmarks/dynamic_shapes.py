@@ -51,6 +51,7 @@ def latencies(run: Callable[[Feeds], object], stream: Sequence[Feeds]) -> str:
         cupy.cuda.runtime.deviceSynchronize()
         return 1e3 * (time.perf_counter() - start)
 
+    cupy.cuda.runtime.deviceSynchronize()  # the first call creates a context
     new, repeated = zip(*((timed(feeds), timed(feeds)) for feeds in stream), strict=True)
     rows = {"new": new, "repeated": repeated, "seen": list(map(timed, stream))}
     return ", ".join(f"{key} {np.median(ms):.3f} ({max(ms):.2f})" for key, ms in rows.items())

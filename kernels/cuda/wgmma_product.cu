@@ -237,8 +237,9 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
 #if SPLIT == 1
         EMIT_ALL_PIECES();
 #if filters_present
-        float all = 0;
-        UNROLL for (int i = 0; i < M_BLOCKS * SUMS_PER_BLOCK; ++i) all += sums[i / SUMS_PER_BLOCK][i % SUMS_PER_BLOCK];
+        float all = 0;  // but for columns beyond N, whose weights are whatever shared memory held
+        UNROLL for (int piece = 0; piece < PIECES; ++piece)
+            if (PIECE_COL(piece) < N) EACH_LANE all += RUN_SUM(piece / PIECES_PER_RUN, piece % PIECES_PER_RUN * VEC + lane);
         if (isnan(all)) NO_UNROLL for (int piece = 0; piece < PIECES; ++piece) finish_within_conv_groups(PIECE_ROW(piece), PIECE_COL(piece));
 #endif
 #else

@@ -98,20 +98,23 @@ def test_an_unknown_librarys_input_has_been_read_when_the_run_returns(cupy, stal
 
 @pytest.mark.parametrize("placement", [None, {"Neg": "cpu"}])
 def test_threads_with_per_thread_streams_share_a_session(cupy, placement):
-    """The device takes longer over a run than the host does, so unordered runs would overlap."""
-    b = GraphBuilder()
-    y = b.input("x", SHAPE)
-    for _ in range(12):
-        y = b.matmul(y, b.constant(np.eye(SHAPE[1], dtype="f4")))
+    """The device takes longer over a run than the host does, so unordered runs would overlap.
+
+    The arrays are small, since large ones are read in place, by launches that CUDA itself orders.
+    """
+    b, shape = GraphBuilder(), (128, 1024)
+    y, identity = b.input("x", shape), b.constant(np.eye(shape[1], dtype="f4"))
+    for _ in range(24):
+        y = b.matmul(y, identity)
     session = Session(b.build({"y": b.elementwise("neg", y)}), ["cuda"], placement=placement)
 
-    def work(_):
+    def work(first):
         with cupy.cuda.Stream.ptds:
-            inputs = [cupy.full(SHAPE, value, "f4") for value in range(100)]
+            inputs = [cupy.full(shape, first + value, "f4") for value in range(100)]
             return values_of([session.run({"x": x})["y"] for x in inputs])
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(work, range(4))) == [negated(100)] * 4
+        assert [y for own in pool.map(work, range(0, 400, 100)) for y in own] == negated(400)
 
 
 @pytest.mark.parametrize("bound", [False, True])
