@@ -56,6 +56,11 @@ def constant_operand(name: str, value: np.ndarray, domain: Domain = Domain.TENSO
     return Operand(name, value.dtype, value.shape, domain, frozen)
 
 
+def memory_of(value: np.ndarray) -> tuple[int, int, DType]:
+    """Equal for dense arrays that view the very same elements, whatever their shapes."""
+    return value.__array_interface__["data"][0], value.nbytes, value.dtype
+
+
 class Op(ABC):
     """An operation's attributes, as a frozen dataclass, with its shape rule and its cost."""
 

@@ -14,6 +14,8 @@ from gpurt.ir.types import FLOAT32, UINT8, DType, ceil_div
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.elementwise import Call, Elementwise, Expression, Input, Literal
+from gpurt.ops.indexing import gather
+from gpurt.ops.linear import Inputs, Linear, Weights, packs
 
 
 def unpack(
@@ -66,3 +68,37 @@ def dequantize_blocks(
     )
     y = b.reshape(b.apply(Elementwise(expression), *inputs), whole.shape)
     return b.slice(y, {axis: Range(0, length)})
+
+
+def widened(
+    b: Builder, w: Weights[Operand], bits: int, block: int, dtype: DType, length: int | None = None
+) -> Operand:
+    """The values of packed codes, whose blocks lie along the last axis."""
+    assert w.scales is not None
+    codes, zeros = unpack(b, w.values, bits, length), w.zeros or b.constant(1 << bits - 1, UINT8)
+    return dequantize_blocks(b, codes, w.scales, zeros, codes.rank - 1, block, dtype)
+
+
+def blocked_product(b: Builder, x: Operand, w: Weights[Operand], bits: int, block: int) -> Operand:
+    """x times codes of [N, K]. They stay packed if they are constants that kernels can read."""
+    depth, inputs = x.shape[-1], Inputs(x, [w]).flat()
+    if all(y.is_constant for y in inputs[1:]) and packs(bits, block, int(depth)):
+        return b.apply(Linear(bits, block, w.zeros is not None), *inputs)
+    return b.matmul(x, b.transpose(widened(b, w, bits, block, x.dtype, depth), (1, 0)))
+
+
+def blocked_rows(
+    b: Builder,
+    w: Weights[Operand],
+    indices: Operand,
+    axis: int,
+    bits: int,
+    block: int,
+    dtype: DType,
+) -> Operand:
+    """Gathers along an axis that is not the blocks', and widens only what it has gathered."""
+    assert w.scales is not None
+    fits = all(y is None or y.shape[:-1] == w.values.shape[:-1] for y in w)
+    require(fits, f"{w.scales!r} or its zero points do not fit {w.values!r}")
+    rows = Weights(*(gather(b, y, indices, axis) for y in w if y is not None))
+    return widened(b, rows, bits, block, dtype)

@@ -118,7 +118,10 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
                                                            weights(k_tile, tap, col) + side * bytes, bytes, into.filled());
         };
 
-        // Weights depend on no earlier kernel, so they are on their way while that still runs.
+#ifdef W_IS_COMPUTED
+        wait_for_inputs();
+#endif
+        // Constant weights depend on no earlier kernel, so they are on their way while that still runs.
         int early = min(STAGES, end_k_tile - first_k_tile);
         const int early_col = MODULO(first_tile, tiles_n) * TILE_N;
         NO_UNROLL for (auto each = ring; each.stage < early && each.parity == 0; each.advance())

@@ -1,15 +1,16 @@
 """Rearranges GEMMs with constant weights, so that attention's are few and need no copies."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpurt.compiler.rewrites.compose_views import Arrangement, views_before
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
-from gpurt.ir.graph import Graph, Node, Operand, merged_sources
+from gpurt.ir.graph import Graph, Node, Op, Operand, merged_sources
 from gpurt.ir.types import is_float
 from gpurt.ops.builder import Builder, Constants
+from gpurt.ops.linear import Linear
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import View, same_sizes
 
@@ -19,8 +20,12 @@ class _Projection(NamedTuple):
 
     nodes: list[Node]
     x: Operand
-    weights: Operand
     bias: Operand | None
+
+    @property
+    def weights(self) -> tuple[Operand, ...]:
+        """A matrix, or codes with their scales and zeros."""
+        return self.nodes[0].inputs[1:]
 
     @property
     def result(self) -> Operand:
@@ -28,23 +33,25 @@ class _Projection(NamedTuple):
 
 
 def _projection(gemm: Node, matcher: Matcher) -> _Projection | None:
-    if not isinstance(gemm.op, MatMul):
+    if not isinstance(gemm.op, MatMul | Linear):
         return None
-    (x, weights), y = gemm.inputs, gemm.output
+    (x, weights, *_), y = gemm.inputs, gemm.output
     if not weights.is_constant or weights.rank != 2 or not is_float(x.dtype) or not x.size * y.size:
         return None
-    found, addition = _Projection([gemm], x, weights, None), matcher.only_user(y)
+    found, addition = _Projection([gemm], x, None), matcher.only_user(y)
     if addition and call_of(addition)[:1] == ("add",) and addition.backend == gemm.backend:
         for bias in addition.inputs:
             if bias.is_constant and bias.shape == y.shape[-1:]:
-                found = _Projection([gemm, addition], x, weights, bias)
+                found = _Projection([gemm, addition], x, bias)
     users = matcher.users(found.result)
     only_viewed = users and all(isinstance(user.op, View) for user in users)
     return found if only_viewed and not matcher.is_output(found.result) else None
 
 
-def _project(b: Builder, x: Operand, weights: Operand, bias: Operand | None) -> Operand:
-    y = b.matmul(x, weights)
+def _project(
+    b: Builder, op: Op, x: Operand, weights: Sequence[Operand], bias: Operand | None
+) -> Operand:
+    y = b.apply(op, x, *weights) if isinstance(op, Linear) else b.matmul(x, *weights)
     return y if bias is None else b.call("add", y, bias)
 
 
@@ -54,7 +61,8 @@ def merge_projections(graph: Graph, constants: Constants) -> Graph:
     siblings: dict[Hashable, list[_Projection]] = defaultdict(list)
     for node in graph.nodes:
         if found := _projection(node, matcher):
-            siblings[found.x, node.backend].append(found)
+            types = tuple(w.dtype for w in found.weights)
+            siblings[found.x, node.backend, node.op, types].append(found)
     replacements: dict[Node, list[Node]] = {}
     for parts in siblings.values():
         if len(parts) > 1:
@@ -71,7 +79,9 @@ def _merged(parts: list[_Projection], constants: Constants) -> list[Node]:
         # Adding 0.0 would turn -0.0 into 0.0.
         biases = [p.bias or b.full(p.result.shape[-1:], -0.0, p.result.dtype) for p in parts]
         bias = b.concat(biases, 0)
-    whole = _project(b, parts[0].x, b.concat([part.weights for part in parts], 1), bias)
+    axis = 0 if isinstance(first.op, Linear) else 1
+    kinds = zip(*(part.weights for part in parts), strict=True)
+    whole = _project(b, first.op, parts[0].x, [b.concat(kind, axis) for kind in kinds], bias)
     nodes = [replace(node, backend=first.backend, reason=first.reason) for node in b.nodes]
     end = 0
     for part in parts:
@@ -91,13 +101,13 @@ def project_before_viewing(gemm: Node, matcher: Matcher) -> Match | None:
     arrangement = Arrangement.after(views) if views else None
     if found is None or arrangement is None:
         return None
-    source, (depth, width) = views[0].inputs[0], found.weights.shape
+    source, depth, width = views[0].inputs[0], found.x.shape[-1], found.result.shape[-1]
     rows = arrangement.of_rows(depth, width)
     if rows is None or (same_sizes(rows.source[:-1], found.x.shape[:-1]) and rows.is_in_order):
         return None
 
     def build(b: Builder) -> Operand:
         x = b.reshape(source, (*rows.source[:-1], depth))
-        return rows.applied(b, _project(b, x, found.weights, found.bias))
+        return rows.applied(b, _project(b, gemm.op, x, found.weights, found.bias))
 
     return found.nodes, build

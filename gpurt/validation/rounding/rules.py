@@ -8,11 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpurt.backends.cpu.linear import matrix_of
 from gpurt.backends.cpu.reference import compute, evaluate, evaluate_in_float64
 from gpurt.ir.dims import current
 from gpurt.ir.graph import Op
-from gpurt.ir.types import FLOAT64, TensorType, computed_in, is_float
-from gpurt.ops.elementwise import Elementwise, Fused
+from gpurt.ir.types import FLOAT32, FLOAT64, TensorType, computed_in, is_float
+from gpurt.ops.elementwise import Call, Elementwise, Fused, Input
+from gpurt.ops.linear import Linear, Weights
+from gpurt.ops.matmul import MatMul
+from gpurt.ops.norm import Norm
 from gpurt.ops.pool import Pool
 from gpurt.ops.recurrent import Recurrent
 from gpurt.ops.reduce import Reduce, Softmax
@@ -38,6 +42,8 @@ DEVIATIONS = 8
 _BIAS = 4  # errors that all lean one way: both factors truncated, not rounded
 _NUDGES = 2
 _NUDGE_MARGIN = 4
+_TIMES = (Input(FLOAT32, 0), Input(FLOAT32, 1), Call(FLOAT32, "mul", (0, 1)))
+_GATE = (*_TIMES, Call(FLOAT32, "sigmoid", (0,)), Call(FLOAT32, "mul", (2, 3)))
 
 
 def estimate(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
@@ -106,6 +112,21 @@ def _cell(op: Recurrent, inputs: Inputs, types: Types, arithmetic: Arithmetic) -
     """Its gates' functions err at every step, as if their arguments had."""
     shares, *others = inputs
     return _nudged(op, [shares.widened(arithmetic.function_error), *others], types, arithmetic)
+
+
+@_rule.register
+def _linear(op: Linear, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    """As its parts. The codes stand for exact values, which a kernel rounds as any factor."""
+    (x, weights, gain), rows = op.split(inputs), types[0]
+    if op.epsilon is not None and gain is not None:
+        (x,) = _rule(Norm((x.value.ndim - 1,), op.epsilon, False), [x], [rows], arithmetic)
+        x = estimate_expression(_TIMES, [x, gain], arithmetic)
+    products = []
+    for w in weights:
+        matrix = matrix_of(op, Weights(*(y.value for y in w if y is not None)), x.value)
+        factors = [rows, TensorType(rows.dtype, matrix.shape)]
+        products.append(_product(MatMul(), [x, Estimate(matrix)], factors, arithmetic))
+    return [estimate_expression(_GATE, products, arithmetic)] if op.gated else products
 
 
 def _values(op: Op, arrays: Sequence[np.ndarray], types: Types) -> list[np.ndarray]:

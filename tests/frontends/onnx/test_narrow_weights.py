@@ -49,7 +49,7 @@ def test_matmul_n_bits(bits, zeros):
     check(n_bits_model(bits, zeros, "" if zeros is None else ", zeros"), X)
 
 
-def test_weights_are_widened_once_for_all_shapes(backend):
+def test_weights_that_kernels_cannot_read_are_widened_once_for_all_shapes(backend):
     session = check(n_bits_model(others=', "", "", bias'), X, backend)
     products = [
         [step.node for step in plan.steps]

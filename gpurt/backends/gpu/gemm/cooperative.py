@@ -14,8 +14,10 @@ from gpurt.ir.dims import is_multiple
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
+from gpurt.tensor.tensor import Tensor
 
 _CHUNK = 8  # elements in a 16-byte load
+_STRIP = 48  # columns
 _TILES = (
     Tile(128, 64, 32, 64, 32),
     Tile(64, 64, 32, 32, 32),
@@ -49,7 +51,20 @@ _COOPERATIVE = _Cooperative()
 
 
 def _k_last(matrices: np.ndarray) -> np.ndarray:
-    return matrices.swapaxes(-1, -2)
+    """In strips that stay in the host's cache, which numpy's own transposition does not."""
+    swapped = matrices.swapaxes(-1, -2)
+    if swapped.flags.c_contiguous:
+        return swapped
+    copy = np.empty(swapped.shape, swapped.dtype)
+    for start in range(0, copy.shape[-2], _STRIP):
+        columns = slice(start, start + _STRIP)
+        copy[..., columns, :] = matrices[..., columns].copy().swapaxes(-1, -2)
+    return copy
+
+
+def with_k_last(w: Tensor) -> Tensor:
+    """Constant matrices of [K, N] as [N, K]."""
+    return packed(w, _k_last, shape=(*w.shape[:-2], w.shape[-1], w.shape[-2]))
 
 
 @lowering(Conv, priority=10)
@@ -65,7 +80,7 @@ def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Va
     if not w.is_constant:
         w = w.transposed([*range(w.rank - 2), w.rank - 1, w.rank - 2])
     else:
-        w = packed(w, _k_last, shape=(*w.shape[:-2], w.shape[-1], w.shape[-2]))
+        w = with_k_last(w)
     if not w.descriptor.holds_vectors(_CHUNK):
         return
     operands = given._replace(w=w)

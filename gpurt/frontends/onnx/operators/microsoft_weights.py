@@ -1,4 +1,4 @@
-"""Weights of a few bits, with a scale for each block. Binding widens them, once."""
+"""Weights of a few bits, with a scale for each block. Those that kernels can read stay packed."""
 
 import numpy as np
 
@@ -7,10 +7,11 @@ from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT32, UINT8, ceil_div
-from gpurt.ops.blocks import dequantize_blocks, unpack
+from gpurt.ops.blocks import blocked_product, blocked_rows, dequantize_blocks, unpack
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.indexing import gather
+from gpurt.ops.linear import Weights
 
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 # Quantiles of the normal distribution, from the QLoRA paper (arXiv 2305.14314, appendix E).
@@ -30,24 +31,23 @@ def matmul_n_bits(b: Builder, node: OnnxNode) -> Operand:
     node.ignore("accuracy_level")  # the least that is asked for
     if node.attribute("weight_prepacked", 0) or node.optional(4):
         raise UnsupportedError("prepacked weights and g_idx are not supported")
-    (columns, _, _), bits = _sizes(node), node.attribute("bits", 4)
+    (columns, depth, block), bits, x = _sizes(node), node.attribute("bits", 4), node[0]
+    require(x.shape[-1:] == (depth,), f"K is {depth}, which does not fit {x!r}")
     if node[1].size:
-        y = b.matmul(node[0], b.transpose(_n_bit_weights(b, node, bits), (1, 0)))
+        y = blocked_product(b, x, _n_bit_weights(b, node, bits), bits, block)
     else:  # a projection that is left out
-        y = b.full((*node[0].shape[:-1], columns), 0, node[0].dtype)
+        y = b.full((*x.shape[:-1], columns), 0, x.dtype)
     return y if node.optional(5) is None else b.call("add", y, node[5])
 
 
-def _n_bit_weights(b: Builder, node: OnnxNode, bits: int) -> Operand:
+def _n_bit_weights(b: Builder, node: OnnxNode, bits: int) -> Weights[Operand]:
     columns, depth, block = _sizes(node)
     blocks = ceil_div(depth, block)
-    codes = unpack(b, b.reshape(node[1], (columns, blocks * block * bits // 8)), bits, depth)
-    zeros = node.optional(3) or b.constant(1 << bits - 1, UINT8)
-    if node.optional(3):
+    codes = b.reshape(node[1], (columns, blocks * block * bits // 8))
+    if zeros := node.optional(3):
         zeros = b.reshape(zeros, (columns, -1))
         zeros = unpack(b, zeros, bits, blocks) if zeros.dtype == UINT8 else zeros
-    scales = b.reshape(node[2], (columns, blocks))
-    return dequantize_blocks(b, codes, scales, zeros, 1, block, node[0].dtype)
+    return Weights(codes, b.reshape(node[2], (columns, blocks)), zeros)
 
 
 @operator("MatMulBnb4", domain=MICROSOFT)
@@ -68,13 +68,19 @@ def gather_block_quantized(b: Builder, node: OnnxNode) -> Operand:
     codes, scales, zeros = node[0], node[2], node.optional(3)
     bits, block = node.attribute("bits", 4), node.attribute("block_size", 128)
     axis = normalize_axis(node.attribute("quantize_axis", 1), codes.rank)
-    if codes.dtype == UINT8:  # and not a type of 4 bits, which arrives as int8
-        codes = unpack(b, codes, bits)
-        zeros = unpack(b, zeros, bits, scales.shape[-1]) if zeros else None
-    zeros = zeros or b.constant(1 << bits - 1 if codes.dtype == UINT8 else 0, codes.dtype)
-    table = dequantize_blocks(b, codes, scales, zeros, axis, block, scales.dtype)
-    at, indices = normalize_axis(node.attribute("gather_axis", 0), table.rank), node[1]
-    inside = b.clip(indices, -table.shape[at], table.shape[at] - 1)
+    at, indices = normalize_axis(node.attribute("gather_axis", 0), codes.rank), node[1]
+    is_packed = codes.dtype == UINT8  # and not a type of 4 bits, which arrives as int8
+    zeros = unpack(b, zeros, bits, scales.shape[-1]) if zeros and is_packed else zeros
+    by_rows = is_packed and at < axis == codes.rank - 1
+    if not by_rows:
+        codes = unpack(b, codes, bits) if is_packed else codes
+        zeros = zeros or b.constant(1 << bits - 1 if is_packed else 0, codes.dtype)
+        codes = dequantize_blocks(b, codes, scales, zeros, axis, block, scales.dtype)
+    inside = b.clip(indices, -codes.shape[at], codes.shape[at] - 1)
     found = b.call("equal", inside, indices)  # any other index gives zeros
-    found = b.reshape(found, (*indices.shape, *(1,) * (table.rank - 1 - at)))
-    return b.call("where", found, gather(b, table, inside, at), 0)
+    found = b.reshape(found, (*indices.shape, *(1,) * (codes.rank - 1 - at)))
+    if by_rows:
+        y = blocked_rows(b, Weights(codes, scales, zeros), inside, at, bits, block, scales.dtype)
+    else:
+        y = gather(b, codes, inside, at)
+    return b.call("where", found, y, 0)

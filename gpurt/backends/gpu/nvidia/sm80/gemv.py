@@ -1,0 +1,83 @@
+"""Products of few rows with constant weights, on mma.sync: kernels/cuda/gemv.cu."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.gemm.gemv import Gemv, gemv_of
+from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
+from gpurt.backends.gpu.nvidia.fragments import run_and_vector
+from gpurt.backends.gpu.nvidia.operands import _columns_as_filters
+from gpurt.backends.gpu.nvidia.sm80.gemm import _in_whole_chunks
+from gpurt.backends.gpu.nvidia.sm90.gemm import _image_shape, _shared_memory_image
+from gpurt.backends.gpu.nvidia.tensor_cores import Element
+from gpurt.ir.dims import bound
+from gpurt.ir.types import FLOAT16, ceil_div, round_up
+from gpurt.ops.linear import FEW_ROWS, Linear
+from gpurt.ops.matmul import MatMul
+from gpurt.tensor.tensor import Tensor
+
+_STEP_CHUNKS = 8
+_STATIC_SHARED_BYTES = 10 << 10  # at most
+
+
+class _Tile(NamedTuple):
+    warps: int
+    k_warps: int  # that share out K
+    depth: int  # steps whose weights a warp has in flight
+    prefetch: int  # further steps that it has brought to the L2 cache before its inputs are there
+
+
+def _tiles(gemv: Gemv, device: Capabilities) -> list[_Tile]:
+    sets, steps = len(gemv.inputs.weights), ceil_div(gemv.chunks, _STEP_CHUNKS)
+    wanted = 16 * device.compute_units / (sets * ceil_div(gemv.n, 16))
+    k_warps = max(k for k in (1, 2, 4, 8) if k == 1 or k <= min(wanted, steps, 8 // sets))
+    return [_Tile(8, k_warps, 2, 8)]
+
+
+@lowering(Linear, priority=40)
+@lowering(MatMul, priority=40)
+def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]:
+    node, device = context.node, context.device
+    asked = context.target.options.precision == "fp16" and not node.keeps_fp32
+    in_fp16 = device.sm >= 80 and (asked or node.inputs[0].dtype == FLOAT16)
+    gemv = gemv_of(op, context) if in_fp16 else None
+    if gemv is None or gemv.bits > 16:
+        return
+    run = run_and_vector(gemv.y, gemv.n)[0] if device.sm == 90 and not gemv.op.k_last else 0
+
+    def as_the_gemm_has_it(w: Tensor) -> Tensor:
+        filters = packed(w, _columns_as_filters)
+        if run:
+            shape = _image_shape(filters.shape, FLOAT16, 128)
+            return packed(filters, _shared_memory_image, FLOAT16, 128, 1, run, shape=shape)
+        return packed(filters, _in_whole_chunks, 8, shape=filters.shape)
+
+    arguments = gemv.arguments(as_the_gemm_has_it)
+    for tile in _tiles(gemv, device):
+        steps = ceil_div(gemv.chunks, _STEP_CHUNKS * tile.k_warps)
+        row_bytes = tile.k_warps * steps * _STEP_CHUNKS * 256 // gemv.bits + 64
+        room = min((device.shared_bytes - _STATIC_SHARED_BYTES) // row_bytes, FEW_ROWS)
+        if not room:
+            continue
+        rows = ceil_div(bound(gemv.m), ceil_div(bound(gemv.m), room))
+        cols, depth = 16 * tile.warps // tile.k_warps // (1 + gemv.op.gated), min(tile.depth, steps)
+        launch = Launch(
+            "cuda/gemv.cu",
+            ceil_div(gemv.m, rows) * ceil_div(round_up(gemv.n, 32 if run else 1), cols),
+            32 * tile.warps,
+            arguments,
+            {
+                **gemv.defines,
+                **Element(FLOAT16, FLOAT16).mma_defines,
+                "ROWS": rows,
+                "K_WARPS": tile.k_warps,
+                "STEPS": steps,
+                "DEPTH": depth,
+                "PREFETCH": min(tile.prefetch, steps - depth),
+                "RUN": run,
+            },
+            shared_bytes=rows * row_bytes,
+        )
+        yield Variant("mma gemv {}/{} {}+{}".format(*tile), launch)

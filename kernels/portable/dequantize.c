@@ -1,0 +1,34 @@
+// Lays N columns of weights out for a GEMM, from `first` on, and widens them if they are codes.
+// A thread takes eight along K. The result is [N, K] with any strides or, with RUN, the image that
+// ../cuda/wgmma_product.cu reads: [K-tile, column, 64], columns dealt out and chunks swizzled.
+
+#include "weights.h"
+
+KERNEL dequantize(INPUT w, OPTIONAL scales, OPTIONAL zeros, OUTPUT y, int first, int N, int K, int rows, int depth, int chunks) {
+    int row = K_LAST != 0 ? DIVIDE(GLOBAL_ID, DIVIDE(depth, 8)) : MODULO(GLOBAL_ID, rows);
+    int k = 8 * (K_LAST != 0 ? MODULO(GLOBAL_ID, DIVIDE(depth, 8)) : DIVIDE(GLOBAL_ID, rows));
+    if (row >= rows || k >= depth) return;
+#if RUN
+    int col = row - MODULO(row, 4 * RUN) + (row & 6) / 2 * RUN + MODULO(row, 4 * RUN) / 8 * 2 + (row & 1);
+    int at = y_at(k >> 6, row, (k & 63) ^ (row & 7) * 8);
+#else
+    int col = row, at = y_at(row, k);
+#endif
+    float values[8];
+    EACH(i, 8) values[i] = 0.0f;
+    if (col < N && k < K) {
+        float scale = 1.0f, zero = MIDDLE_CODE;
+#if scales_present
+        scale = scales_load(scales_at(first + col, DIVIDE(k, BLOCK)));
+#endif
+#if zeros_present
+        zero = to_float(zeros_load(zeros_at(first + col, DIVIDE(k, BLOCK))));
+#endif
+        EACH(i, 8) {
+            Chunk chunk = CHUNK_AT(w, (first + col) * chunks + DIVIDE(k, PER_CHUNK) + i / PER_CHUNK);
+            int word = DIVIDE(MODULO(k, PER_CHUNK), PER_WORD) + i % PER_CHUNK / PER_WORD;
+            values[i] = weight_in(WORD(chunk, word), i % PER_WORD, zero) * scale;
+        }
+    }
+    y_write(at, values)
+}
