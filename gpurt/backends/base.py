@@ -4,7 +4,7 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gpurt.ir.codecs import NHWC, Codec
-from gpurt.ir.graph import Node, Operand
+from gpurt.ir.graph import Node, Operand, memory_of
 from gpurt.ir.mapped_files import unmapped
 from gpurt.ir.types import DType
 from gpurt.tensor.descriptor import Descriptor, Layout
-from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
+from gpurt.tensor.tensor import ConstantTensor, DeferredConstant, RootTensor, Tensor
 
 Precision = Literal["tf32", "fp16"] | None
 Replay = Callable[[], None]
@@ -94,6 +94,7 @@ class Backend(ABC):
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
         self._constants = weakref.WeakKeyDictionary[Operand, dict[DType, Tensor]]()
+        self._uploaded = weakref.WeakValueDictionary[Hashable, ConstantTensor]()
 
     # Compiling
 
@@ -188,10 +189,16 @@ class Backend(ABC):
             self.upload_constant(root)
 
     def _upload(self, root: ConstantTensor, data: np.ndarray) -> None:
-        buffer = self.allocate(root.nbytes)
-        if data.size:
-            self.write_bytes(buffer, 0, data)
+        """Dense views of the same weights, such as a tied embedding's, share a buffer."""
+        is_view = not isinstance(root, DeferredConstant) and np.may_share_memory(data, root.value)
+        twin = self._uploaded.get(memory_of(data)) if is_view else None
+        if twin is None or (buffer := twin.buffer) is None:
+            buffer = self.allocate(root.nbytes)
+            if data.size:
+                self.write_bytes(buffer, 0, data)
         root.buffer = buffer  # last, so that after Ctrl-C no buffer passes for the constant
+        if is_view:
+            self._uploaded[memory_of(data)] = root
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         """Fill a dense tensor from a CuPy array, with no host copy. Needs `takes_device_arrays`."""

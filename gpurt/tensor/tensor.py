@@ -169,6 +169,8 @@ class DeferredConstant(ConstantTensor):
     ) -> None:
         RootTensor.__init__(self, backend, dtype, shape)
         self._make, self.packings = make, {}
+        # Gives a task with which its backend fills such a tensor, sooner than the host would.
+        self.on_device: Callable[[Tensor], Any] | None = None
 
     @property
     def value(self) -> np.ndarray:

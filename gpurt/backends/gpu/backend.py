@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -25,7 +25,7 @@ from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT64, UINT64
 from gpurt.tensor.descriptor import Descriptor
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.tensor import DeferredConstant, RootTensor, Tensor
 
 MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last workgroup may overshoot
 
@@ -162,8 +162,29 @@ class GpuBackend(Backend):
                 commands.append(Command(self._kernels[source.text], launch, source, waits))
                 waits = [len(commands) - 1]
             ends.append(waits)
-        self.upload_constants(x.root for command in commands for x in command.launch.tensors())
+        roots = dict.fromkeys(x.root for command in commands for x in command.launch.tensors())
+        self._make_on_device(roots)
+        self.upload_constants(roots)
         return with_run_sizes(self.device, self.queue, commands)
+
+    def _make_on_device(self, roots: Iterable[RootTensor]) -> None:
+        """The largest first, so that its source is gone before the device fills."""
+        waiting = []
+        for root in sorted(roots, key=lambda root: root.nbytes):
+            if isinstance(root, DeferredConstant) and root.on_device and root.buffer is None:
+                made = RootTensor(self.name, root.dtype, root.shape)
+                waiting.append((root, made, root.on_device(made)))
+        self.prepare([task for *_, task in waiting])
+        while waiting:
+            root, made, task = waiting.pop()
+            made.buffer = self.allocate(made.nbytes)
+            replay = self.record([task])
+            replay()
+            self.queue.finish()
+            root.buffer = made.buffer
+            del replay
+            for x in task.launches[0].tensors():
+                x.root.buffer = None
 
     def begin_run(self) -> None:
         forks.refuse_inherited(self.device.capabilities.api)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import variants
+from gpurt.backends.gpu.gemm.lay_out import made_on_device
 from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, operands_of
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
@@ -17,7 +18,6 @@ from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import Tensor
 
 _CHUNK = 8  # elements in a 16-byte load
-_STRIP = 48  # columns
 _TILES = (
     Tile(128, 64, 32, 64, 32),
     Tile(64, 64, 32, 32, 32),
@@ -51,20 +51,13 @@ _COOPERATIVE = _Cooperative()
 
 
 def _k_last(matrices: np.ndarray) -> np.ndarray:
-    """In strips that stay in the host's cache, which numpy's own transposition does not."""
-    swapped = matrices.swapaxes(-1, -2)
-    if swapped.flags.c_contiguous:
-        return swapped
-    copy = np.empty(swapped.shape, swapped.dtype)
-    for start in range(0, copy.shape[-2], _STRIP):
-        columns = slice(start, start + _STRIP)
-        copy[..., columns, :] = matrices[..., columns].copy().swapaxes(-1, -2)
-    return copy
+    return matrices.swapaxes(-1, -2)
 
 
 def with_k_last(w: Tensor) -> Tensor:
     """Constant matrices of [K, N] as [N, K]."""
-    return packed(w, _k_last, shape=(*w.shape[:-2], w.shape[-1], w.shape[-2]))
+    packing = packed(w, _k_last, shape=(*w.shape[:-2], w.shape[-1], w.shape[-2]))
+    return made_on_device(packing, packed(w, np.transpose)) if w.rank == 2 else packing
 
 
 @lowering(Conv, priority=10)

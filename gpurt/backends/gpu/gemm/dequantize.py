@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpurt.backends.gpu.gemm.gemv import Gemv, gemv_of
-from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, workgroups_for
-from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.gemm.lay_out import lay_out
+from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node, Operand
@@ -56,19 +56,9 @@ class Slab(NamedTuple):
     def filling(self, y: Tensor, run: int = 0) -> Launch:
         """`y` is [N, K] or, given a `run`, wgmma's image."""
         gemv = self.gemv
-        rows, depth = (y.shape[1], y.shape[0] * y.shape[2]) if run else y.shape
-        return Launch(
-            "portable/dequantize.c",
-            workgroups_for(rows * depth // 8),
-            WORKGROUP_SIZE,
-            {
-                **dict(zip(("w", "scales", "zeros"), gemv.w, strict=True)),
-                **{"y": y, "first": self.first, "N": self.width, "K": gemv.k},
-                **{"rows": rows, "depth": depth, "chunks": gemv.chunks},
-            },
-            {**gemv.defines, "RUN": run, "K_LAST": y.strides[-1] == 1},
-            8,
-        )
+        arguments = dict[str, Argument](zip(("w", "scales", "zeros"), gemv.w, strict=True))
+        arguments |= {"first": self.first, "N": self.width, "K": gemv.k, "chunks": gemv.chunks}
+        return lay_out(y, run, y.strides[-1] == 1, arguments, **gemv.defines)
 
 
 def in_slabs(

@@ -158,7 +158,7 @@ def _as_strips(x: Tensor, window: Window) -> tuple[Tensor, Window]:
     )
 
 
-def _columns_as_filters(matrix: np.ndarray) -> np.ndarray:
+def columns_as_filters(matrix: np.ndarray) -> np.ndarray:
     return matrix.reshape(matrix.shape[-2:]).T[:, None, None, None, :]
 
 
@@ -168,7 +168,7 @@ def _matmul(context: LoweringContext) -> Operands:
     batch, depth = range(a.rank - 2), a.shape[-1]
     shared = not any(stride for _, stride in coalesce(*IndexMap.over(b, batch)))
     if shared and weights.value is not None:
-        w = packed(weights, _columns_as_filters)
+        w = packed(weights, columns_as_filters)
     else:
         w = _view(b, (b.shape[-1], 1, 1, 1, depth), (b.strides[-1], 0, 0, 0, b.strides[-2]))
     runs = coalesce(a.shape[:-1], a.strides[:-1])

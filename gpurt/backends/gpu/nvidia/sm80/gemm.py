@@ -4,17 +4,16 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import Family, Rates, variants
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import Operands, operands_of
+from gpurt.backends.gpu.nvidia.packings import in_whole_chunks
 from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
 from gpurt.ir.types import ceil_div, round_up
 from gpurt.ops.conv import Conv
@@ -60,15 +59,10 @@ def mma_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
         )
 
 
-def _in_whole_chunks(filters: np.ndarray, chunk: int) -> np.ndarray:
-    return np.pad(filters, [(0, 0)] * 4 + [(0, -filters.shape[-1] % chunk)])
-
-
 def _launch(operands: Operands, tile: Tile, y: Result) -> Launch:
     gemm, w = operands.gemm, operands.w
     if w.is_constant:
-        chunk = CHUNK_BYTES // gemm.dtype.itemsize
-        w = packed(w, _in_whole_chunks, chunk, shape=(*w.shape[:-1], round_up(w.shape[-1], chunk)))
+        w = in_whole_chunks(w)
     run, vector = run_and_vector(y, gemm.n)
     out_d, out_h, out_w = operands.extent
     return Launch(

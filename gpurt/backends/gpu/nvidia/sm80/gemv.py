@@ -8,9 +8,8 @@ from gpurt.backends.gpu.gemm.gemv import Gemv, gemv_of
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.backends.gpu.nvidia.fragments import run_and_vector
-from gpurt.backends.gpu.nvidia.operands import _columns_as_filters
-from gpurt.backends.gpu.nvidia.sm80.gemm import _in_whole_chunks
-from gpurt.backends.gpu.nvidia.sm90.gemm import _image_shape, _shared_memory_image
+from gpurt.backends.gpu.nvidia.operands import columns_as_filters
+from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
 from gpurt.backends.gpu.nvidia.tensor_cores import Element
 from gpurt.ir.dims import bound
 from gpurt.ir.types import FLOAT16, ceil_div, round_up
@@ -48,11 +47,8 @@ def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]
     run = run_and_vector(gemv.y, gemv.n)[0] if device.sm == 90 and not gemv.op.k_last else 0
 
     def as_the_gemm_has_it(w: Tensor) -> Tensor:
-        filters = packed(w, _columns_as_filters)
-        if run:
-            shape = _image_shape(filters.shape, FLOAT16, 128)
-            return packed(filters, _shared_memory_image, FLOAT16, 128, 1, run, shape=shape)
-        return packed(filters, _in_whole_chunks, 8, shape=filters.shape)
+        filters = packed(w, columns_as_filters)
+        return as_image(filters, 128, 1, run) if run else in_whole_chunks(filters)
 
     arguments = gemv.arguments(as_the_gemm_has_it)
     for tile in _tiles(gemv, device):

@@ -1,11 +1,8 @@
 """The GEMM with constant weights on wgmma, fed by TMA: kernels/cuda/wgmma_product.cu."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import Family, variants
@@ -13,23 +10,20 @@ from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Result, TensorMap, Variant
-from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
-from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
+from gpurt.backends.gpu.lowering import LoweringContext, lowering
+from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, operands_of
+from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
-from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
 from gpurt.ir.dims import bound
-from gpurt.ir.types import DType, Shape, ceil_div, round_up
+from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
-from gpurt.tensor.tensor import Tensor
 
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
 _LARGEST_REACH = 127
-
-_PACKED_AT_ONCE = 256  # columns; their temporaries stay in the host's cache
 
 
 class _Wgmma(Family):
@@ -78,46 +72,6 @@ def _mappable(operands: Operands) -> bool:
     return operands.gemm.is_matrix or (flat and fits)
 
 
-def _image_shape(filters: Shape, dtype: DType, k_bytes: int) -> Shape:
-    k_tile = k_bytes // dtype.itemsize
-    k_tiles = math.prod(filters[1:-1]) * ceil_div(filters[-1], k_tile)
-    return k_tiles, round_up(filters[0], 32), k_tile
-
-
-def _packed_filters(w: Tensor, tile: Tile, run: int) -> Tensor:
-    shape = _image_shape(w.shape, w.dtype, tile.k)
-    return packed(w, _shared_memory_image, w.dtype, tile.k, tile.taps, run, shape=shape)
-
-
-def _shared_memory_image(
-    filters: np.ndarray, dtype: DType, k_bytes: int, taps: int, run: int
-) -> np.ndarray:
-    """[K-tile, tap, column, bytes]: columns dealt out as in fragments.cuh, and chunks swizzled."""
-    image = np.empty(_image_shape(filters.shape, dtype, k_bytes), dtype)
-    for start in range(0, len(filters), _PACKED_AT_ONCE):
-        part = slice(start, start + _PACKED_AT_ONCE)
-        image[:, part] = _image_of_columns(filters[part], dtype, k_bytes, taps, run)
-    return image
-
-
-def _image_of_columns(
-    filters: np.ndarray, dtype: DType, k_bytes: int, taps: int, run: int
-) -> np.ndarray:
-    cols, depth = filters.shape[0], filters.shape[-1]
-    padded_depth = round_up(depth, k_bytes // dtype.itemsize)
-    padded = np.zeros((round_up(cols, 32), *filters.shape[1:-1], padded_depth), dtype)
-    padded[:cols, ..., :depth] = as_factors(filters, dtype)
-    per_k_tile = k_bytes // CHUNK_BYTES
-    by_tap = padded.reshape(len(padded), -1, taps, padded_depth).view(f"V{CHUNK_BYTES}")
-    by_k_tile = by_tap.reshape(*by_tap.shape[:3], -1, per_k_tile).swapaxes(2, 3)
-    chunks = by_k_tile.reshape(len(padded), -1, per_k_tile)
-    c = np.arange(len(padded))[:, None]
-    true_column = dealt_columns(len(padded), run)[:, None]
-    swizzled = np.arange(per_k_tile) ^ (c * k_bytes // 128 % per_k_tile)
-    image: np.ndarray = np.ascontiguousarray(chunks.transpose(1, 0, 2)[:, true_column, swizzled])
-    return image.view(dtype)
-
-
 def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> Launch:
     gemm, x, window = operands.gemm, operands.x, operands.gemm.window
     run, vector = run_and_vector(y, gemm.n)
@@ -134,7 +88,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
         128 * tile.teams * tile.parts + (128 if registers else 32),
         {
             "x": x_map,
-            "w": _packed_filters(operands.w, tile, run),
+            "w": as_image(operands.w, tile.k, tile.taps, run),
             "y": y,
             "residual": next(iter(y.residuals), None),
             "image": x if gemm.band_n else None,
