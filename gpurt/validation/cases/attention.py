@@ -79,3 +79,15 @@ def attentions_on_tensor_cores() -> Iterator[Case]:
         }
         for name, (op, inputs) in listed.items():
             yield Case(f"{name} {kind}", op, inputs, precision, apis=("cuda",))
+
+
+@cases
+def decoding_on_tensor_cores() -> Iterator[Case]:
+    filled = (*_qkv((2, 6, 1, 80), 301, FLOAT16, 2), Sample((6, 1, 301)), _kept([0, 130], 301))
+    listed = {
+        "long": (Attention(0.125), _qkv((1, 7, 1, 64), 4201, FLOAT16, 1)),
+        "capped": (Attention(0.3, causal_offset=250, softcap=3, fill=-3), filled),
+        "many wide heads": (Attention(0.06), _qkv((5, 16, 1, 256), 3, FLOAT16)),
+    }
+    for name, (op, inputs) in listed.items():
+        yield Case(f"decoding {name} fp16", op, inputs, apis=("cuda",))

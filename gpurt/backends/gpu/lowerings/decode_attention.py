@@ -15,7 +15,7 @@ from gpurt.ops.attention import Attention
 _WORKGROUP_SIZE = 128
 _OWN_KEYS = 4  # of a thread, in a chunk
 _MOST_ROWS = 4  # query heads, whose sums a thread keeps
-_RESIDENT = 4  # workgroups on a compute unit
+_RESIDENT = 2  # workgroups on a compute unit
 _MOST_SPLITS = 64
 
 
