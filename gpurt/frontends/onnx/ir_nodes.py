@@ -29,7 +29,7 @@ from gpurt.ops.views import FeatureEncode, FilterEncode
 DOMAIN, VERSION, OP_TYPE = "gpurt", 1, "Op"
 OPEN_OP_TYPE = "OpenOp"  # one whose attributes hold Dims
 _OPSET, _IR_VERSION = 17, 8
-_SIZE_OPS = {"//": operator.floordiv, "max": maximum, "min": minimum}
+_SIZE_OPS: dict[str, Any] = {"//": operator.floordiv, "max": maximum, "min": minimum}
 
 
 def to_onnx(graph: Graph, size_inputs: Mapping[str, str] = {}) -> onnx.ModelProto:
