@@ -7,7 +7,7 @@ import pyopencl as cl
 import pytest
 
 from gpurt.backends.base import BackendOptions
-from gpurt.backends.gpu.lowerings import quad_product
+from gpurt.backends.gpu.gemm import chooser, vec4
 from gpurt.backends.opencl import probe
 from gpurt.backends.registry import open_backend
 from gpurt.errors import UnsupportedError
@@ -57,9 +57,9 @@ def test_every_kernel_is_right_in_workgroups_of_64(monkeypatch):
     assert len(seen) > 20
 
 
-@pytest.mark.parametrize("tile", quad_product._TILES[4::2], ids=lambda tile: tile.name)
+@pytest.mark.parametrize("tile", vec4.TILES[4::2], ids=vec4.VEC4.name)
 def test_gpu_tiles_shrink_too(tile, monkeypatch):
-    monkeypatch.setattr(quad_product, "_tiles_for", lambda device: [tile])
+    monkeypatch.setattr(chooser, "ranked", lambda *problem: [tile])
     backend = limited(monkeypatch, 100)
     ((_, fault),) = check_case(RAGGED, backend, "dense", slice(1))
     assert (fault, max(backend.sizes)) == (None, 64)
@@ -68,7 +68,7 @@ def test_gpu_tiles_shrink_too(tile, monkeypatch):
 @pytest.mark.parametrize(("device", "kernel", "size"), [(256, 256, 256), (256, 128, 128)])
 def test_a_kernels_own_limit_counts(device, kernel, size, monkeypatch):
     backend = limited(monkeypatch, device)
-    monkeypatch.setattr(backend.device, "max_group_size", lambda *_: kernel)
+    monkeypatch.setattr(backend.device, "max_workgroup_size", lambda *_: kernel)
     case = next(case for case in CASES if case.op.name == "softmax")
     assert [outcome.fault for outcome in check_case(case, backend, "dense")] == [None]
     assert backend.sizes == [size]
