@@ -1,71 +1,98 @@
-"""Every CUDA kernel compiles, GPU or not."""
+"""Every switch of every CUDA kernel compiles, GPU or not."""
 
-from dataclasses import replace
+import functools
+import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
 from gpurt import GraphBuilder
-from gpurt.backends.base import BackendOptions, DeviceInfo
+from gpurt.backends.base import BackendOptions
 from gpurt.backends.cpu.reference import evaluate
-from gpurt.backends.cuda import nvrtc
-from gpurt.backends.cuda.dialect import CudaDialect
-from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.backends.gpu.codegen.kernel_files import BUILT_IN
-from gpurt.backends.gpu.codegen.source import make_source
-from gpurt.backends.gpu.device import Capabilities, Device, Queue
 from gpurt.compiler.bind import bind
 from gpurt.compiler.pipeline import Compiler
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.builder import Constants
 from gpurt.ops.program import program_of
-from gpurt.validation.cases.case import CASES
-from gpurt.validation.check import arrange
+from tests.absent_devices import absent_backend
+from tests.backends.cuda_switches import NVIDIA, Branch, branches, configurations, covering
 
-A100 = Capabilities("cuda", True, 108, 163 << 10, 40 << 30, sm=80)
-H100 = replace(A100, compute_units=132, shared_bytes=227 << 10, sm=90)
+# What every built-in launch on CUDA defines, or what none does.
+CONSTANT = re.compile(
+    r"!?defined\((VULKAN|__OPENCL_VERSION__|__CUDACC__|NO_UNROLL|LEAVE|SHIFT|HAS_FLOAT_DIV"
+    r"|HAS_QUICK_FUNCTIONS|kept_present)\)"
+)
 
-
-class AbsentDevice(Device):
-    """Enough of a device to lower for."""
-
-    dialect = CudaDialect()
-    info = DeviceInfo("cuda:0", "absent", True)
-    allocate = build = None
-
-    def __init__(self, capabilities):
-        self.capabilities = capabilities
-
-    def queue(self):
-        return Queue
+ADD_A_CASE = (
+    "Add a case that reaches it to gpurt/validation/cases, or to _MORE_CASES in cuda_switches.py."
+)
 
 
-def launches_by_file(capabilities):
-    """For each kernel file, one launch of each element type that the cases give it."""
-    found = {}
-    for case in CASES:
-        backend = GpuBackend("cuda", AbsentDevice(capabilities), BackendOptions(case.precision))
-        node, _ = case.instantiate()
-        for arrangement in ("dense", "padded"):
-            for task in backend.tasks(node, *arrange(case, node, backend, arrangement)):
-                for launch in task.launches:
-                    key = (launch.file, next(launch.tensors()).dtype)
-                    found.setdefault(key, (launch, backend.files))
-    return found
+@functools.cache
+def chosen(gpu):
+    """The T4 has only the portable kernels, so it sets all their switches.
+
+    They do not ask for the architecture, so one launch of each does for the later compilers.
+    """
+
+    def needs(x):
+        in_full = x.file.startswith("cuda/") or gpu == "T4"
+        return {(x.file, switch) for switch in (x.switches if in_full else [None])}
+
+    takes_portable = gpu in ("T4", "H100", "RTX 5090")
+    listed = configurations(gpu, lambda file: takes_portable or file.startswith("cuda/"))
+    return list(covering(listed, needs))
 
 
-@pytest.mark.parametrize("capabilities", [A100, H100], ids=["sm_80", "sm_90"])
-def test_kernels_compile(capabilities):
-    for launch, files in launches_by_file(capabilities).values():
-        source = make_source(launch, files, CudaDialect(), bake_sizes=capabilities is H100)
-        assert nvrtc.cubin(source.entry, source.text, capabilities.sm).startswith(b"\x7fELF")
+@pytest.mark.parametrize("gpu", NVIDIA)
+def test_kernels_compile(gpu):
+    assert chosen(gpu)
+    for configuration in chosen(gpu):
+        assert configuration.compiled().startswith(b"\x7fELF")
 
 
-def test_the_cases_reach_every_kernel_file():
-    reached = {file for device in (A100, H100) for file, _ in launches_by_file(device)}
-    files = [*BUILT_IN.glob("portable/*.c"), *BUILT_IN.glob("cuda/*.cu")]
-    reached.add("portable/peak_arithmetic.c")  # measures the roofline, and belongs to no op
-    assert {path.relative_to(BUILT_IN).as_posix() for path in files} == reached
+def test_every_file_is_among_them():
+    paths = [*BUILT_IN.glob("portable/**/*.c"), *BUILT_IN.glob("cuda/**/*.cu")]
+    files = {path.relative_to(BUILT_IN).as_posix() for path in paths}
+    files.remove("portable/peak_arithmetic.c")  # measures the roofline, and belongs to no op
+    missed = sorted(files - {x.file for gpu in NVIDIA for x in chosen(gpu)})
+    assert not missed, f"Nothing launches {missed}. {ADD_A_CASE}"
+
+
+def test_every_switch_is_among_them_both_ways():
+    ways = defaultdict(set)
+    for x in (x for gpu in NVIDIA for x in chosen(gpu)):
+        for switch in x.switches:
+            if isinstance(switch, Branch) and not CONSTANT.fullmatch(switch.condition):
+                within = "".join(
+                    f", where {text or 'else'} is {is_so}" for text, is_so in switch[1]
+                )
+                ways[f"{switch.file}: #if {switch.condition}{within},"].add(switch.taken)
+            elif x.file.startswith("cuda/") and len(switch) == 2 and type(switch[1]) is bool:
+                ways[f"{x.file}: {switch[0]}"].add(switch[1])
+    missed = [f"{name} is always {seen.pop()}" for name, seen in ways.items() if len(seen) == 1]
+    hint = "If no built-in launch on CUDA can turn it, add it to CONSTANT in this file."
+    assert not missed, "\n".join([*missed, ADD_A_CASE, hint])
+
+
+def test_branches_follow_the_preprocessor():
+    text = """#line 1 "a.cu"
+        #define HALF (__CUDA_ARCH__ / 2)  // 400
+        #if HALF > 400 || defined(OTHER)
+        #if 1
+        #define OTHER
+        #endif
+        #elif !UNKNOWN && HALF != 0
+        #ifdef OTHER
+        #endif
+        #endif"""
+    assert [x[2:] for x in branches(text, 80)] == [
+        ("HALF > 400 || defined(OTHER)", False),
+        ("!UNKNOWN && HALF != 0", True),
+        ("defined(OTHER)", False),
+    ]
 
 
 def test_a_producer_pads_rows_that_the_next_kernel_needs_aligned():
@@ -75,7 +102,7 @@ def test_a_producer_pads_rows_that_the_next_kernel_needs_aligned():
         filters = b.constant(np.ones((depth, x.shape[3], 1, 1), np.float16))
         x = b.conv(x, filters, layout="NHWC")
     backend, constants = (
-        GpuBackend("cuda", AbsentDevice(H100), BackendOptions()),
+        absent_backend("H100", BackendOptions()),
         Constants(evaluate),
     )
     graph = bind(program_of(b.build({"y": x})), constants, {"x": (FLOAT16, (1, 8, 8, 16))}).graph

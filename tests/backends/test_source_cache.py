@@ -5,17 +5,16 @@ import pytest
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.cuda.dialect import CudaDialect
-from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.codegen.source import make_source
 from gpurt.backends.gpu.codegen.source_cache import SourceCache
 from gpurt.validation.cases.case import CASES
 from gpurt.validation.check import arrange
-from tests.backends.test_cuda_compiles import H100, AbsentDevice
+from tests.absent_devices import absent_backend
 
 
 def best_launches(case, arrangement):
-    backend = GpuBackend("cuda", AbsentDevice(H100), BackendOptions(case.precision))
+    backend = absent_backend("H100", BackendOptions(case.precision))
     node, _ = case.instantiate()
     return backend.best_task(node, *arrange(case, node, backend, arrangement)).launches
 

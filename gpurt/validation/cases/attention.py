@@ -43,6 +43,7 @@ def attentions() -> Iterator[Case]:
     yield Case("decoding fp16", Attention(0.125, zero_rows="masked"), inputs)
     inputs = (*_qkv((2, 3, 1, 20), 301, FLOAT32), Sample((301,)), _kept([0, 130], 301))
     yield Case("decoding capped", Attention(0.3, causal_offset=250, softcap=3, fill=-3), inputs)
+    yield Case("decoding unmasked", Attention(0.3), _qkv((1, 2, 1, 16), 37, FLOAT32))
 
 
 @cases
