@@ -56,7 +56,7 @@ KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros
 #if up_present
 #define OWN(first, second) (warp / K_WARPS % 2 ? second : first)
 #else
-#define OWN(first, second) first
+#define OWN(first, second) (first)
 #endif
     auto chunk_at = [&](int col, int step, int chunk) {
         return (const uint4*)OWN(w, up) + (RUN ? (step * stored_cols + col) * 8 + (chunk ^ col % 8) : col * chunks + step * 8 + chunk);

@@ -43,12 +43,12 @@ def linears() -> Iterator[Case]:
 @cases
 def linears_on_tensor_cores() -> Iterator[Case]:
     narrowed = [
-        linear_case("narrowed", Linear(epsilon=1e-6), (8, 2056), 1001, FLOAT32),
         linear_case("narrowed 4 bits", Linear(4, 16, True), (5, 1056), 50, FLOAT32),
         linear_case("narrowed many rows", Linear(8, 32), (130, 512), 100, FLOAT32),
     ]
     for case in (
         *(replace(case, precision="fp16") for case in narrowed),
+        linear_case("eight rows", Linear(epsilon=1e-6), (8, 2056), 1001),
         with_epilogue(linear_case("deep", Linear(), (1, 8192), 96)),
         with_epilogue(linear_case("deep 4 bits", Linear(4, 128), (1, 8192), 96)),
         with_epilogue(linear_case("tied fp16", Linear(tied=True), (40, 72), 8203)),

@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpurt.backends.base import StorageFormat
 from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.gemm.dequantize import has_many_rows
 from gpurt.backends.gpu.gemm.gemv import Gemv, gemv_of
 from gpurt.backends.gpu.launch import Launch, Variant
-from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
+from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering, packed
 from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import columns_as_filters
 from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
-from gpurt.backends.gpu.nvidia.tensor_cores import Element
+from gpurt.backends.gpu.nvidia.tensor_cores import Element, matmul_format
 from gpurt.ir.dims import bound
+from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT16, ceil_div, round_up
 from gpurt.ops.linear import FEW_ROWS, Linear
 from gpurt.ops.matmul import MatMul
+from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import Tensor
 
 _STEP_CHUNKS = 8
@@ -33,6 +37,15 @@ def _tiles(gemv: Gemv, device: Capabilities) -> list[_Tile]:
     wanted = 16 * device.compute_units / (sets * ceil_div(gemv.n, 16))
     k_warps = max(k for k in (1, 2, 4, 8) if k == 1 or k <= min(wanted, steps, 8 // sets))
     return [_Tile(8, k_warps, 2, 8)]
+
+
+@input_format(Linear)
+def rows_format(
+    op: Linear, node: Node, position: int, given: Descriptor, target: Target
+) -> StorageFormat | None:
+    """The GEMV takes any format, and the GEMM that many rows run does not."""
+    is_gemm = position == 0 and has_many_rows(op, node)
+    return matmul_format(MatMul(), node, position, given, target) if is_gemm else None
 
 
 @lowering(Linear, priority=40)
