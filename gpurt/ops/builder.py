@@ -72,6 +72,12 @@ class Constants:
         key = (value.dtype, value.shape, value.tobytes())
         return self._known.setdefault(key, constant_operand("constant", value))
 
+    def counting(self, count: int, dtype: DType) -> Operand:
+        """One operand however long it is, so that what layers compute from it is seen to repeat."""
+        if (known := self._known.get(key := (count, dtype))) is None:
+            known = self._known[key] = self.intern(np.arange(count, dtype=dtype))
+        return known
+
     def fold(self, op: Op, inputs: tuple[Operand, ...]) -> list[Operand]:
         types = _inferred(op, tuple(operand.type for operand in inputs)).types
         keys = [(op, inputs, position) for position in range(len(types))]
@@ -196,6 +202,11 @@ class Builder:
         if self._constants is None:
             return constant_operand("constant", array)
         return self._constants.intern(array)
+
+    def counting(self, count: int, dtype: DType) -> Operand:
+        if self._constants is None:
+            return self.constant(np.arange(count), dtype)
+        return self._constants.counting(count, dtype)
 
     def full(self, shape: Shape, value: Any, dtype: DType) -> Operand:
         return self.broadcast(self.constant(value, dtype), shape)

@@ -56,5 +56,5 @@ def _counted(b: Builder, numbers: Range, dtype: DType) -> Operand:
 def positions(b: Builder, size: int, axis: int = -1, dtype: DType = INT32) -> Operand:
     """0 to size - 1, shaped to broadcast along `axis`, which counts from the end."""
     check_folded(INT64, (most := bound(size),))
-    whole = b.constant(np.arange(most).reshape(most, *(1,) * (-1 - axis)), dtype)
+    whole = b.reshape(b.counting(most, dtype), (most, *(1,) * (-1 - axis)))
     return b.slice(whole, {0: Range(0, size)}) if isinstance(size, Dim) else whole

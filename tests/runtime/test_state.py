@@ -75,6 +75,7 @@ def test_a_decoder_appends_in_place(backend, decoder, precision):
     follow(session, decoder, CACHES, empty, stream[:-1], 1e-2 if precision else 1e-4)
     (plan,) = plans_of(session, stream[-1])
     assert len(plan.appended) == 4
+    assert len({step.inputs[3] for step in plan.steps if step.op == "attention"}) == 1  # the mask
     assert session._open_runner().segments.plans_built == 3
 
 

@@ -179,7 +179,7 @@ def group_query_attention(b: Builder, node: OnnxNode) -> list[Operand]:
     # A first prompt starts at 0, and may be padded on the right. Later tokens end each item.
     ends = b.call("add", b.reshape(b.cast(node[5], INT64), (batch, 1, 1, 1)), 1)
     starts = b.call("sub", ends, tokens) if tokens < total else b.full(ends.shape, 0, INT64)
-    query = b.call("add", positions(b, tokens, 2), starts)
+    query = starts if tokens == 1 else b.call("add", positions(b, tokens, 2), starts)
     interleaved = node.attribute("rotary_interleaved", 0)
     rotary: list[Operand] = []
     if node.attribute("do_rotary", 0):

@@ -42,7 +42,7 @@ def mma_decode_attention(op: Attention, context: LoweringContext) -> Iterator[Va
             **element.mma_defines,
             "SIZE": size,
             "ROWS": rows,
-            "DEPTH": min(_HELD_ELEMENTS // max(size, 64), blocks),
+            "DEPTH": min(ceil_div(_HELD_ELEMENTS, max(size, 64)), blocks),
             "CLUSTER": split,
             "RESIDENT_WORKGROUPS": 1,
         },
