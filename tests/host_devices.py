@@ -14,7 +14,7 @@ from gpurt.tensor.descriptor import Layout
 class HostDevice(CpuBackend):
     """Its memory starts as NaN, it shuffles independent steps, and its convs insist on a layout."""
 
-    narrows_to_fp16 = overlaps_steps = True
+    narrows_floats = overlaps_steps = True
 
     def __init__(self, name, options):
         super().__init__(options)

@@ -19,6 +19,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import gpurt
 from gpurt.compat import onnx_backend
+from gpurt.ir.types import BFLOAT16
 
 PASSED, REFUSED, RANDOM = "passed", "refused", "random"
 SOUND = (PASSED, REFUSED, RANDOM)
@@ -53,7 +54,10 @@ def outcome(case, backend):
                 if is_random:
                     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
                     continue
-                np.testing.assert_allclose(actual, expected, case.rtol, case.atol, strict=True)
+                rtol = case.rtol
+                if actual.dtype == expected.dtype == BFLOAT16:  # as ONNX's own runner has it
+                    actual, expected, rtol = np.float32(actual), np.float32(expected), 2**-6
+                np.testing.assert_allclose(actual, expected, rtol, case.atol, strict=True)
     except gpurt.UnsupportedError as error:
         is_listed = case.name in may_be_refused(backend)
         return REFUSED if is_listed else f"refused, and not in {REFUSALS.name}: {error}"

@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpurt.backends import registry
 from gpurt.backends.base import BackendOptions
+from gpurt.ir.types import is_float
 from gpurt.runtime.introspection import loaded_plans
 
 BACKENDS = ["cpu", *registry.GPU_APIS]
@@ -31,7 +32,7 @@ def photo(shape, dtype):
     """An NHWC image: floats from 0 to 1, or integers over their type's range."""
     image = Image.open(Path(__file__).parents[1] / "examples" / "cat.jpg").resize(shape[2:0:-1])
     pixels = np.asarray(image.convert("RGB" if shape[3] == 3 else "L")).reshape(shape)
-    if np.dtype(dtype).kind == "f":
+    if is_float(np.dtype(dtype)):
         return pixels.astype(dtype) / 255
     return (pixels.astype(int) + np.iinfo(dtype).min).astype(dtype)
 
@@ -83,7 +84,7 @@ def assert_close(actual, expected, tolerance=1e-4):
     assert list(actual) == list(expected)
     for name, wanted in expected.items():
         assert (actual[name].dtype, actual[name].shape) == (wanted.dtype, wanted.shape), name
-        if wanted.dtype.kind == "f":
+        if is_float(wanted.dtype):
             assert relative_error(actual[name], wanted) <= tolerance, name
         else:
             np.testing.assert_array_equal(actual[name], wanted, err_msg=name)

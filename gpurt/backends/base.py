@@ -15,11 +15,11 @@ import numpy as np
 from gpurt.ir.codecs import NHWC, Codec
 from gpurt.ir.graph import Node, Operand, memory_of
 from gpurt.ir.mapped_files import unmapped
-from gpurt.ir.types import DType
+from gpurt.ir.types import FLOAT32, NARROW_FLOATS, DType
 from gpurt.tensor.descriptor import Descriptor, Layout
 from gpurt.tensor.tensor import ConstantTensor, DeferredConstant, RootTensor, Tensor
 
-Precision = Literal["tf32", "fp16"] | None
+Precision = Literal["tf32", "fp16", "bf16"] | None
 Replay = Callable[[], None]
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many kernel builds
 
@@ -85,7 +85,7 @@ class Backend(ABC):
 
     name: str  # as the user would write it: "cuda", "opencl:1", "cpu"
     info: DeviceInfo
-    narrows_to_fp16: bool = False  # whether precision="fp16" applies here
+    narrows_floats: bool = False  # whether a `precision` of 16 bits applies here
     overlaps_steps: bool = False  # whether independent steps of a recording run at once
     takes_device_arrays: bool = False
     uploads_constants: bool = False  # else its runs read their arrays
@@ -97,6 +97,19 @@ class Backend(ABC):
         self._uploaded = weakref.WeakValueDictionary[Hashable, ConstantTensor]()
 
     # Compiling
+
+    @property
+    def narrows(self) -> bool:
+        return self.narrows_floats and self.options.precision in NARROW_FLOATS
+
+    def narrowed(self, dtype: DType) -> DType:
+        """The type that its precision makes of an operand's, where it applies."""
+        narrows = self.narrows and dtype == FLOAT32
+        return NARROW_FLOATS[str(self.options.precision)] if narrows else dtype
+
+    def narrow_factors(self, node: Node) -> int:
+        """How many of the node's leading inputs its precision narrows for multiplying."""
+        return node.op.head.matrix_inputs if self.narrows and not node.keeps_fp32 else 0
 
     @abstractmethod
     def refusal(self, node: Node) -> str | None:

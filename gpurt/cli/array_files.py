@@ -10,6 +10,7 @@ import numpy as np
 
 from gpurt.cli.output import save
 from gpurt.errors import Error, InputError
+from gpurt.ir.types import BFLOAT16
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -29,7 +30,14 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from None
     if other := [name for name, array in arrays.items() if not isinstance(array, np.ndarray)]:
         raise InputError(f"{other[0]!r} in {path} is no array; save it with numpy.savez")
-    return {name: x.astype(x.dtype.newbyteorder("="), copy=False) for name, x in arrays.items()}
+    return {name: _native(x) for name, x in arrays.items()}
+
+
+def _native(x: np.ndarray) -> np.ndarray:
+    """numpy's files have no name for bfloat16, and save it as two raw bytes."""
+    if x.dtype == np.dtype("V2"):
+        return x.view(BFLOAT16)
+    return x.astype(x.dtype.newbyteorder("="), copy=False)
 
 
 def _read_tensor_proto(path: Path) -> dict[str, np.ndarray]:

@@ -27,7 +27,7 @@ BackendOption = Annotated[
     _option("--backend", "NAME", "cuda, cuda:1, opencl, vulkan or cpu; repeat in order of choice."),
 ]
 PrecisionOption = Annotated[
-    str | None, _option("--precision", "tf32|fp16", "By default, the model's own types.")
+    str | None, _option("--precision", "tf32|fp16|bf16", "By default, the model's own types.")
 ]
 KernelsOption = Annotated[
     Path | None, _option("--kernels", "DIR", "A folder whose files shadow the built-in kernels.")

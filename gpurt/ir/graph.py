@@ -73,7 +73,7 @@ class Op(ABC):
     needs_range: ClassVar[bool] = False
     # It moves elements and does no arithmetic.
     only_moves: ClassVar[bool] = False
-    # How many leading inputs it multiplies on tensor cores, where fp16 precision starts.
+    # How many leading inputs it multiplies on tensor cores, where a narrow precision starts.
     matrix_inputs: ClassVar[int] = 0
 
     @abstractmethod

@@ -26,7 +26,8 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 DTYPES = frozenset(
-    {BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64}
+    {BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64}
+    | {FLOAT16, BFLOAT16, FLOAT32, FLOAT64}
 )
 
 # The floats of 16 bits, by the `precision` that asks for them. They are computed in fp32.
@@ -78,6 +79,10 @@ def is_float(dtype: DType) -> bool:
 
 def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
+
+
+def precision_name(narrow: DType) -> str:
+    return next(name for name, dtype in NARROW_FLOATS.items() if dtype == narrow)
 
 
 def computed_in(dtype: DType) -> DType:

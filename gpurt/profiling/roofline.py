@@ -9,7 +9,7 @@ from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.registry import open_backend
 from gpurt.compiler.plan import Step
-from gpurt.ir.types import FLOAT16, FLOAT32, INT8
+from gpurt.ir.types import FLOAT32, INT8, NARROW_FLOATS, is_narrow_float, precision_name
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.movement import Permute
 from gpurt.tensor.tensor import RootTensor, Tensor
@@ -30,7 +30,7 @@ def arithmetic_of(step: Step) -> str:
     if step.node.keeps_fp32 and step.node.inputs[0].dtype == FLOAT32:
         return "fp32"
     if dtype.itemsize < 4:
-        return "fp16" if dtype == FLOAT16 else "int8"
+        return precision_name(dtype) if is_narrow_float(dtype) else "int8"
     return "tf32" if step.backend.options.precision == "tf32" else "fp32"
 
 
@@ -52,7 +52,7 @@ def flops_per_second(name: str, arithmetic: str) -> float:
     if arithmetic == "fp32" and isinstance(backend, GpuBackend):
         return _multiply_adds(backend)
     side = _SIDE_ON_GPU if backend.info.is_gpu else _SIDE_ON_CPU
-    dtype = {"fp16": FLOAT16, "int8": INT8}.get(arithmetic, FLOAT32)
+    dtype = {**NARROW_FLOATS, "int8": INT8}.get(arithmetic, FLOAT32)
     values = np.resize(Sample((side * 8 + 1,), dtype).draw(np.random.default_rng(0)), (side, side))
     gemm = Case("roofline", MatMul(), (Sample.of(values), Sample.of(values, constant=True)))
     speed = 2 * side**3 / _seconds_of(gemm, backend)

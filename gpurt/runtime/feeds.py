@@ -2,6 +2,7 @@
 
 import difflib
 import operator
+import sys
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import DType, format_shape
+from gpurt.ir.types import BFLOAT16, DType, format_shape
 from gpurt.ops.program import Program
 from gpurt.runtime.device_arrays import as_cupy, is_on_device
 from gpurt.runtime.residents import Resident
@@ -67,7 +68,7 @@ def _as_array(info: ValueInfo, value: Any) -> Any:
     try:
         if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
             return _from_numbers(value, info.dtype)
-        return as_cupy(value) if is_on_device(value) else np.asarray(value)
+        return as_cupy(value) if is_on_device(value) else _as_numpy(value)
     except (
         ArithmeticError,
         BufferError,
@@ -77,6 +78,13 @@ def _as_array(info: ValueInfo, value: Any) -> Any:
         ValueError,
     ) as error:
         raise InputError(f"the input {info.name!r} is no {info.dtype} array: {error}") from None
+
+
+def _as_numpy(value: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
+        return np.asarray(value.view(torch.int16)).view(BFLOAT16)  # torch gives numpy no bfloat16
+    return np.asarray(value)
 
 
 def _from_numbers(value: Any, dtype: DType) -> np.ndarray:

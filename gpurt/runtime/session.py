@@ -20,6 +20,7 @@ from gpurt.compiler.tuning.tuner import Tuner
 from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo
+from gpurt.ir.types import NARROW_FLOATS
 from gpurt.ops.builder import Constants
 from gpurt.ops.program import Program
 from gpurt.runtime.backend_choice import choose_backends
@@ -48,7 +49,7 @@ class Session:
         model: A path, a file's bytes, an `onnx.ModelProto` or a `gpurt.Graph`.
         backends: In order of preference, as ["cuda:1", "opencl", "cpu"]. A list is strict; None
             takes the best device, with numpy for what that cannot run.
-        precision: None keeps the model's types and true fp32; or "tf32" or "fp16".
+        precision: None keeps the model's types and true fp32; or "tf32", "fp16" or "bf16".
         scheduler: "priority" gives each op the first backend that can run it, and "measured" the
             one on which it finishes earliest.
         placement: Backends for source op types or node names, as {"Softmax": "cpu"}.
@@ -83,7 +84,7 @@ class Session:
         state: Mapping[str, str] | None = None,
     ) -> None:
         self._arguments = _portable({k: v for k, v in locals().items() if k != "self"})
-        _check_choice("precision", precision, (None, "tf32", "fp16"))
+        _check_choice("precision", precision, (None, "tf32", *NARROW_FLOATS))
         _check_choice("scheduler", scheduler, ("priority", "measured"))
         _check_choice("executor", executor, (None, *EXECUTORS))
         _check_choice("planner", planner, tuple(PLANNERS))
@@ -100,7 +101,7 @@ class Session:
         for name, backend in chosen.backends.items():
             # As the first choice numpy stands in for a device. Beside one, rounding gains nothing.
             if backend.name == "cpu" and name != chosen.preference[0]:
-                backend.narrows_to_fp16 = False
+                backend.narrows_floats = False
         first = chosen.backends[chosen.preference[0]]
         self._state = held = State(self._program, {} if state is None else state, first)
         given = [x for x in self._program.inputs if x.name not in held.slots]

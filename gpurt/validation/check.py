@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.backends.base import Backend, StorageFormat
-from gpurt.compiler.layout.precision import narrows
 from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import FLOAT16, FLOAT32, DType
+from gpurt.ir.types import DType
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.arrangements import ARRANGEMENTS, dense, in_format
 from gpurt.validation.cases.case import Case
@@ -28,10 +27,10 @@ def arrange(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The node's input and output tensors. Dense inputs take the backend's preferred format."""
     make = ARRANGEMENTS[arrangement]
-    in_fp16 = narrows(backend) and case.precision is None  # a sweep of every case in fp16
 
     def stored(x: Operand) -> DType:
-        return FLOAT16 if in_fp16 and x.dtype == FLOAT32 else x.dtype
+        """A sweep in a narrow precision narrows all cases that have none of their own."""
+        return backend.narrowed(x.dtype) if case.precision is None else x.dtype
 
     inputs = []
     for position, x in enumerate(node.inputs):

@@ -85,7 +85,7 @@ def reproduce(
 
 
 def _stored(b: Builder, x: Operand, tensor: Tensor) -> Operand:
-    """A model's inputs and outputs keep their types, so only a copy can be stored in fp16."""
+    """A model's inputs and outputs keep their types, so only a copy can be narrowed."""
     return x if tensor.dtype == x.dtype else b.apply(Permute(), x)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.compiler.layout.precision import fp16_factors
 from gpurt.compiler.plan import Plan, Step
 from gpurt.ir.types import FLOAT16, FLOAT32, float_limits, is_float
 from gpurt.ops.reduce import Softmax
@@ -181,7 +180,8 @@ def _overflowing_input(
     step: Step, values: Sequence[np.ndarray], actuals: Sequence[np.ndarray]
 ) -> Fault | None:
     """A weight is narrowed when it is loaded, and some kernels narrow a factor as they read it."""
-    factors = 0 if _all_finite(actuals) else fp16_factors(step.node, step.backend)
+    in_fp16 = step.backend.narrowed(FLOAT32) == FLOAT16
+    factors = step.backend.narrow_factors(step.node) if in_fp16 and not _all_finite(actuals) else 0
     for position, (x, tensor) in enumerate(zip(step.node.inputs, step.inputs, strict=True)):
         narrowed = x.dtype == FLOAT32 and (tensor.dtype == FLOAT16 or position < factors)
         if narrowed and (largest := largest_finite(values[position])) > _LARGEST_FP16:

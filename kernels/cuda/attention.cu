@@ -1,4 +1,4 @@
-// Attention on the tensor cores of sm_80 and later, in fp16 or tf32. Scores stay in registers.
+// Attention on the tensor cores of sm_80 and later, in fp16, bf16 or tf32. Scores stay in registers.
 //
 // A workgroup makes QUERIES queries of one head. Its warps form a grid: each of WARPS_M rows has
 // M_BLOCKS blocks of 16 queries, and each of WARPS_N columns has WARP_KEYS keys of every stage.

@@ -10,10 +10,17 @@
 #define kept_present 0
 #endif
 
-// Plain scores stay unscaled until the exponential, which then takes one multiply-add. Masked ones
+// Plain scores stay unscaled until the exponential, which can take one multiply-add. Masked ones
 // cannot be scaled first, since the lowest float would overflow. That multiply-add is off by
 // an ulp of the largest score, so it serves fp16 only, whose scores the model keeps small.
 #define PLAIN (!mask_present && !kept_present && !CAPPED && sizeof(v_storage) == 2)
+#ifdef BFLOAT_FACTORS
+#define FUSED_EXPONENT false
+#define pack_factors pack_bfloats
+#else
+#define FUSED_EXPONENT PLAIN
+#define pack_factors pack_halves
+#endif
 #define LOG2_E 1.4426950408889634f
 
 FUNCTION uint score_bit(int n, int i) { return 1u << (4 * n + i); }
@@ -54,7 +61,7 @@ template <int VALUE_BLOCKS> struct OnlineSoftmax {
             EACH_OF(n, KEY_BLOCKS) {
                 float* pair = &scores[n][2 * row];
                 if (seen(n)) EACH_OF(col, 2) {
-                    pair[col] = quick_exp2(PLAIN ? fmaf(pair[col], g, -origin * g) : (pair[col] - origin) * g);
+                    pair[col] = quick_exp2(FUSED_EXPONENT ? fmaf(pair[col], g, -origin * g) : (pair[col] - origin) * g);
                     total[row] += pair[col];
                 } else pair[0] = pair[1] = 0.0f;
             }
@@ -66,8 +73,8 @@ template <int VALUE_BLOCKS> struct OnlineSoftmax {
     }
 };
 
-// The weights of the 16 keys in the blocks `first` and `first + 1`, as a left operand in fp16.
+// The weights of the 16 keys in the blocks `first` and `first + 1`, as a left operand of 16 bits.
 template <int KEY_BLOCKS>
 FUNCTION void pack_weights(uint (&left)[4], const float (&weights)[KEY_BLOCKS][4], int first) {
-    EACH_OF(i, 4) left[i] = pack_halves(weights[first + i / 2][i % 2 * 2], weights[first + i / 2][i % 2 * 2 + 1]);
+    EACH_OF(i, 4) left[i] = pack_factors(weights[first + i / 2][i % 2 * 2], weights[first + i / 2][i % 2 * 2 + 1]);
 }

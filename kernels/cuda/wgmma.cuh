@@ -36,11 +36,11 @@ FUNCTION void multiply(SUM (&sums)[TILE_N / 2], uint64 a, uint64 b, int accumula
 }
 
 #if TILE_N == 64
-// sums += A * B in fp16, where A is in registers, and B has a row for each of the 16 k.
+// sums += A * B in 16-bit floats, where A is in registers, and B has a row for each of the 16 k.
 FUNCTION void multiply_by_rows(SUM (&sums)[32], const uint (&a)[4], uint64 b) {
     uint unused = 0, accumulate = 1;  // outputs only to keep the operand numbers as above
     asm volatile(
-        "{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16"
+        "{ .reg .pred keep; setp.ne.b32 keep, %2, 0; wgmma.mma_async.sync.aligned.m64n64" MMA_SHAPE
         " {" REGISTERS_64 "}, {%35, %36, %37, %38}, %1, keep, 1, 1, 1; }"
         : "+r"(unused), "+l"(b), "+r"(accumulate), OPERANDS_64 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
 }

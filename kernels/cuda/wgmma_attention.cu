@@ -1,4 +1,4 @@
-// Attention on Hopper's tensor cores, in fp16. Scores and sums stay in registers.
+// Attention on Hopper's tensor cores, in fp16 or bf16. Scores and sums stay in registers.
 //
 // A job is 64 * WARPGROUPS queries of one head, and a workgroup takes one job after another. One warp
 // runs ahead across jobs: it loads their queries into one ring, and into another their keys and

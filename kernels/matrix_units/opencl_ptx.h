@@ -7,6 +7,12 @@
 #define LANE_PART (LID & 3)
 #define CHUNKS_OF_PADDING (4 - CHUNKS_K % 8)  // two neighbouring rows then cover all the banks
 
+#ifdef BFLOAT_FACTORS
+#define FACTORS "bf16.bf16"
+#else
+#define FACTORS "f16.f16"
+#endif
+
 typedef uint4 Chunk;
 #define NO_CHUNK ((uint4)(0u))
 #define LOAD_CHUNK(x, at) (*(__global const uint4*)(x + (at)))
@@ -27,7 +33,7 @@ typedef float4 Sums;
 FUNCTION Sums mma_k16(uint2 upper, uint2 lower, uint2 right, Sums sums) {
     float a = sums.x, b = sums.y, c = sums.z, d = sums.w;
     asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "mma.sync.aligned.m16n8k16.row.col.f32." FACTORS ".f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(a), "+f"(b), "+f"(c), "+f"(d)
         : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(right.x), "r"(right.y));

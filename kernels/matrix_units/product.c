@@ -1,4 +1,4 @@
-// The fp16 GEMM on cooperative matrices (tensor cores), outside CUDA. ../portable/product.h gives the sum.
+// The fp16 and bf16 GEMM on cooperative matrices (tensor cores), outside CUDA. ../portable/product.h gives the sum.
 // Here w is [N, K], and both inputs move in 16-byte chunks along K. The workgroup's 2 x 2 subgroups
 // each make a quarter of the tile, in fragments of FRAGMENT_M x FRAGMENT_N x FRAGMENT_K.
 // The API's header says how to load and multiply those.

@@ -3,7 +3,13 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
+#ifdef BFLOAT_FACTORS
+#extension GL_EXT_bfloat16 : require
+#define Factor bfloat16_t
+#else
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#define Factor float16_t
+#endif
 
 #define SUBGROUP int(gl_SubgroupID)
 #define CHUNKS_OF_PADDING 1
@@ -12,8 +18,8 @@
 #define NO_CHUNK uvec4(0u)
 #define LOAD_CHUNK(x, at) x##_by_chunk[(x##_origin + at) >> 3]
 
-#define Left coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
+#define Left coopmat<Factor, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
+#define Right coopmat<Factor, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define NO_SUMS Sums(0.0f)
 

@@ -8,7 +8,7 @@ from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.gpu.gemm import chooser, vec4
 from gpurt.backends.registry import open_backend
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import BFLOAT16, FLOAT16, FLOAT32
 from gpurt.validation.cases.conv import conv_case
 from gpurt.validation.check import arrange, check_case
 from tests.support import require_backend
@@ -57,8 +57,10 @@ def test_a_device_with_little_shared_memory_gets_a_tile_that_fits():
     [
         (FLOAT16, CooperativeMatrix(16, 16, 16, 64), "matrix_units"),
         (FLOAT16, None, "portable"),
+        (BFLOAT16, CooperativeMatrix(16, 16, 16, 64, (FLOAT16, BFLOAT16)), "matrix_units"),
+        (BFLOAT16, CooperativeMatrix(16, 16, 16, 64), "portable"),
         (FLOAT32, CooperativeMatrix(16, 16, 16, 64), "portable"),
     ],
 )
-def test_cooperative_matrices_take_only_fp16_and_only_where_they_exist(dtype, units, folder):
+def test_cooperative_matrices_take_only_their_types_and_only_where_they_exist(dtype, units, folder):
     assert best_variant(1, dtype, cooperative_matrix=units).kernel_files[0] == f"{folder}/product.c"

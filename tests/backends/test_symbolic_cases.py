@@ -11,7 +11,7 @@ import gpurt
 from gpurt.ir.codecs import NHWC, OHWI
 from gpurt.ir.dims import minimum
 from gpurt.ir.graph import Source, ValueInfo, constant_operand
-from gpurt.ir.types import Domain, TensorType
+from gpurt.ir.types import BFLOAT16, FLOAT16, Domain, TensorType, is_float
 from gpurt.ops import views
 from gpurt.ops.elementwise import Fused
 from gpurt.ops.program import Computation, Program
@@ -130,9 +130,9 @@ def feeds_for(case, shapes):
 def assert_alike(actual, expected, tolerance):
     for y, wanted in zip(actual.values(), expected.values(), strict=True):
         assert (y.dtype, y.shape) == (wanted.dtype, wanted.shape)
-        inexact = np.isfinite(wanted) & (y.dtype.kind == "f")
+        inexact = np.isfinite(wanted) & is_float(y.dtype)
         np.testing.assert_array_equal(y[~inexact], wanted[~inexact])
-        most = 2e-3 if y.dtype == np.float16 else tolerance
+        most = {FLOAT16: 2e-3, BFLOAT16: 2**-6}.get(y.dtype, tolerance)  # two last places
         assert relative_error(y[inexact], wanted[inexact]) <= most
 
 

@@ -134,14 +134,17 @@ CONSTANTS = {
 
 
 @pytest.mark.parametrize("kind", POSITIONS)
-def test_positions_stay_fp32(backend, kind):
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_positions_stay_fp32(backend, kind, precision):
+    if precision == "bf16" and backend != "cpu":
+        pytest.skip("every backend gets the same storage types")
     if compiles_slowly(backend) and kind != "index":
         pytest.skip("every backend gets the same storage types, and this one compiles slowly")
     inputs = f"float[1,3,2,{WIDE}] x, float[16,8] f, float[2,8] row, int64[4] sides, bool yes"
     model = onnx_model(f"({inputs}) => (float[] y) {{ {POSITIONS[kind]} }}", 20, **CONSTANTS)
     feeds = {"x": normal(1, 3, 2, WIDE), "f": eighths(16, 8, seed=1), "row": normal(2, 8)}
     feeds |= {"sides": np.int64([4097, 2161] * 2), "yes": np.array(True)}
-    outputs = Session(model, [backend], "fp16").run(feeds)
+    outputs = Session(model, [backend], precision).run(feeds)
     # The samplers magnify even fp32's rounding of a position.
     tolerance = 5e-4 if "x, " in POSITIONS[kind] else 1e-6
     assert_close(outputs, onnxruntime_outputs(model, feeds, rewrites=False), tolerance)
@@ -177,7 +180,7 @@ def test_keep_fp32_spares_a_node_and_no_other(backend, key):
     assert (types["b"][0], types["a"], types["c"]) == ("f4", ("f2", "f4"), ("f2", "f2"))
 
 
-@pytest.mark.parametrize("precision", ["tf32", "fp16"])
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
 @pytest.mark.parametrize(
     ("graph", "keys"),
     [

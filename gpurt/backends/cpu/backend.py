@@ -11,7 +11,7 @@ from gpurt.backends.base import Backend, DeviceInfo, Replay, StorageFormat, Task
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.errors import DeviceError, InputError
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import FLOAT32
 from gpurt.tensor.descriptor import Descriptor, Layout
 from gpurt.tensor.tensor import Tensor
 
@@ -51,16 +51,15 @@ class NumpyTask(Task):
 class CpuBackend(Backend):
     name = "cpu"
     info = DeviceInfo(backend="cpu", name="numpy", is_gpu=False)
-    narrows_to_fp16 = True
+    narrows_floats = True
 
     def refusal(self, node: Node) -> str | None:
         return None
 
     def better_format(self, node: Node, position: int, given: Descriptor) -> StorageFormat | None:
-        """Tensor cores take both factors in fp16, even one that was stored in fp32."""
-        narrows = self.narrows_to_fp16 and self.options.precision == "fp16" and not node.keeps_fp32
-        if narrows and position < node.op.head.matrix_inputs and given.dtype == FLOAT32:
-            return StorageFormat(FLOAT16, Layout(given.order))
+        """Tensor cores take both factors in 16 bits, even one that was stored in fp32."""
+        if position < self.narrow_factors(node) and given.dtype == FLOAT32:
+            return StorageFormat(self.narrowed(FLOAT32), Layout(given.order))
         return None
 
     def tasks(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Task]:

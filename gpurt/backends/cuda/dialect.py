@@ -20,6 +20,7 @@ class CudaDialect(Dialect):
         types.UINT32: "uint",
         types.UINT64: "uint64",
         types.FLOAT16: "half",
+        types.BFLOAT16: "bfloat16",
         types.FLOAT32: "float",
     }
 

@@ -16,7 +16,7 @@ from gpurt.ir.types import round_up
 
 MAP_BYTES = 128
 _SLOTS = 16  # numbers for each map: its address, 4 sizes, 3 strides, and im2col's 4 corners
-_ELEMENTS = {1: "UINT8", 2: "FLOAT16", 4: "TFLOAT32"}  # the last rounds on the way
+_ELEMENTS = {1: "UINT8", 2: "FLOAT16", 4: "TFLOAT32"}  # only the last converts: it rounds
 
 
 class TensorMaps:

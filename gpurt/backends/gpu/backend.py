@@ -31,7 +31,7 @@ MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last workgroup ma
 
 
 class GpuBackend(Backend):
-    narrows_to_fp16 = uploads_constants = True
+    narrows_floats = uploads_constants = True
 
     def __init__(self, name: str, device: Device, options: BackendOptions) -> None:
         super().__init__(options)

@@ -12,6 +12,7 @@ from gpurt.backends.gpu.codegen.dialect import Dialect, Source
 from gpurt.backends.gpu.launch import Launch
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import bound
+from gpurt.ir.types import FLOAT16, DType
 from gpurt.tensor.tensor import Tensor
 
 
@@ -20,12 +21,13 @@ class MismatchError(DeviceError):
 
 
 class CooperativeMatrix(NamedTuple):
-    """A subgroup of `lanes` threads multiplies fp16 matrices of m x k and k x n, into fp32."""
+    """A subgroup of `lanes` threads multiplies 16-bit matrices of m x k and k x n, into fp32."""
 
     m: int
     n: int
     k: int
     lanes: int
+    factors: tuple[DType, ...] = (FLOAT16,)
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,13 @@ def within(limit: int, launch: Launch, files: KernelFiles) -> Launch:
     """A launch that does the same work in workgroups of at most `limit` threads."""
     fitted = launch
     while fitted.workgroup_size > limit:
-        in_fp16 = _halved(fitted, files.kernel(launch.file).identifiers)
-        if in_fp16 is None:
+        halved = _halved(fitted, files.kernel(launch.file).identifiers)
+        if halved is None:
             raise UnsupportedError(
                 f"{launch.file} needs workgroups of {fitted.workgroup_size} threads, and the "
                 f"device allows it {limit}; use another backend"
             )
-        fitted = in_fp16
+        fitted = halved
     return fitted
 
 

@@ -17,6 +17,7 @@ class OpenClDialect(Dialect):
         types.UINT32: "uint",
         types.UINT64: "ulong",
         types.FLOAT16: "half",
+        types.BFLOAT16: "ushort",
         types.FLOAT32: "float",
     }
 

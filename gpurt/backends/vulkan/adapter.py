@@ -6,6 +6,7 @@ from typing import Any
 from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.vulkan.driver import NULL, call, chained, listed, matrix_shapes, query, text, vk
 from gpurt.errors import DeviceError
+from gpurt.ir.types import BFLOAT16, FLOAT16
 
 _VULKAN_1_2 = 1 << 22 | 2 << 12
 _MATRIX_EXTENSIONS = ["VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"]
@@ -15,6 +16,8 @@ _PORTABILITY_DRIVERS, _PORTABILITY_SUBSET = (
     "VK_KHR_portability_subset",
 )
 _ENUMERATE_PORTABILITY = 0x1
+# This extension is newer than the bindings. One number names its features and its component type.
+_BFLOAT16_EXTENSION, _BFLOAT16 = "VK_KHR_shader_bfloat16", 1000141000
 _NO_DRIVER = (
     "no Vulkan driver has a device. Install your GPU's driver, "
     "or conda-forge's mesa-lavapipe to run on the CPU"
@@ -49,6 +52,11 @@ def find_adapters() -> list["Adapter"]:
         reasons = "; ".join(f"{adapter.name} lacks {', '.join(adapter.lacks)}" for adapter in found)
         raise DeviceError(f"{reasons}. A newer driver may help" if found else _NO_DRIVER)
     return sorted(usable, key=lambda adapter: list(_TYPICAL_UNITS).index(adapter.kind))
+
+
+def _bfloat16_features() -> Any:
+    """Its flags are the type, dot products and matrices. Another structure has the same layout."""
+    return vk.VkPhysicalDeviceMultiviewFeatures(_BFLOAT16, NULL, True, False, True)
 
 
 class Adapter:
@@ -118,7 +126,7 @@ class Adapter:
             return int(self._property("ShaderCoreProperties2AMD").activeComputeUnitCount)
         return _TYPICAL_UNITS[self.kind]
 
-    def cooperative_matrix(self) -> CooperativeMatrix | None:
+    def cooperative_matrix(self, with_bfloat16: bool) -> CooperativeMatrix | None:
         """The largest cooperative matrices that the kernels can use."""
         features = self._feature("Vulkan12Features")
         if not (
@@ -129,20 +137,27 @@ class Adapter:
             and features.vulkanMemoryModel
         ):
             return None
-        half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-        shapes = [
+        shapes = self._matrix_shapes(vk.VK_COMPONENT_TYPE_FLOAT16_KHR)
+        shape = max((shape for shape in shapes if set(shape) <= {8, 16}), default=None)
+        if shape is None:
+            return None
+        # A device lists matrices of bfloat16 only if it has the features for them.
+        offered = with_bfloat16 and _BFLOAT16_EXTENSION in self._extensions
+        both = offered and shape in self._matrix_shapes(_BFLOAT16)
+        return CooperativeMatrix(*shape, self._lanes, (FLOAT16, BFLOAT16) if both else (FLOAT16,))
+
+    def _matrix_shapes(self, factor: int) -> list[tuple[int, int, int]]:
+        single = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        return [
             (shape.MSize, shape.NSize, shape.KSize)
             for shape in matrix_shapes(self._instance, self._physical)
             if (shape.AType, shape.BType, shape.CType, shape.ResultType, shape.scope)
-            == (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+            == (factor, factor, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
         ]
-        fitting = (
-            CooperativeMatrix(m, n, k, self._lanes) for m, n, k in shapes if {m, n, k} <= {8, 16}
-        )
-        return max(fitting, default=None)
 
-    def open(self, matrices: bool) -> Any:
+    def open(self, matrix: CooperativeMatrix | None) -> Any:
         """A logical device with one queue."""
+        matrices = matrix is not None
         features = [
             vk.VkPhysicalDeviceVulkan11Features(storageBuffer16BitAccess=True),
             vk.VkPhysicalDeviceVulkan12Features(
@@ -158,6 +173,9 @@ class Adapter:
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
         )
         extensions = [*self._extensions & {_PORTABILITY_SUBSET}, *_MATRIX_EXTENSIONS * matrices]
+        if matrix and BFLOAT16 in matrix.factors:
+            features.append(_bfloat16_features())
+            extensions.append(_BFLOAT16_EXTENSION)
         info = vk.VkDeviceCreateInfo(
             pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=extensions or None,

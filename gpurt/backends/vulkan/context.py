@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.vulkan.adapter import Adapter
 from gpurt.backends.vulkan.driver import NULL, Owner, call, ffi, query, vk
 
@@ -39,7 +40,7 @@ BEFORE_THE_HOST_READS = Barrier(
 
 
 class Context:
-    def __init__(self, adapter: Adapter, matrices: bool) -> None:
+    def __init__(self, adapter: Adapter, matrices: CooperativeMatrix | None) -> None:
         self.adapter = adapter
         self.device = adapter.open(matrices)
         self._queue = query("vkGetDeviceQueue", self.device, adapter.family, 0)

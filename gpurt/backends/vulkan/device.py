@@ -27,13 +27,16 @@ class VulkanDevice(Device):
         self.info = DeviceInfo(
             f"vulkan:{index}", adapter.name, adapter.is_gpu, adapter.memory_bytes, adapter.driver
         )
+        matrices = (
+            adapter.cooperative_matrix(compiler.knows_bfloat16) if compiler.knows_matrices else None
+        )
         self.capabilities = Capabilities(
             "vulkan",
             adapter.is_gpu,
             adapter.compute_units,
             adapter.limits.maxComputeSharedMemorySize,
             adapter.max_buffer_bytes,
-            cooperative_matrix=adapter.cooperative_matrix() if compiler.knows_matrices else None,
+            cooperative_matrix=matrices,
             max_workgroup_size=adapter.max_workgroup_size,
         )
         self._opened: tuple[Context, Allocator] | None = None
@@ -43,7 +46,7 @@ class VulkanDevice(Device):
     def _open(self) -> tuple[Context, Allocator]:
         with self._lock:
             if self._opened is None:
-                context = Context(self._adapter, self.capabilities.cooperative_matrix is not None)
+                context = Context(self._adapter, self.capabilities.cooperative_matrix)
                 self._opened = context, Allocator(context)
             return self._opened
 

@@ -37,6 +37,7 @@ class VulkanDialect(Dialect):
         types.UINT32: "uint",
         types.UINT64: "uint64_t",
         types.FLOAT16: "float16_t",
+        types.BFLOAT16: "uint16_t",
         types.FLOAT32: "float",
     }
 
@@ -64,6 +65,7 @@ class VulkanDialect(Dialect):
     def _declare(self, binding: int, buffer: BufferParameter) -> list[str]:
         """The names that kernels/prelude/vulkan.h expects of a tensor."""
         name, dtype = buffer.name, buffer.tensor.dtype
+        dtype = types.UINT16 if dtype == types.BFLOAT16 else dtype
         widened = types.FLOAT32 if is_float(dtype) else _at_least_32_bits(dtype)
         if isinstance(offset := buffer.tensor.descriptor.offset, Dim):
             lines = [f"#define {name}_origin {name}_shift"]

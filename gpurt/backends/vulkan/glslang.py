@@ -12,6 +12,7 @@ from gpurt.errors import DeviceError
 
 _OLDEST_VERSION = 12
 _FIRST_WITH_MATRICES = 13
+_KNOWN_TO_HAVE_BFLOAT16 = 16
 _HOW_TO_GET_IT = "Install conda-forge's glslang, or your system's (`apt install glslang-tools`)"
 
 
@@ -36,6 +37,10 @@ class Glslang:
     @property
     def knows_matrices(self) -> bool:
         return self.version[0] >= _FIRST_WITH_MATRICES
+
+    @property
+    def knows_bfloat16(self) -> bool:
+        return self.version[0] >= _KNOWN_TO_HAVE_BFLOAT16
 
     def spirv(self, entry: str, text: str) -> bytes:
         cache, key = BinaryCache("spirv"), f"{self.version}\n{text}"

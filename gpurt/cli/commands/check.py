@@ -39,8 +39,8 @@ def check(
     from gpurt.runtime.progress import show_progress
     from gpurt.validation.sweep import as_junit, cases_of, support_matrix, sweep
 
-    if precision not in (None, "tf32", "fp16"):
-        raise InputError(f"precision must be 'tf32' or 'fp16', got {precision!r}")
+    if precision not in (None, "tf32", "fp16", "bf16"):
+        raise InputError(f"precision must be 'tf32', 'fp16' or 'bf16', got {precision!r}")
     load_ops(ops)
     chosen: Any = precision
     options = BackendOptions(precision=chosen, kernels=kernels, progress=show_progress)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpurt.profiling.results import Profile
     from gpurt.validation.results import Validation
 
-_PRECISIONS = {"fp32": None, "tf32": "tf32", "fp16": "fp16"}
+_PRECISIONS = {"fp32": None, "tf32": "tf32", "fp16": "fp16", "bf16": "bf16"}
 
 
 @command
@@ -31,7 +31,9 @@ def profile(
     ] = None,
     compare: Annotated[
         str | None,
-        Option(metavar="OTHER", help="A backend, fp32, tf32, fp16, or a profile's .json file."),
+        Option(
+            metavar="OTHER", help="A backend, fp32, tf32, fp16, bf16, or a profile's .json file."
+        ),
     ] = None,
 ) -> int:
     """Time every step by the device's clock. MODEL may also be a profile's .json file."""

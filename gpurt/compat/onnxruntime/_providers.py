@@ -24,7 +24,7 @@ _GPUS = (*_OWN.values(), *(name + _SUFFIX for name in _FOREIGN))
 # The options that gpurt follows, and those for another runtime's allocators, caches and searches,
 # which change no result.
 _UNDERSTOOD = re.compile(
-    r"device_id|(has_)?user_compute_stream|use_tf32|(trt|migraphx)_fp16_enable"
+    r"device_id|(has_)?user_compute_stream|use_tf32|(trt|migraphx)_(fp|bf)16_enable"
     r"|arena_extend_strategy|gpu_mem_limit|do_copy_in_default_stream|prefer_nhwc|.*cuda_graph.*"
     r"|(cudnn|miopen)_conv.*|tunable_op_.*|trt_.*(cache|workspace|profile_).*"
 )
@@ -98,8 +98,9 @@ def _number(gpus: Sequence[tuple[str, Mapping[str, Any]]], key: str) -> int:
 
 
 def _precision(options: Mapping[str, Any]) -> Precision:
-    if any(_is_set(options.get(f"{prefix}_fp16_enable")) for prefix in ("trt", "migraphx")):
-        return "fp16"
+    for narrow in ("fp16", "bf16"):
+        if any(_is_set(options.get(f"{prefix}_{narrow}_enable")) for prefix in ("trt", "migraphx")):
+            return narrow
     return "tf32" if _is_set(options.get("use_tf32")) else None
 
 

@@ -75,6 +75,16 @@ class OrtValue:
         return cls(on_device(np.asarray(numpy_obj, order="C"), device_type, device_id))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(
+        cls, data: np.ndarray, /, onnx_element_type: int
+    ) -> "OrtValue":
+        """Takes the array's bits as that type, such as those of uint16 as bfloat16."""
+        dtype = dtype_of(onnx_element_type, "the value")
+        if data.itemsize != dtype.itemsize:
+            raise InputError(f"an array of {data.dtype} cannot hold the bits of {dtype}")
+        return cls.ortvalue_from_numpy(data.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from gpurt.backends.base import Backend, StorageFormat
 from gpurt.compiler.layout.frontend import feature_axes, frontend_layouts
-from gpurt.compiler.layout.precision import choose_fp16
+from gpurt.compiler.layout.precision import choose_narrow
 from gpurt.compiler.rewrites.matcher import Matcher
 from gpurt.ir.codecs import Codec, inverse_permutation
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Graph, Node, Operand
-from gpurt.ir.types import FLOAT16, Domain
+from gpurt.ir.types import Domain
 from gpurt.ops.views import AxisPermutation, Transpose, View
 from gpurt.ops.window import Pads
 from gpurt.tensor.descriptor import Descriptor, Layout
@@ -25,7 +25,7 @@ class Layouts(NamedTuple):
 def choose_layouts(
     graph: Graph, backends: Mapping[str, Backend], in_fp32: Collection[Operand] = ()
 ) -> Layouts:
-    in_fp16, frontends = choose_fp16(graph, backends, in_fp32), frontend_layouts(graph)
+    narrow, frontends = choose_narrow(graph, backends, in_fp32), frontend_layouts(graph)
     layouts = Layouts({}, set(), set())
     matcher = Matcher(graph)
     described = {x: _row_major(x) for x in graph.inputs.values()}
@@ -44,7 +44,7 @@ def choose_layouts(
             if forced := forced_layout(y, frontends, backend):
                 layouts.forced.add(y)
             layout = forced or _layout(node, y, inputs, backend)
-            storage = StorageFormat(FLOAT16 if y in in_fp16 else y.dtype, layout)
+            storage = StorageFormat(backend.narrowed(y.dtype) if y in narrow else y.dtype, layout)
             layout = layout._replace(padding=_wanted_padding(y, storage, backend, matcher))
             layouts.formats[y] = storage._replace(layout=layout)
             described[y] = layout.describe(y.dtype, y.shape)

@@ -1,8 +1,9 @@
-"""Chooses the fp32 operands that precision="fp16" stores in fp16.
+"""Chooses the fp32 operands that a `precision` of "fp16" or "bf16" stores in that type.
 
-fp16 starts at the GEMMs and spreads forwards. What lies off those paths, such as an
+It starts at the GEMMs and spreads forwards. What lies off those paths, such as an
 attention mask that holds the lowest float, keeps its range. So do sums and their terms, and scores
 into which such a mask has been mixed. Coordinates, and the nodes of `keep_fp32`, are exempt.
+bf16 has the range, but too few digits for a score beside a mask, so it spares the same operands.
 """
 
 import logging
@@ -16,8 +17,8 @@ from gpurt.backends.base import Backend
 from gpurt.compiler.bind import NEEDED_VALUE
 from gpurt.compiler.layout.coordinates import find_coordinates
 from gpurt.compiler.rewrites.matcher import Matcher
-from gpurt.ir.graph import Graph, Node, Operand
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.graph import Graph, Operand
+from gpurt.ir.types import FLOAT16, FLOAT32, DType, is_narrow_float, precision_name
 from gpurt.ops.elementwise import Call, Elementwise, Expression, Fused, Literal
 from gpurt.ops.views import View
 
@@ -27,15 +28,6 @@ log = logging.getLogger("gpurt")
 _MIXING = ("add", "sub", "mul", "where")
 # Every new shape asks again, and an embedding table has millions of elements.
 _SCANNED = weakref.WeakKeyDictionary[Operand, bool]()
-
-
-def narrows(backend: Backend) -> bool:
-    return backend.narrows_to_fp16 and backend.options.precision == "fp16"
-
-
-def fp16_factors(node: Node, backend: Backend) -> int:
-    """How many of the node's leading inputs it multiplies as fp16."""
-    return node.op.head.matrix_inputs if narrows(backend) and not node.keeps_fp32 else 0
 
 
 @dataclass(frozen=True)
@@ -54,8 +46,8 @@ class Exemptions:
         nodes, operands = find_coordinates(graph, passed_on)
         for node in reversed(graph.nodes):
             if keys := self.keys.intersection(key for source in node.sources for key in source):
-                if all(x.dtype == FLOAT16 for x in (*node.inputs, *node.outputs)):
-                    self._tell_of_fp16(min(keys))
+                if all(is_narrow_float(x.dtype) for x in (*node.inputs, *node.outputs)):
+                    self._tell_of_narrow(min(keys), node.outputs[0].dtype)
                 nodes.add(node)
                 operands.update(node.inputs, node.outputs)
             elif node.op.only_moves and not operands.isdisjoint(node.outputs):
@@ -63,41 +55,44 @@ class Exemptions:
         marked = [replace(node, keeps_fp32=True) if node in nodes else node for node in graph.nodes]
         return replace(graph, nodes=marked), operands
 
-    def _tell_of_fp16(self, key: str) -> None:
+    def _tell_of_narrow(self, key: str, dtype: DType) -> None:
         if key not in self._told:
             self._told.add(key)
-            log.warning("keep_fp32 cannot widen %r, whose types are fp16 in the model itself", key)
+            text = "keep_fp32 cannot widen %r, whose types are %s in the model itself"
+            log.warning(text, key, precision_name(dtype))
 
 
-def choose_fp16(
+def choose_narrow(
     graph: Graph, backends: Mapping[str, Backend], in_fp32: Collection[Operand]
 ) -> set[Operand]:
-    if not any(map(narrows, backends.values())):
+    if not any(backend.narrows for backend in backends.values()):
         return set()
     multiplied: set[Operand] = set()
     exempt = set(in_fp32)
     for node in reversed(graph.nodes):
         if node.backend is not None:
-            multiplied.update(node.inputs[: fp16_factors(node, backends[node.backend])])
+            multiplied.update(node.inputs[: backends[node.backend].narrow_factors(node)])
         # Fusion puts views between a step and the operand that it stands for.
         for marked in (multiplied, exempt) if isinstance(node.op, View) else ():
             marked.update(node.inputs if node.output in marked else ())
 
     matcher, masked = Matcher(graph), _beyond_fp16(graph)
-    in_fp16: set[Operand] = set()
+    narrow: set[Operand] = set()
     for node in graph.nodes:
-        op, fed_fp16 = node.op.head, not in_fp16.isdisjoint(node.inputs)
+        op, fed_narrow = node.op.head, not narrow.isdisjoint(node.inputs)
         if node.backend is None:
-            in_fp16.update(node.outputs if fed_fp16 else ())
-        elif narrows(backends[node.backend]):
+            narrow.update(node.outputs if fed_narrow else ())
+        elif backends[node.backend].narrows:
             for y in node.outputs:
                 only_summed = all(user.op.head.needs_range for user in matcher.users(y))
-                spreads = fed_fp16 and not op.needs_range and not (only_summed and matcher.users(y))
-                starts = fp16_factors(node, backends[node.backend])
+                spreads = (
+                    fed_narrow and not op.needs_range and not (only_summed and matcher.users(y))
+                )
+                starts = backends[node.backend].narrow_factors(node)
                 follows_product = (starts or spreads) and y not in masked
                 if y.dtype == FLOAT32 and y not in exempt and (follows_product or y in multiplied):
-                    in_fp16.add(y)
-    return in_fp16
+                    narrow.add(y)
+    return narrow
 
 
 def _beyond_fp16(graph: Graph) -> set[Operand]:

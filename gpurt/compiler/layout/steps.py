@@ -7,13 +7,11 @@ from typing import NamedTuple
 from gpurt.backends.base import Backend, StorageFormat
 from gpurt.compiler.layout.formats import forced_layout
 from gpurt.compiler.layout.frontend import frontend_layouts
-from gpurt.compiler.layout.precision import fp16_factors, narrows
 from gpurt.compiler.layout.state import StateFormat
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.compiler.rewrites.matcher import Matcher
 from gpurt.ir.dims import BLAME
 from gpurt.ir.graph import Graph, Node, Operand
-from gpurt.ir.types import FLOAT16, FLOAT32
 from gpurt.ops.movement import Concat, Permute
 from gpurt.ops.views import AxisPermutation, View
 from gpurt.tensor.descriptor import Layout
@@ -138,8 +136,8 @@ class Steps:
         assert node.backend is not None
         backend, x = self._backends[node.backend], node.inputs[position]
         if x.is_constant:
-            in_fp16 = position < fp16_factors(node, backend) and x.dtype == FLOAT32
-            return Held(backend.constant(x, FLOAT16 if in_fp16 else x.dtype))
+            is_factor = position < backend.narrow_factors(node)
+            return Held(backend.constant(x, backend.narrowed(x.dtype) if is_factor else x.dtype))
         formats = self._copies_of(x)
         here = [held for held in formats if held.tensor.root.backend == backend.name]
         for held in here:
@@ -148,7 +146,7 @@ class Steps:
         source = (here or formats)[0]
         given = source.tensor.descriptor
         layout = forced_layout(x, self._frontends, backend) or Layout(given.order)
-        plain = StorageFormat(given.dtype if narrows(backend) else x.dtype, layout)
+        plain = StorageFormat(given.dtype if backend.narrows else x.dtype, layout)
         described = given if here else plain.layout.describe(plain.dtype, x.shape)
         storage = backend.better_format(node, position, described) or plain
         origin = source.tensor.root.backend

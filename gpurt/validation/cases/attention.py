@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpurt.backends.base import Precision
-from gpurt.ir.types import BOOL, FLOAT16, FLOAT32, DType, Shape
+from gpurt.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType, Shape
 from gpurt.ops.attention import Attention
 from gpurt.validation.cases.case import Case, Sample, cases
 
@@ -48,7 +48,11 @@ def attentions() -> Iterator[Case]:
 
 @cases
 def attentions_on_tensor_cores() -> Iterator[Case]:
-    kinds: list[tuple[str, DType, Precision]] = [("fp16", FLOAT16, None), ("tf32", FLOAT32, "tf32")]
+    kinds: list[tuple[str, DType, Precision]] = [
+        ("fp16", FLOAT16, None),
+        ("tf32", FLOAT32, "tf32"),
+        ("bf16", BFLOAT16, None),
+    ]
     for kind, dtype, precision in kinds:
         hidden = _padding([0, 150], 300, -np.inf)
         listed = {

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpurt.ir.types import FLOAT16, FLOAT32, INT8, UINT8, DType
+from gpurt.ir.types import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, DType
 from gpurt.ops.conv import Conv
 from gpurt.ops.elementwise import Call, Elementwise, Input
 from gpurt.ops.matmul import MatMul
@@ -15,8 +15,7 @@ from gpurt.validation.cases.conv import conv_case
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
-def _gemms() -> Iterator[Case]:
-    half = FLOAT16
+def _gemms(half: DType) -> Iterator[Case]:
     yield with_epilogue(
         conv_case("padded", (3, 11, 9, 128), (264, 3, 3, 128), half, padding="same")
     )
@@ -55,6 +54,9 @@ def _gemms() -> Iterator[Case]:
         "dilated lines", (2, 9, 21, 80), (40, 2, 3, 80), half, dilations=(1, 3), strides=(2, 1)
     )
     yield conv_case("many images", (300, 5, 35, 3), (8, 3, 3, 3), half, padding="same")
+
+
+def _in_tf32() -> Iterator[Case]:
     tf32 = conv_case("tf32", (2, 9, 9, 36), (68, 3, 3, 36), padding="same")
     yield replace(with_epilogue(tf32), precision="tf32")
     narrow = conv_case("tf32 groups", (1, 5, 6, 64), (64, 3, 3, 8), padding="same")
@@ -94,7 +96,8 @@ def _quantized() -> Iterator[Case]:
 
 @cases
 def tensor_cores() -> Iterator[Case]:
-    plain = list(_gemms())
+    in_bf16 = (replace(case, name=f"{case.name} bf16") for case in _gemms(BFLOAT16))
+    plain = [*_gemms(FLOAT16), *_in_tf32(), *in_bf16]
     holed = [_with_holes(case) for case in plain if re.search("groups|stem|odd|lines", case.name)]
     for case in (*plain, *holed, *_quantized()):
         yield replace(case, name=f"tensor cores, {case.name}", apis=("cuda",))

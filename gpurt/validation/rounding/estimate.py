@@ -8,7 +8,16 @@ import numpy as np
 
 from gpurt.backends.base import Backend
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, Shape, float_limits, is_float
+from gpurt.ir.types import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    DType,
+    Shape,
+    float_limits,
+    is_float,
+    is_narrow_float,
+)
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.blocks import Block
 
@@ -77,19 +86,32 @@ class Arithmetic(NamedTuple):
     def of(
         cls, node: Node, backend: Backend, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> "Arithmetic":
-        in_fp16 = any(tensor.dtype == FLOAT16 for tensor in (*inputs, *outputs))
-        asked = backend.name != "cpu" and backend.options.precision is not None
         kept = node.keeps_fp32 and node.inputs[0].dtype == FLOAT32
-        narrow = node.op.head.matrix_inputs > 0 and (in_fp16 or asked) and not kept
+        multiplies = node.op.head.matrix_inputs > 0 and not kept
         return cls(
-            HALF_ROUNDING if narrow else 0.0,
-            approximates=any(tensor.dtype == FLOAT16 for tensor in outputs),
+            _factor_rounding(backend, [*inputs, *outputs]) if multiplies else 0.0,
+            approximates=any(is_narrow_float(tensor.dtype) for tensor in outputs),
             decides=all(not is_float(tensor.dtype) for tensor in outputs),
         )
 
     @property
     def function_error(self) -> float:
         return 2 * HALF_ROUNDING if self.approximates else _FUNCTION_ULPS * EPSILON
+
+
+def _factor_rounding(backend: Backend, tensors: Sequence[Tensor]) -> float:
+    """By the first narrow type among the left factor's, the precision's and the other tensors'."""
+    asked = backend.name != "cpu" and backend.options.precision is not None
+    first, *others = (tensor.dtype for tensor in tensors)
+    for dtype in (backend.narrowed(first) if asked else first, *others):
+        if is_narrow_float(dtype):
+            return rounding_of(dtype)
+    return HALF_ROUNDING if asked else 0.0
+
+
+def rounding_of(dtype: DType) -> float:
+    """The most that rounding to it moves a normal number, relative to its size."""
+    return float(float_limits(dtype).eps) / 2
 
 
 def summing_error(terms: int) -> float:
@@ -107,7 +129,7 @@ def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def overflowed(value: np.ndarray, dtype: DType) -> np.ndarray:
     """With infinities where `dtype` cannot hold the value."""
-    if np.abs(value).max(initial=0) <= float_limits(dtype).max:
+    if np.abs(value).max(initial=0) <= float(float_limits(dtype).max):
         return value
     rounded = value.astype(dtype)
     return np.where(np.isinf(rounded), rounded, value)

@@ -7,18 +7,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpurt.backends.cpu.elementwise import FUNCTIONS
-from gpurt.ir.types import FLOAT16, FLOAT32, FLOAT64, is_float
+from gpurt.ir.types import FLOAT32, FLOAT64, float_limits, is_float, is_narrow_float
 from gpurt.ops.elementwise import Call, Expression, Input, Literal
 from gpurt.validation.blocks import Block, over_blocks
 from gpurt.validation.rounding.estimate import (
     EPSILON,
-    HALF_ROUNDING,
-    HALF_TINY,
     TINY,
     Arithmetic,
     Estimate,
     distance,
     overflowed,
+    rounding_of,
 )
 
 _NEVER_ROUND = {"neg", "abs", "sign", "min", "max", "where", "floor", "ceil", "round", "trunc"}
@@ -76,7 +75,7 @@ def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Esti
     if not gives_float or name in _NEVER_ROUND:
         return Estimate(value) if inherited is None else Estimate(value).widened(inherited)
 
-    # fp16 is computed in fp32, so only a cast rounds to it.
+    # A narrow float is computed in fp32, so only a cast rounds to it.
     working = call.dtype if name == "cast" else np.promote_types(call.dtype, FLOAT32)
     value = overflowed(value, working)
     size = np.abs(value)
@@ -85,8 +84,8 @@ def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Esti
         own = distance(value, value.astype(working)) * (1 + EPSILON)
         if not own.any():
             return Estimate(value)
-    elif working == FLOAT16:
-        own = HALF_ROUNDING * (size + HALF_TINY)
+    elif is_narrow_float(working):
+        own = rounding_of(working) * (size + float(float_limits(working).tiny))
     elif name in _ALWAYS_IEEE:
         own = EPSILON * size + TINY
     elif arithmetic.approximates and name in _ABSOLUTE_WHEN_APPROXIMATE:

@@ -24,6 +24,7 @@ from gpurt.ops.views import View
 from gpurt.validation.blocks import Block, over_blocks
 from gpurt.validation.rounding.estimate import (
     EPSILON,
+    HALF_ROUNDING,
     HALF_TINY,
     TINY,
     Arithmetic,
@@ -148,7 +149,7 @@ def _monotonic(op: Op, inputs: Inputs, types: Types) -> list[Estimate]:
 def _product(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> Estimate:
     """The error goes by the size of the terms, so it holds however much they cancel."""
     a, b = inputs
-    floor = HALF_TINY**2 if arithmetic.operand_rounding else 0.0
+    floor = HALF_TINY**2 if arithmetic.operand_rounding == HALF_ROUNDING else 0.0
     (y,) = compute(op, a.value, b.value)
     (squares,) = compute(op, np.square(a.value) + floor, np.square(b.value) + floor)
     unit = arithmetic.operand_rounding + summing_error(op.reduction_length(*types))

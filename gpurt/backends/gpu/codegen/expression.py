@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from gpurt.backends.gpu.codegen.scalars import compute_type, literal
-from gpurt.ir.types import BOOL, FLOAT16, DType, is_float
+from gpurt.backends.gpu.codegen.scalars import NARROW_NAMES, compute_type, literal
+from gpurt.ir.types import BFLOAT16, BOOL, FLOAT16, DType, is_float
 from gpurt.ops.elementwise import Call, Expression, Input, Literal
 
 Scalar = Callable[[str, int | float], str]
@@ -19,7 +19,7 @@ def statements(
 ) -> tuple[str, str]:
     """The code, and the name of its result. `scalar` declares a number and gives its name."""
     calls = [term for term in expression if isinstance(term, Call)]
-    quick = stored == FLOAT16 and all(c.function in _SMOOTH and is_float(c.dtype) for c in calls)
+    smooth = all(call.function in _SMOOTH and is_float(call.dtype) for call in calls)
     lines = []
     for position, term in enumerate(expression):
         type_name = compute_type(term.dtype)
@@ -31,12 +31,29 @@ def statements(
                 value = scalar(f"literal{position}", number)
             else:
                 value = literal(term.value, type_name)
-        elif quick and term.function in _QUICK:
+        elif smooth and term.function in _QUICK and _may_be_quick(expression, position, stored):
             value = f"quick_{term.function}({', '.join(f'term{i}' for i in term.arguments)})"
         else:
             value = _call(term, expression[term.arguments[-1]].dtype)
         lines.append(f"{type_name} term{position} = {value};")
     return " ".join(lines), f"term{len(expression) - 1}"
+
+
+def _may_be_quick(expression: Expression, position: int, stored: DType) -> bool:
+    """bfloat16 keeps the tiny and huge numbers on which the quick forms are wrong."""
+    call = expression[position]
+    if stored != BFLOAT16 or not isinstance(call, Call):
+        return stored == FLOAT16
+
+    def is_near_one(argument: int) -> bool:
+        term = expression[argument]
+        return isinstance(term, Literal) and 2**-8 <= abs(float(term.value)) <= 2**8
+
+    if call.function == "erf":  # its error is absolute, which GELU's 1 + erf(x) can bear
+        users = [x for x in expression if isinstance(x, Call) and position in x.arguments]
+        offset = (x.function == "add" and any(map(is_near_one, x.arguments)) for x in users)
+        return bool(users) and all(offset)
+    return call.function == "sigmoid" or is_near_one(call.arguments[-1])
 
 
 def _call(call: Call, argument_dtype: DType) -> str:
@@ -49,7 +66,8 @@ def _call(call: Call, argument_dtype: DType) -> str:
     if call.dtype == BOOL:
         return f"to_int({arguments[0]} != to_{type_name}(0))"
     converted = _wrapped(f"to_{compute_type(call.dtype)}({arguments[0]})", call.dtype)
-    return f"round_to_half({converted})" if call.dtype == FLOAT16 else converted
+    narrow = NARROW_NAMES.get(call.dtype)
+    return f"round_to_{narrow}({converted})" if narrow else converted
 
 
 def _wrapped(value: str, dtype: DType) -> str:

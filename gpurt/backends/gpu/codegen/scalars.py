@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.ir.types import INT64, UINT32, UINT64, DType, is_float
+from gpurt.ir.types import BFLOAT16, FLOAT16, INT64, UINT32, UINT64, DType, is_float
 
 _WIDE_INTEGERS = {UINT32: "uint", INT64: "int64", UINT64: "uint64"}
+# As the preludes name them, in round_to_half and LOAD_HALF.
+NARROW_NAMES = {FLOAT16: "half", BFLOAT16: "bfloat"}
 
 
 def compute_type(dtype: DType) -> str:
-    """What a kernel computes in: fp16 is float there, and bools and small integers ints."""
+    """What a kernel computes in: float for narrow floats, and int for bools and small integers."""
     return "float" if is_float(dtype) else _WIDE_INTEGERS.get(dtype, "int")
 
 
@@ -35,3 +37,8 @@ def limits(dtype: DType) -> tuple[str, str]:
         return "(-INFINITY)", "INFINITY"
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return literal(low, compute_type(dtype)), literal(high, compute_type(dtype))
+
+
+def factor_defines(dtype: DType) -> dict[str, int | str]:
+    """For kernels that hand 16-bit factors to matrix units as bits. They assume fp16 otherwise."""
+    return {"BFLOAT_FACTORS": 1} if dtype == BFLOAT16 else {}

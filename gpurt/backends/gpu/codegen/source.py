@@ -9,11 +9,11 @@ import numbers
 from gpurt.backends.gpu.codegen import expression
 from gpurt.backends.gpu.codegen.dialect import BufferParameter, Dialect, ScalarParameter, Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
-from gpurt.backends.gpu.codegen.scalars import compute_type, limits, literal
+from gpurt.backends.gpu.codegen.scalars import NARROW_NAMES, compute_type, limits, literal
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, TensorMap
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import Dim
-from gpurt.ir.types import FLOAT16, INT32, INT64, UINT32, UINT64, is_8_bit
+from gpurt.ir.types import BFLOAT16, INT32, INT64, UINT32, UINT64, DType, is_8_bit
 from gpurt.ops.views import coalesce
 from gpurt.tensor.tensor import RootTensor, SubTensor, Tensor
 
@@ -38,7 +38,7 @@ class _Writer:
         self.buffers: list[BufferParameter] = []
         self.scalars: dict[str, ScalarParameter] = {}
         self.baked: dict[str, ScalarParameter] = {}
-        self.types: set[str] = set()
+        self.dtypes: set[DType] = set()
         self.sizes: dict[str, Dim] = {}
         self.shifted: list[str] = []  # the buffers whose tensors start at a Dim
 
@@ -88,8 +88,10 @@ class _Writer:
 
     def function_headers(self) -> list[str]:
         headers = [self.files.text("portable/float_functions.h")]
+        if BFLOAT16 in self.dtypes:
+            headers.append(self.files.text("prelude/bfloat16.h"))
         for name, dtype in _INTEGER_TYPES.items():
-            if name in self.types:
+            if name in map(compute_type, self.dtypes):
                 headers += [
                     f"#define INTEGER {name}\n#define NAMED(function) {name}_##function\n"
                     f"#define to_integer to_{name}\n#define INTEGER_BITS {8 * dtype.itemsize}\n"
@@ -155,7 +157,7 @@ class _Writer:
             self.scalar(f"{name}_shift", offset)
             self.shifted.append(name)
         type_name, storage = compute_type(tensor.dtype), self.dialect.type_names[tensor.dtype]
-        self.types.add(type_name)
+        self.dtypes.add(tensor.dtype)
         self.define(f"{name}_type", type_name)
         self.define(f"{name}_storage", storage)
         self.define(f"{name}_convert", f"to_{type_name}")
@@ -166,19 +168,19 @@ class _Writer:
         if not self.mentioned.isdisjoint((f"{name}_lowest", f"{name}_highest")):
             for macro, text in zip(("lowest", "highest"), limits(tensor.dtype), strict=True):
                 self.define(f"{name}_{macro}", text)
-        half = "_HALF" if tensor.dtype == FLOAT16 else ""
+        narrow = f"_{NARROW_NAMES[tensor.dtype].upper()}" if tensor.dtype in NARROW_NAMES else ""
         place = f"{storage}, {type_name}, {name}, (at_)"
-        self.define(f"{name}_load(at_)", f"LOAD{half}({place})")
+        self.define(f"{name}_load(at_)", f"LOAD{narrow}({place})")
         if writable:
-            self.define(f"{name}_store(at_, value_)", f"STORE{half}({place}, (value_))")
+            self.define(f"{name}_store(at_, value_)", f"STORE{narrow}({place}, (value_))")
         if f"{name}_read4" in self.mentioned:
-            self.read_four(name, tensor, f"LOAD_VECTOR{half}({place}, 4, values_);")
+            self.read_four(name, tensor, f"LOAD_VECTOR{narrow}({place}, 4, values_);")
         if self.mentioned.isdisjoint((f"{name}_read", f"{name}_write")):
             return
         width = self.launch.vector
         if self.is_wide(tensor):
-            read = f"LOAD_VECTOR{half}({place}, {width}, values_)"
-            write = f"STORE_VECTOR{half}({place}, {width}, values_)"
+            read = f"LOAD_VECTOR{narrow}({place}, {width}, values_)"
+            write = f"STORE_VECTOR{narrow}({place}, {width}, values_)"
         else:
             step = self.stride(f"{name}_step", tensor.strides[-1]) if width > 1 else 0
             at = f"(at_) + lane_ * {step}"
@@ -238,7 +240,7 @@ class _Writer:
                 inputs.append(f"{held}[lane_]")
         code, value = "", inputs[0]
         if result.epilogue is not None:
-            self.types.update(compute_type(term.dtype) for term in result.epilogue)
+            self.dtypes.update(term.dtype for term in result.epilogue)
             code, value = expression.statements(
                 result.epilogue,
                 inputs,

@@ -1,9 +1,10 @@
-"""The fp16 GEMM on cooperative matrices, for Vulkan and OpenCL: kernels/matrix_units/product.c."""
+"""The 16-bit GEMM on cooperative matrices, outside CUDA: kernels/matrix_units/product.c."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from gpurt.backends.gpu.codegen.scalars import factor_defines
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import variants
 from gpurt.backends.gpu.gemm.lay_out import made_on_device
@@ -12,7 +13,6 @@ from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.ir.dims import is_multiple
-from gpurt.ir.types import FLOAT16
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import Tensor
@@ -41,7 +41,7 @@ class _Cooperative(PortableFamily):
 
     def shapes(self, device: Capabilities) -> Iterable[Tile]:
         assert device.cooperative_matrix is not None
-        m, n, k, _ = device.cooperative_matrix
+        m, n, k, *_ = device.cooperative_matrix
         # On a CPU, compiling any more than one fragment for each subgroup takes minutes.
         offered = _TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]
         return (tile for tile in offered if _shared_bytes(tile) <= device.shared_bytes)
@@ -64,7 +64,9 @@ def with_k_last(w: Tensor) -> Tensor:
 @lowering(MatMul, priority=10)
 def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
     fragment, (x, w) = context.device.cooperative_matrix, context.inputs
-    if not (fragment and x.dtype == w.dtype == FLOAT16 and x.descriptor.holds_vectors(_CHUNK)):
+    if not (fragment and x.dtype == w.dtype and x.dtype in fragment.factors):
+        return
+    if not x.descriptor.holds_vectors(_CHUNK):
         return
     given = operands_of(op, context)
     if given is None or not is_multiple(given.gemm.channels, _CHUNK):
@@ -81,6 +83,7 @@ def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Va
         "FRAGMENT_M": fragment.m,
         "FRAGMENT_N": fragment.n,
         "FRAGMENT_K": fragment.k,
+        **factor_defines(x.dtype),
     }
 
     def launch(tile: Tile, y: Result) -> Launch:

@@ -11,7 +11,7 @@ from gpurt.ops.bits import BitCast
 @lowering(BitCast)
 def bit_cast(op: BitCast, context: LoweringContext) -> Iterator[Variant]:
     (x,), (y,), declared = context.inputs, context.outputs, context.node.inputs[0].dtype
-    # precision="fp16" may store either side in fp16, which has other bits.
+    # A `precision` may store either side in a narrow float, which has other bits.
     source = x if x.dtype.itemsize == declared.itemsize else context.scratch(declared, x.shape)
     target = y if y.dtype.itemsize == op.dtype.itemsize else context.scratch(op.dtype, y.shape)
     launches = [

@@ -4,22 +4,25 @@ import math
 from typing import NamedTuple
 
 from gpurt.backends.base import StorageFormat
-from gpurt.backends.gpu.codegen.scalars import compute_type
+from gpurt.backends.gpu.codegen.scalars import compute_type, factor_defines
 from gpurt.backends.gpu.lowering import Target, input_format
 from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
 from gpurt.ir.codecs import NCHW
 from gpurt.ir.dims import same
 from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import (
+    BFLOAT16,
     FLOAT16,
     FLOAT32,
     INT8,
     INT32,
+    NARROW_FLOATS,
     UINT8,
     DType,
     Shape,
     is_8_bit,
     is_float,
+    is_narrow_float,
     round_up,
 )
 from gpurt.ops.conv import Conv
@@ -29,9 +32,9 @@ from gpurt.tensor.descriptor import Descriptor, Layout
 CHUNK_BYTES = 16  # what asynchronous copies move, and must be aligned to
 _NARROWEST_TILE = 32
 _DEEPEST_BAND = 256  # beyond it, the zeros cost more than wgmma gains
-_PTX_FACTORS = {FLOAT16: "f16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
+_PTX_FACTORS = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
 _PTX_SUMS = {FLOAT32: "f32", INT32: "s32"}
-# By element size: the signs of A and B and, for fp16, whether they are transposed.
+# By element size: the signs of A and B and, for 16 bits, whether they are transposed.
 _WGMMA_OPTIONS = {1: '""', 2: '", 1, 1, 0, 0"', 4: '", 1, 1"'}
 
 
@@ -56,7 +59,9 @@ class Element(NamedTuple):
     @property
     def defines(self) -> dict[str, int | str]:
         constraint = '"+f"' if self.sum == FLOAT32 else '"+r"'
-        return {"SUM": compute_type(self.sum), "SUM_CONSTRAINT": constraint}
+        return {"SUM": compute_type(self.sum), "SUM_CONSTRAINT": constraint} | factor_defines(
+            self.dtype
+        )
 
     @property
     def mma_defines(self) -> dict[str, int | str]:
@@ -77,8 +82,10 @@ def element_of(op: Op, node: Node, target: Target) -> Element | None:
     if target.device.api != "cuda" or target.device.sm < 80 or 0 in (x.size, w.size):
         return None
     precision = None if node.keeps_fp32 else target.options.precision
-    if x.dtype == FLOAT16 or (x.dtype == FLOAT32 and precision == "fp16"):
-        element = Element(FLOAT16, FLOAT16)
+    if is_narrow_float(x.dtype):
+        element = Element(x.dtype, x.dtype)
+    elif x.dtype == FLOAT32 and precision in NARROW_FLOATS:
+        element = Element(NARROW_FLOATS[precision], NARROW_FLOATS[precision])
     elif x.dtype == FLOAT32 and precision == "tf32":
         element = Element(FLOAT32, FLOAT32)
     elif is_8_bit(x.dtype) and w.is_constant and _has_one_filter_set(op, w.shape):

@@ -1,4 +1,4 @@
-"""Attention in fp16 through Hopper's wgmma."""
+"""Attention in fp16 or bf16 through Hopper's wgmma."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
 from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
 from gpurt.backends.gpu.nvidia.tensor_cores import Element, in_chunks
 from gpurt.ir.dims import bound, minimum
-from gpurt.ir.types import FLOAT16, ceil_div
+from gpurt.ir.types import ceil_div, is_narrow_float
 from gpurt.ops.attention import Attention
 from gpurt.tensor.tensor import Tensor
 
@@ -36,7 +36,7 @@ _SINGLE = {1: Team(1, 3), 2: Team(1, 2)}
 @lowering(Attention, priority=30)
 def wgmma_attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
     element, factors = attention_element(op, context.node, context.target), context.inputs[:3]
-    if context.device.sm != 90 or element is None or element.dtype != FLOAT16:
+    if context.device.sm != 90 or element is None or not is_narrow_float(element.dtype):
         return
     steps = (
         s for x in factors for size, s in zip(x.shape, x.strides, strict=True) if bound(size) > 1
