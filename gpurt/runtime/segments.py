@@ -12,7 +12,7 @@ from gpurt.compiler.plan import Plan
 from gpurt.errors import UnsupportedError
 from gpurt.ir import polynomials as poly
 from gpurt.ir.dims import SizeClass, SizeIsFixedError, size_of
-from gpurt.ir.graph import Operand
+from gpurt.ir.graph import Graph, Operand
 from gpurt.ir.mapped_files import unchanged
 from gpurt.ir.polynomials import Interval
 from gpurt.ops.builder import NeededValue, SizeList
@@ -22,6 +22,7 @@ from gpurt.runtime.host_memory import files_of, loading
 from gpurt.runtime.host_values import host_part
 from gpurt.runtime.loaded_plan import LoadedPlan, prepare, release
 from gpurt.runtime.size_classes import Sizes, Types, class_of
+from gpurt.runtime.wide_classes import widened
 
 log = logging.getLogger("gpurt")
 _Known = TypeVar("_Known")
@@ -55,6 +56,7 @@ class Segment:
     binding: Binding
     plan: Plan | None  # None if the host works out a needed value, or the start's stop is too near
     size_class: SizeClass
+    wider: dict[str, Interval] | None = None  # the bounds of the segment that serves in its place
     loaded: LoadedPlan | None = None
     has_weights: bool = False  # on the device, where they stay even if it is unloaded
 
@@ -90,17 +92,25 @@ class Segments:
         return list(self._by_use)
 
     def at(self, start: Start, sizes: Sizes) -> Segment:
+        values = {name: sizes[name] for name in sorted(start.names())} if sizes else {}
+        bounds = {name: class_of(name, value, self.maxima) for name, value in values.items()}
+        segment = self._within(start, bounds, values, may_widen=True)
+        if segment.wider:
+            return self._within(start, segment.wider, values, may_widen=False)
+        return segment
+
+    def _within(
+        self, start: Start, bounds: dict[str, Interval], values: dict[str, int], may_widen: bool
+    ) -> Segment:
         program, position, types, known, needed_values, stop = start
-        names = sorted(start.names()) if sizes else ()
-        bounds = {name: class_of(name, sizes[name], self.maxima) for name in names}
         key = (
             program,
             position,
             *(tuple(x.items()) for x in (types, known, bounds)),
             needed_values,
             stop,
+            may_widen,
         )
-        values = {name: sizes[name] for name in names}
         rivals = self._by_start.get(key, ())
         for segment in rivals:
             if segment.size_class.admits(values):
@@ -108,9 +118,9 @@ class Segments:
                 if segment.size_class.values != values:
                     segment.size_class.values = values
                 return segment
-        self._places.add((program, position, len(needed_values), stop))
+        self._places.add((program, position, len(needed_values), stop, may_widen))
         with loading(), unchanged(files_of(program)):
-            segment = self._compiled(start, bounds, values)
+            segment = self._compiled(start, SizeClass(bounds, values), may_widen)
         if segment.plan and not self.is_loading:
             _log_why(start, segment.size_class, [rival.size_class for rival in rivals])
         self._keep(key, segment)
@@ -129,22 +139,20 @@ class Segments:
             if not self._by_start[key]:
                 del self._by_start[key]
 
-    def _compiled(
-        self, start: Start, bounds: dict[str, Interval], values: dict[str, int]
-    ) -> Segment:
-        size_class = SizeClass(bounds, values)
+    def _compiled(self, start: Start, size_class: SizeClass, may_widen: bool) -> Segment:
         while True:
             try:
-                return self._compiled_for(start, size_class)
+                return self._compiled_for(start, size_class, may_widen)
             except SizeIsFixedError as signal:
                 size_class = size_class.fixing(signal.args)
             except Exception as error:
                 # With plain numbers, a bad shape gets its message and a huge one may fit.
                 if not size_class.varies:
                     raise
-                size_class = size_class.fixing(values, f"{type(error).__name__}: {error}")
+                obstacle = f"{type(error).__name__}: {error}"
+                size_class = size_class.fixing(size_class.values, obstacle)
 
-    def _compiled_for(self, start: Start, size_class: SizeClass) -> Segment:
+    def _compiled_for(self, start: Start, size_class: SizeClass, may_widen: bool) -> Segment:
         def in_class(x: _Known) -> _Known:
             if not isinstance(x, SizeList):
                 return x
@@ -164,6 +172,10 @@ class Segments:
         if part:
             size_class.seal()
             return Segment(start.program, binding._replace(graph=part), None, size_class)
+        if may_widen and (wider := widened(binding.graph, size_class)):
+            size_class.seal()
+            unbuilt = binding._replace(graph=Graph({}, (), {}))
+            return Segment(start.program, unbuilt, None, size_class, wider)
         # A body's names are its own, and none of them is the state.
         compiler = self.compiler if program is self.main else replace(self.compiler, state={})
         plan = compiler.compile(binding.graph, size_class)

@@ -83,6 +83,10 @@ def size_names(x: ValueInfo, rank: int) -> list[str | None]:
     return [None if isinstance(n, int) else n or f"{x.name}[{axis}]" for axis, n in declared]
 
 
+def is_from_data(name: str) -> bool:
+    return "#" in name
+
+
 def class_of(name: str, value: int, maxima: Mapping[str, int]) -> Interval:
     """The bounds for a value of 2 or more: powers of two, or else fractions of its maximum."""
     if _CACHED in name:
@@ -93,7 +97,7 @@ def class_of(name: str, value: int, maxima: Mapping[str, int]) -> Interval:
     most = maxima.get(name, 1)
     if value <= most:
         return next(bounds for bounds in classes_up_to(most) if bounds[0] <= value)
-    first = _FIRST_BOUND_FROM_DATA if "#" in name else _FIRST_BOUND
+    first = _FIRST_BOUND_FROM_DATA if is_from_data(name) else _FIRST_BOUND
     high = max(1 << (value - 1).bit_length(), first)
     return max(high // 2 if high > first else 1, most) + 1, high
 

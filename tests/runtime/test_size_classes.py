@@ -135,6 +135,23 @@ def test_a_count_from_data_is_one_more_size(backend):
     assert plans(session) == 2
 
 
+def test_a_size_that_adds_little_work_gets_a_wide_class_after_a_count_from_data():
+    graph = """(float[n] x) => (float[] y) {
+        high = Greater(x, t) at = NonZero(high) rows = Transpose(at)
+        kept = Gather(x, rows) wide = Mul(kept, w) y = Softmax(wide) }"""
+    model = onnx_model(graph, t=np.float32(0), w=(512,))
+    session = Session(model, ["cpu"])
+    for n, count in [(12, 9), (30, 3), (60, 16), (256, 11), (100, 20), (40, 32), (300, 200)]:
+        feeds = {"x": np.float32(count - np.arange(n)) / 32}
+        assert_close(session.run(feeds), onnxruntime_outputs(model, feeds))
+    built = (x.size_class.bounds for x in session._open_runner().segments.all() if x.plan)
+    assert [sorted(bounds.values()) for bounds in built if len(bounds) == 2] == [
+        [(2, 16), (2, 256)],
+        [(2, 256), (17, 32)],
+        [(129, 256), (257, 4096)],
+    ]
+
+
 LOOP = """(int64 trips, float[40,8] rows, float[1,8] first) => (float[] last) {
     last = Loop(trips, , first) <body = b (int64 i, bool go, float[1,8] state)
         => (bool on, float[1,8] next) {
@@ -145,7 +162,7 @@ LOOP = """(int64 trips, float[40,8] rows, float[1,8] first) => (float[] last) {
 def test_a_loop_slices_by_its_counter_and_keeps_its_state_on_the_device(backend, monkeypatch):
     model = onnx_model(LOOP, zero=[0], one=[1], w=(8, 8))
     session = Session(model, [backend])
-    feeds = {"trips": np.array(16), "rows": normal(40, 8), "first": normal(1, 8)}
+    feeds = {"trips": np.array(40), "rows": normal(40, 8), "first": normal(1, 8)}
     device, reads = session._open_runner().compiler.backends[backend], []
     read = device.read_bytes
     monkeypatch.setattr(device, "read_bytes", lambda *given: reads.append(given[2]) or read(*given))
