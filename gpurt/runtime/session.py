@@ -116,7 +116,9 @@ class Session:
             planner,
             Tuner(measure=tune),
             Costs(race) if scheduler == "measured" else None,
-            Exemptions(kept, frozenset(coordinate_names(self._program))) if precision else None,
+            Exemptions(kept, frozenset(coordinate_names(self._program)), precision)
+            if precision
+            else None,
             held.formats,
         )
         fallbacks = FallbackLog(first) if backends is None else None

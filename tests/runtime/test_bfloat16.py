@@ -1,6 +1,8 @@
 """bfloat16 as a model's type and as a precision."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -58,6 +60,14 @@ def test_the_precision_holds_what_fp16_cannot(backend):
     assert gpurt.validate(model, feeds, backends=[backend], precision="bf16").ok
 
 
+def test_one_narrow_precision_does_not_convert_the_other_and_says_so(caplog):
+    feeds = {"x": normal(24, 32).astype(BFLOAT16)}
+    own = Session(layers(BFLOAT16), ["cpu"], "bf16").run(feeds)
+    assert caplog.text == ""
+    assert_close(Session(layers(BFLOAT16), ["cpu"], "fp16").run(feeds), own, 0)
+    assert caplog.text.count("fp16 does not convert the layers that are bf16") == 1
+
+
 def test_a_mask_of_the_lowest_float_does_not_round_to_infinity(backend):
     graph = (
         "(float[8,8] x) => (float[] y) { s = MatMul(x, x) m = Add(s, mask) y = Softmax<axis=0>(m) }"
@@ -74,6 +84,13 @@ def test_tiny_and_huge_values_survive_the_functions(backend):
     erf = [1.128 * 2.0**-100, -1.128 * 2.0**-30, 1, 1]
     np.testing.assert_allclose(outputs["erf"].astype(float), erf, 2**-8)
     assert outputs["one"].tolist() == [1] * 4
+
+
+def test_no_module_asks_numpy_whether_a_type_is_a_float():
+    """TFLite has no bfloat16 here, so its frontend may."""
+    paths = [p for p in Path(gpurt.__file__).parent.rglob("*.py") if "tflite" not in p.parts]
+    asking = [p.name for p in paths if re.search(r'\.kind [=!]= "f"', p.read_text("utf-8"))]
+    assert asking == [], "bfloat16 is of the kind V: use gpurt.ir.types.is_float"
 
 
 def test_numbers_take_the_type_and_other_arrays_are_refused():

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpurt.backends.base import Backend
+from gpurt.backends.base import Backend, Precision
 from gpurt.compiler.bind import NEEDED_VALUE
 from gpurt.compiler.layout.coordinates import find_coordinates
 from gpurt.compiler.rewrites.matcher import Matcher
 from gpurt.ir.graph import Graph, Operand
-from gpurt.ir.types import FLOAT16, FLOAT32, DType, is_narrow_float, precision_name
+from gpurt.ir.types import FLOAT16, FLOAT32, NARROW_FLOATS, is_narrow_float, precision_name
 from gpurt.ops.elementwise import Call, Elementwise, Expression, Fused, Literal
 from gpurt.ops.views import View
 
@@ -36,6 +36,7 @@ class Exemptions:
 
     keys: frozenset[str] = frozenset()  # op types and node names
     coordinates: frozenset[str] = frozenset()  # tensors that a later segment may take as such
+    precision: Precision = None
     _told: set[str] = field(default_factory=set)
 
     def mark(self, graph: Graph) -> tuple[Graph, set[Operand]]:
@@ -47,19 +48,25 @@ class Exemptions:
         for node in reversed(graph.nodes):
             if keys := self.keys.intersection(key for source in node.sources for key in source):
                 if all(is_narrow_float(x.dtype) for x in (*node.inputs, *node.outputs)):
-                    self._tell_of_narrow(min(keys), node.outputs[0].dtype)
+                    own = precision_name(node.outputs[0].dtype)
+                    self._tell(f"keep_fp32 cannot widen {min(keys)!r}, whose types are {own}")
                 nodes.add(node)
                 operands.update(node.inputs, node.outputs)
             elif node.op.only_moves and not operands.isdisjoint(node.outputs):
                 operands.update(node.inputs)
+            if node.op.matrix_inputs and is_narrow_float(factors := node.inputs[0].dtype):
+                self._check_factors(precision_name(factors))
         marked = [replace(node, keeps_fp32=True) if node in nodes else node for node in graph.nodes]
         return replace(graph, nodes=marked), operands
 
-    def _tell_of_narrow(self, key: str, dtype: DType) -> None:
-        if key not in self._told:
-            self._told.add(key)
-            text = "keep_fp32 cannot widen %r, whose types are %s in the model itself"
-            log.warning(text, key, precision_name(dtype))
+    def _check_factors(self, own: str) -> None:
+        if self.precision in NARROW_FLOATS and self.precision != own:
+            self._tell(f"the precision {self.precision} does not convert the layers that are {own}")
+
+    def _tell(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            log.warning("%s in the model itself", text)
 
 
 def choose_narrow(
