@@ -6,6 +6,7 @@
 // w is [N, K] or, with RUN, the image that wgmma_product.cu reads.
 
 #include "async.cuh"
+#include "factors.cuh"
 #include "mma.cuh"
 #include "../portable/weights.h"
 
@@ -25,12 +26,24 @@ FUNCTION uint4 stream_chunk(const uint4* from) {
     return chunk;
 }
 
+#ifdef BFLOAT_FACTORS
+#define WIDEST_CODE 4  // that fits a factor's fraction
+#else
+#define WIDEST_CODE 8
+#endif
+
 // Pair i of a word's codes, as weights. With 4 bits, those are the codes i and i + 4.
 template <typename Scale> FUNCTION uint widened(uint word, int i, Scale scale, float zero) {
-    if constexpr (sizeof(Scale) == 4 || !WHOLE_ZEROS) {
+    if constexpr (!SCALES_ARE_FACTORS || !WHOLE_ZEROS || BITS > WIDEST_CODE) {
         const int low = BITS == 4 ? i : 2 * i, high = low + (BITS == 4 ? 4 : 1);
-        return pack_halves(weight_in(word, low, zero) * scale, weight_in(word, high, zero) * scale);
+        return pack_factors(weight_in(word, low, zero) * scale, weight_in(word, high, zero) * scale);
     } else {
+#ifdef BFLOAT_FACTORS
+        // Under the exponent of 128, a code is a bfloat16. Before sm_90, fma is its only arithmetic.
+        uint pair = word >> 4 * i & 0x000f000fu | 0x43004300u;
+        asm("{ .reg .b32 both; mov.b32 both, {%2, %2}; fma.rn.bf16x2 %0, %0, %3, %1; fma.rn.bf16x2 %0, %0, both, %4; }"
+            : "+r"(pair) : "r"(pack_bfloats(-128 - zero, -128 - zero)), "h"(scale.bits), "r"(0x3f803f80u), "r"(0x80008000u));
+#else
         // Under the exponent of 1024, or of 64 if it lies 4 bits up, a code is a half where it lies.
         const bool upper = BITS == 4 && i % 2;
         const float offset = (upper ? 64 : 1024) + zero;
@@ -40,6 +53,7 @@ template <typename Scale> FUNCTION uint widened(uint word, int i, Scale scale, f
                  : "r"(i < 2 ? word : word >> 8), "r"(upper ? 0x00f000f0 : 0x000f000f), "r"(upper ? 0x54005400 : 0x64006400));
         asm("{ .reg .b32 both; mov.b32 both, {%2, %2}; sub.rn.f16x2 %0, %0, %1; mul.rn.f16x2 %0, %0, both; }"
             : "+r"(pair) : "r"(pack_halves(offset, offset)), "h"(scale.bits));
+#endif
         return pair;
     }
 }
@@ -142,7 +156,7 @@ KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros
             EACH(i, 8) values[i] = values[i] * factor * gains[pass][i];
 #endif
             uint pairs[4];
-            EACH(i, 4) pairs[i] = !inside ? 0 : BITS == 4 ? pack_halves(values[i], values[i + 4]) : pack_halves(values[2 * i], values[2 * i + 1]);
+            EACH(i, 4) pairs[i] = !inside ? 0 : BITS == 4 ? pack_factors(values[i], values[i + 4]) : pack_factors(values[2 * i], values[2 * i + 1]);
             // Four neighbouring chunks' values are interleaved, so that four lanes read neighbouring banks.
             const int own = pass * WG + LID, at = own - own % (4 * EIGHTS) + own % EIGHTS * 4 + own / EIGHTS % 4;
             if (own < STAGED / 8) staged[r * PITCH + at] = {pairs[0], pairs[1], pairs[2], pairs[3]};

@@ -3,6 +3,7 @@
 // lane / 4 + 8 * (i / 2). That is also how the left operand of the next GEMM lies.
 
 #include "../portable/attention.h"
+#include "factors.cuh"
 
 #define EACH_OF(i, count) UNROLL for (int i = 0; i < count; ++i)
 
@@ -16,10 +17,8 @@
 #define PLAIN (!mask_present && !kept_present && !CAPPED && sizeof(v_storage) == 2)
 #ifdef BFLOAT_FACTORS
 #define FUSED_EXPONENT false
-#define pack_factors pack_bfloats
 #else
 #define FUSED_EXPONENT PLAIN
-#define pack_factors pack_halves
 #endif
 #define LOG2_E 1.4426950408889634f
 

@@ -32,6 +32,8 @@ FUNCTION float half_in(uint word, int i) { return vload_half(i, (__private half*
 FUNCTION float weight_in(uint word, int i, float zero) {
 #if BITS == 32
     return float_from_bits(word);
+#elif BITS == 16 && defined(BFLOAT_FACTORS)
+    return float_from_bits(i == 0 ? word << 16 : word & 0xffff0000u);
 #elif BITS == 16
     return half_in(word, i);
 #else

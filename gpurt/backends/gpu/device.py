@@ -43,6 +43,9 @@ class Capabilities:
     cooperative_matrix: CooperativeMatrix | None = None  # CUDA has kernels of its own
     max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
 
+    def has_matrices_of(self, dtype: DType) -> bool:
+        return self.cooperative_matrix is not None and dtype in self.cooperative_matrix.factors
+
 
 class Command(NamedTuple):
     kernel: Any  # from Device.build

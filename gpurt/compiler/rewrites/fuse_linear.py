@@ -9,13 +9,13 @@ from dataclasses import replace
 from gpurt.compiler.rewrites.matcher import Match, Matcher, call_of
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Graph, Node, Operand, merged_sources
-from gpurt.ir.types import FLOAT16, FLOAT32
+from gpurt.ir.types import FLOAT32, NARROW_FLOATS
 from gpurt.ops.elementwise import Call, Elementwise, Input
 from gpurt.ops.linear import FEW_ROWS, Inputs, Linear, Weights
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.norm import Norm
 
-_FLOATS = (FLOAT16, FLOAT32)
+_FLOATS = (*NARROW_FLOATS.values(), FLOAT32)
 
 
 def _as_linear(node: Node | None) -> tuple[Linear, Inputs[Operand]] | None:

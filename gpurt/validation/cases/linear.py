@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpurt.ir.types import FLOAT16, FLOAT32, UINT8, DType, Shape, ceil_div
+from gpurt.ir.types import BFLOAT16, FLOAT16, FLOAT32, UINT8, DType, Shape, ceil_div
 from gpurt.ops.linear import Inputs, Linear, Weights
 from gpurt.validation.cases.case import Case, Sample, cases
 from gpurt.validation.cases.elementwise import with_epilogue
@@ -38,6 +38,8 @@ def linears() -> Iterator[Case]:
     yield linear_case("float zeros", Linear(4, 16, True), (1, 96), 19, FLOAT32, FLOAT32)
     yield with_epilogue(linear_case("many rows", Linear(4, 32, True), (2, 35, 184), 72))
     yield linear_case("tied", Linear(tied=True), (33, 8), 8200, FLOAT32)
+    yield linear_case("norm and gate bf16", token, (1, 1, 136), 24, BFLOAT16)
+    yield linear_case("tied bf16", Linear(tied=True), (33, 8), 8200, BFLOAT16)
 
 
 @cases
@@ -48,6 +50,11 @@ def linears_on_tensor_cores() -> Iterator[Case]:
     ]
     for case in (
         *(replace(case, precision="fp16") for case in narrowed),
+        *(replace(case, name=f"{case.name} bf16", precision="bf16") for case in narrowed),
+        linear_case("eight rows bf16", Linear(epsilon=1e-6), (8, 2056), 1001, BFLOAT16),
+        linear_case("4 bits bf16", Linear(4, 32, True, 1e-5, True), (2, 1056), 40, BFLOAT16),
+        linear_case("8 bits bf16", Linear(8, 16, True), (7, 1040), 40, BFLOAT16),
+        linear_case("many rows bf16", Linear(4, 32), (70, 184), 72, BFLOAT16),
         linear_case("eight rows", Linear(epsilon=1e-6), (8, 2056), 1001),
         with_epilogue(linear_case("deep", Linear(), (1, 8192), 96)),
         with_epilogue(linear_case("deep 4 bits", Linear(4, 128), (1, 8192), 96)),

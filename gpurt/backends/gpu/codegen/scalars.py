@@ -40,5 +40,5 @@ def limits(dtype: DType) -> tuple[str, str]:
 
 
 def factor_defines(dtype: DType) -> dict[str, int | str]:
-    """For kernels that hand 16-bit factors to matrix units as bits. They assume fp16 otherwise."""
+    """For kernels that handle 16-bit factors as bits. They assume fp16 otherwise."""
     return {"BFLOAT_FACTORS": 1} if dtype == BFLOAT16 else {}

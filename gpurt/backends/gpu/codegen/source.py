@@ -88,7 +88,7 @@ class _Writer:
 
     def function_headers(self) -> list[str]:
         headers = [self.files.text("portable/float_functions.h")]
-        if BFLOAT16 in self.dtypes:
+        if BFLOAT16 in self.dtypes or "BFLOAT_FACTORS" in self.launch.defines:
             headers.append(self.files.text("prelude/bfloat16.h"))
         for name, dtype in _INTEGER_TYPES.items():
             if name in map(compute_type, self.dtypes):

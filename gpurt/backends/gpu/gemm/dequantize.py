@@ -12,7 +12,7 @@ from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import Shape, ceil_div, round_up
+from gpurt.ir.types import Shape, ceil_div, is_narrow_float, round_up
 from gpurt.ops.elementwise import Fused
 from gpurt.ops.linear import FEW_ROWS, Linear
 from gpurt.ops.matmul import MatMul
@@ -87,9 +87,9 @@ def in_slabs(
 
 @lowering(Linear, priority=50)
 def dequantized_gemm(op: Linear, context: LoweringContext) -> Iterator[Variant]:
-    device, narrow = context.device, context.inputs[0].dtype.itemsize == 2
+    device, dtype = context.device, context.inputs[0].dtype
     in_tf32 = context.target.options.precision == "tf32" and not context.node.keeps_fp32
-    k_last = narrow or in_tf32 if device.sm >= 80 else narrow and bool(device.cooperative_matrix)
+    k_last = is_narrow_float(dtype) or in_tf32 if device.sm >= 80 else device.has_matrices_of(dtype)
 
     def multiply(slab: Slab) -> Iterator[Variant]:
         shape = (slab.gemv.k, slab.width)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpurt.backends.gpu.codegen.scalars import factor_defines
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.cooperative import with_k_last
 from gpurt.backends.gpu.launch import Argument, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
-from gpurt.ir.types import FLOAT16, ceil_div, is_float
+from gpurt.ir.types import ceil_div, is_float
 from gpurt.ops.linear import CHUNK_BYTES, FEW_ROWS, Inputs, Linear, Weights
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import Tensor
@@ -55,7 +56,8 @@ class Gemv(NamedTuple):
     def defines(self) -> dict[str, int | str]:
         """For kernels/portable/weights.h."""
         whole = self.w.zeros is None or self.w.zeros.dtype.itemsize == 1
-        return {"BITS": self.bits, "BLOCK": self.op.block, "WHOLE_ZEROS": whole}
+        floats = factor_defines(self.w.values.dtype)
+        return {"BITS": self.bits, "BLOCK": self.op.block, "WHOLE_ZEROS": whole, **floats}
 
     def arguments(self, pack: Callable[[Tensor], Tensor]) -> dict[str, Argument]:
         """`pack` lays out float weights. Codes and tied tables are read as the file has them."""
@@ -115,7 +117,7 @@ def portable_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Var
         return
     per_chunk = 8 * CHUNK_BYTES // gemv.bits
     # Float weights lie as this device's GEMM has them, so that prompts and tokens share one copy.
-    on_tensor_cores = device.cooperative_matrix and gemv.w.values.dtype == FLOAT16
+    on_tensor_cores = device.has_matrices_of(gemv.w.values.dtype)
     k_last = bool(gemv.op.k_last or on_tensor_cores or gemv.n % per_chunk)
     arguments = gemv.arguments(with_k_last if k_last else lambda w: w)
     arguments["chunks"] = gemv.chunks if k_last else gemv.k

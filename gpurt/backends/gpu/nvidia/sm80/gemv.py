@@ -15,7 +15,7 @@ from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
 from gpurt.backends.gpu.nvidia.tensor_cores import Element, matmul_format
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT16, ceil_div, round_up
+from gpurt.ir.types import FLOAT32, NARROW_FLOATS, ceil_div, is_narrow_float, round_up
 from gpurt.ops.linear import FEW_ROWS, Linear
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor
@@ -52,9 +52,10 @@ def rows_format(
 @lowering(MatMul, priority=40)
 def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]:
     node, device = context.node, context.device
-    asked = context.target.options.precision == "fp16" and not node.keeps_fp32
-    in_fp16 = device.sm >= 80 and (asked or node.inputs[0].dtype == FLOAT16)
-    gemv = gemv_of(op, context) if in_fp16 else None
+    factors = node.inputs[0].dtype
+    if factors == FLOAT32 and not node.keeps_fp32:
+        factors = NARROW_FLOATS.get(context.target.options.precision or "", FLOAT32)
+    gemv = gemv_of(op, context) if device.sm >= 80 and is_narrow_float(factors) else None
     if gemv is None or gemv.bits > 16:
         return
     run = run_and_vector(gemv.y, gemv.n)[0] if device.sm == 90 and not gemv.op.k_last else 0
@@ -79,7 +80,8 @@ def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]
             arguments,
             {
                 **gemv.defines,
-                **Element(FLOAT16, FLOAT16).mma_defines,
+                **Element(factors, factors).mma_defines,
+                "SCALES_ARE_FACTORS": gemv.w.scales is not None and gemv.w.scales.dtype == factors,
                 "ROWS": rows,
                 "K_WARPS": tile.k_warps,
                 "STEPS": steps,
