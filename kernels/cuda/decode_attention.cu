@@ -6,6 +6,7 @@
 // The warps' softmaxes are joined in shared memory, and then the workgroups' in each other's.
 
 #include "async.cuh"
+#include "factors.cuh"
 #include "mma.cuh"
 #include "../portable/attention.h"
 
@@ -106,7 +107,7 @@ KERNEL mma_decode_attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL k
         EACH(d, DEPTH) if (start + d * apart < keys) {
             float weights[4];
             EACH(i, 4) total += weights[i] = __expf(scores[d][i] - origin);
-            const uint left[4] = {pack_halves(weights[0], weights[1]), 0, pack_halves(weights[2], weights[3]), 0};
+            const uint left[4] = {pack_factors(weights[0], weights[1]), 0, pack_factors(weights[2], weights[3]), 0};
             EACH(c, VALUE_CHUNKS) EACH(j, 8) {
                 uint right[2];
                 EACH(i, 2) right[i] = __byte_perm(values[d][2 * i][c].word[j / 2], values[d][2 * i + 1][c].word[j / 2], j % 2 ? 0x7632 : 0x5410);

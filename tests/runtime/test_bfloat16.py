@@ -10,6 +10,7 @@ import pytest
 
 import gpurt
 from gpurt import InputError, Session
+from gpurt.backends.gpu.codegen.kernel_files import BUILT_IN
 from gpurt.cli.main import main
 from gpurt.compat import onnxruntime as ort
 from gpurt.ir.types import BFLOAT16
@@ -91,6 +92,19 @@ def test_no_module_asks_numpy_whether_a_type_is_a_float():
     paths = [p for p in Path(gpurt.__file__).parent.rglob("*.py") if "tflite" not in p.parts]
     asking = [p.name for p in paths if re.search(r'\.kind [=!]= "f"', p.read_text("utf-8"))]
     assert asking == [], "bfloat16 is of the kind V: use gpurt.ir.types.is_float"
+
+
+def test_a_wrong_rounding_is_found_and_saved(tmp_path, capsys):
+    backend, header = require_backend("opencl"), tmp_path / "prelude" / "bfloat16.h"
+    header.parent.mkdir()
+    text = (BUILT_IN / "prelude" / header.name).read_text()
+    header.write_text(text.replace("bits + 0x7fffu", "bits + 0x27fffu"))
+    onnx.save(onnx_model(TWICE.replace("[n]", "[64]")), tmp_path / "m.onnx")
+    saved, options = tmp_path / "saved", ["--backend", backend, "--kernels", str(tmp_path)]
+    assert main(["validate", str(tmp_path / "m.onnx"), *options, "--save-failure", str(saved)]) == 1
+    again = ["validate", str(saved / "model.onnx"), "--input", str(saved / "inputs.npz")]
+    assert (main([*again, *options]), main([*again, "--backend", backend])) == (1, 0)
+    assert capsys.readouterr().out.count("wrong value") >= 2
 
 
 def test_numbers_take_the_type_and_other_arrays_are_refused():
