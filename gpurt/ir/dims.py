@@ -298,6 +298,8 @@ _DIM_OPS = {"//": operator.floordiv, "max": maximum, "min": minimum}
 
 def mapped(value: _T, function: Callable[[Dim], Any]) -> _T:
     """Replaces the Dims within tuples and dataclasses. What holds none stays the same object."""
+    if type(value) is int:  # by far the commonest
+        return value
     if isinstance(value, Dim):
         return cast(_T, function(value))
     if isinstance(value, tuple):

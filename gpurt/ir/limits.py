@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from gpurt.errors import UnsupportedError
-from gpurt.ir.dims import at_bound
+from gpurt.ir.dims import bound
 from gpurt.ir.types import DType, Shape, byte_size, format_shape
 
 MAX_RANK = 16
@@ -19,7 +19,7 @@ def check_tensor(dtype: DType, shape: Shape, what: str = "a tensor") -> None:
     if len(shape) > MAX_RANK:
         raise UnsupportedError(f"{what} has {len(shape)} axes, and the limit is {MAX_RANK}")
     # An empty tensor's other sizes still make strides.
-    if dtype.itemsize * math.prod(filter(None, at_bound(shape))) > MAX_TENSOR_BYTES:
+    if dtype.itemsize * math.prod(filter(None, map(bound, shape))) > MAX_TENSOR_BYTES:
         raise UnsupportedError(
             f"{what} of {format_shape(shape)} {dtype} exceeds the limit of "
             f"{MAX_TENSOR_BYTES >> 30} GiB; use smaller inputs"
