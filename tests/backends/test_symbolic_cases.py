@@ -27,6 +27,7 @@ CLOSED = {
     "attention": {**dict.fromkeys((0, 1, 2), (-1, -3)), 3: (-3,), 4: (-3,)},
     "conv": {0: (-1,), 1: range(-5, 0)},
     "gather": {1: (-1,)},
+    "kv_append": dict.fromkeys((0, 1, 2, 3, 5, 6, 7), (-1,)),
     "scatter": {1: (-1,)},
     "recurrent": {0: (-2,), 1: (-3,), 2: (-2,)},
     "roi_align": {1: (-1,)},
@@ -45,6 +46,8 @@ def op_for(op, x):
     if op.name == "pool" and any((old := op.window).overhang):
         window = Window.over(x[1:-1], old.size, old.strides, old.dilations, old.pads, True)
         return replace(op, window=window)
+    if op.name == "kv_append":
+        return replace(op, capacity=x[2] + 4)
     return replace(op, kept=minimum(op.kept, x[op.axis])) if op.name == "sort" else op
 
 
