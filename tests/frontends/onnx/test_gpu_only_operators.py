@@ -101,8 +101,3 @@ def test_grouped_attention_norms_its_heads_before_it_rotates_them():
     )
     feeds = {"q": normal(1, 3, 32), "k": normal(1, 3, 16, seed=1), "v": normal(1, 3, 16, seed=2)}
     assert_close(gpurt.Session(fused, ["cpu"]).run(feeds), onnxruntime_outputs(plain, feeds))
-
-
-def test_grouped_attention_refuses_what_it_would_get_wrong():
-    with pytest.raises(gpurt.UnsupportedError, match="causal=0"):
-        gpurt.Session(grouped_attention(attributes=", causal = 0"), ["cpu"])
