@@ -69,7 +69,7 @@ def test_unknown_operators_in_used_functions_are_refused_together():
     ]
 
 
-@pytest.mark.parametrize("call", ["HannWindow<gain=1.0>(x)", "HannWindow(x, x)", "CenterCropPad(x)"])
+@pytest.mark.parametrize("call", ["HannWindow<gain=1>(x)", "HannWindow(x, x)", "CenterCropPad(x)"])
 def test_a_bad_call_of_a_defined_operator_is_a_model_error(call):
     with pytest.raises(ModelError, match="node 'y'"):
         Session(onnx_model(f"(float[2,3] x) => (float[] y) {{ y = {call} }}", 18), ["cpu"])
