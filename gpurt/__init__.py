@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpurt.backends.registry import devices
     from gpurt.custom_ops import register_op
     from gpurt.frontends.graph_builder import GraphBuilder
+    from gpurt.generation.generator import Generator
     from gpurt.ir.graph import Graph
     from gpurt.profiling.run import profile
     from gpurt.runtime.session import Session
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DeviceError",
     "Error",
+    "Generator",
     "Graph",
     "GraphBuilder",
     "InputError",
@@ -39,6 +41,7 @@ __all__ = [
 
 # Imported on first use, so that `import gpurt` is quick and loads no GPU library.
 _MODULES = {
+    "Generator": "gpurt.generation.generator",
     "Graph": "gpurt.ir.graph",
     "GraphBuilder": "gpurt.frontends.graph_builder",
     "Session": "gpurt.runtime.session",

@@ -69,6 +69,21 @@ class BorrowingReplay(ABC):
     def __call__(self, borrowed: Mapping[RootTensor, Any] | None = None) -> None: ...
 
 
+class Mailbox:
+    """Brings the host a few bytes. An API can override this, so that later work need not end."""
+
+    def __init__(self, nbytes: int, read: Callable[[Any, int, int], np.ndarray]) -> None:
+        self.nbytes, self._read = nbytes, read
+
+    def request(self, buffer: Any, start: int) -> None:
+        """For the bytes as the work so far leaves them. It replaces the last request."""
+        self._data = self._read(buffer, start, self.nbytes)
+
+    def take(self) -> np.ndarray:
+        """Waits for them, and gives a flat uint8 array that the caller owns."""
+        return self._data
+
+
 class Task(ABC):
     """One way to carry out one step."""
 
@@ -159,6 +174,9 @@ class Backend(ABC):
     @abstractmethod
     def copy_bytes(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
         """Between two of its buffers, without the host."""
+
+    def mailbox(self, nbytes: int) -> Mailbox:
+        return Mailbox(nbytes, self.read_bytes)
 
     def write(self, tensor: Tensor, array: np.ndarray) -> None:
         """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""

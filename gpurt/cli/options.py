@@ -1,10 +1,11 @@
 """The options that commands share. A command takes them all as `options: ModelOptions`."""
 
+import functools
 import re
 import runpy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -38,35 +39,16 @@ OpsOption = Annotated[
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-@dataclass(frozen=True)
-class ModelOptions:
-    """A model, how to load it, and what to feed it."""
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions:
+    """How to load a model."""
 
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="The model's file, or hf://owner/repo/file.")
-    ]
     backends: BackendOption = None
     precision: PrecisionOption = None
     keep_fp32: Annotated[
         list[str] | None,
         _option("--keep-fp32", "KEY", "An op type or a node's name that --precision spares."),
     ] = None
-    input_files: Annotated[
-        list[str] | None,
-        _option("--input", "[NAME=]FILE", "A .npy, .npz, .pb or image; others are generated."),
-    ] = None
-    shapes: Annotated[
-        list[str] | None, _option("--shape", "[NAME=]1x3x224x224", "For a dynamic input.")
-    ] = None
-    max_shapes: Annotated[
-        list[str] | None,
-        _option("--max-shape", "[NAME=]8x3x640x640", "Compile for every shape up to this."),
-    ] = None
-    mean: Annotated[
-        str | None, _option("--mean", "R,G,B", "Subtracted from an image's pixels, in 0..1.")
-    ] = None
-    std: Annotated[str | None, _option("--std", "R,G,B", "Then divides them.")] = None
-    seed: Annotated[int, Option(min=0, help="Of the generated inputs.")] = 0
     placements: Annotated[
         list[str] | None, _option("--place", "KEY=BACKEND", "For an op type or a node's name.")
     ] = None
@@ -83,7 +65,6 @@ class ModelOptions:
     tune: Annotated[bool, Option("--tune", help="Measure kernel variants.")] = False
     kernels: KernelsOption = None
     ops: OpsOption = None
-    json: JsonOption = False
 
     @property
     def session_options(self) -> dict[str, Any]:
@@ -101,17 +82,74 @@ class ModelOptions:
             "layout": _pairs("--layout", "opencl=NCHW", self.layouts),
         }
 
+
+@dataclass(frozen=True)
+class ModelOptions(SessionOptions):
+    """A model, how to load it, and what to feed it."""
+
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="The model's file, or hf://owner/repo/file.")
+    ]
+    input_files: Annotated[
+        list[str] | None,
+        _option("--input", "[NAME=]FILE", "A .npy, .npz, .pb or image; others are generated."),
+    ] = None
+    shapes: Annotated[
+        list[str] | None, _option("--shape", "[NAME=]1x3x224x224", "For a dynamic input.")
+    ] = None
+    max_shapes: Annotated[
+        list[str] | None,
+        _option("--max-shape", "[NAME=]8x3x640x640", "Compile for every shape up to this."),
+    ] = None
+    mean: Annotated[
+        str | None, _option("--mean", "R,G,B", "Subtracted from an image's pixels, in 0..1.")
+    ] = None
+    std: Annotated[str | None, _option("--std", "R,G,B", "Then divides them.")] = None
+    seed: Annotated[int, Option(min=0, help="Of the generated inputs.")] = 0
+    states: Annotated[
+        list[str] | None,
+        _option(
+            "--state", "INPUT=OUTPUT", "An input that stays on the device, and its next value."
+        ),
+    ] = None
+    context: Annotated[
+        int | None, _option("--context", "N", "Take a decoder's step, at a prompt of N tokens.")
+    ] = None
+    phase: Annotated[
+        str | None, _option("--phase", "token|prompt", "That step: by default, the next token.")
+    ] = None
+    json: JsonOption = False
+
+    @functools.cached_property
+    def _steps(self) -> "dict[Session, Any]":
+        """The inputs of each decoder's step that it opened."""
+        return {}
+
     def open_session(self, **overrides: Any) -> "Session":
         from gpurt.frontends.loader import load_program
         from gpurt.runtime.session import Session
 
         load_ops(self.ops)
         options = self.session_options | overrides
+        options["state"] = _pairs("--state", "past=present", self.states)
+        if self.context is not None or self.phase is not None:
+            return self._open_step(options)
         if not self.max_shapes:
             return Session(self.model, **options)
         program = load_program(self.model)  # for its inputs' names
         largest = _shapes("--max-shape", self.max_shapes, program)
         return Session(program, **options, max_shapes=largest)
+
+    def _open_step(self, options: dict[str, Any]) -> "Session":
+        from gpurt.generation.workloads import Phase, opened
+
+        if self.shapes or self.max_shapes or self.mean or self.std:
+            raise InputError("--context takes no --shape, --max-shape, --mean or --std")
+        inputs, phase = named_arrays(self.input_files), cast(Phase, self.phase)
+        session, self._steps[session] = opened(
+            self.model, self.context, phase, inputs, options, self.seed
+        )
+        return session
 
     def feeds(self, session: "Session") -> "dict[str, np.ndarray]":
         """Reads the given inputs and generates the rest. Says on stderr what it did."""
@@ -119,6 +157,8 @@ class ModelOptions:
         from gpurt.ir.types import format_shape
         from gpurt.runtime.sample_inputs import generate_inputs
 
+        if session in self._steps:
+            return dict(self._steps[session])
         shapes = _shapes("--shape", self.shapes or [], session._program)
         mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
         given = read_inputs(session, self.input_files or (), shapes, mean, std)
@@ -134,6 +174,20 @@ def load_ops(paths: list[Path] | None) -> None:
             runpy.run_path(str(path))
         except Exception as error:
             raise InputError(f"cannot run {path}: {type(error).__name__}: {error}") from error
+
+
+def named_arrays(texts: list[str] | None) -> "dict[str, np.ndarray]":
+    """From NAME=FILE, or from a .npz file that has the names itself."""
+    from gpurt.cli.array_files import read_arrays
+
+    arrays: dict[str, np.ndarray] = {}
+    for text in texts or ():
+        name, _, file = ("", "", text) if Path(text).exists() else text.partition("=")
+        found = read_arrays(Path(file or text))
+        if name and len(found) != 1:
+            raise InputError(f"{file} must hold one array, for {name!r}, and has {len(found)}")
+        arrays |= {name: next(iter(found.values()))} if name else found
+    return arrays
 
 
 def _pairs(flag: str, example: str, texts: list[str] | None) -> dict[str, str] | None:

@@ -4,33 +4,68 @@ import os
 import posixpath
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from gpurt.errors import ModelError
 
 # pathlib folds the two slashes into one.
 _SCHEME = re.compile(r"hf:/+")
-_ADDRESS = re.compile(r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+_ADDRESS = re.compile(r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/+(?P<file>.*?))?/*")
+
+
+class Address(NamedTuple):
+    repo: str
+    revision: str | None
+    file: str  # or a folder, which is "" for the whole repository
+
+
+def address_of(model: str | os.PathLike[str]) -> Address | None:
+    """None for a path on this machine."""
+    scheme = _SCHEME.match(text := model.as_posix() if isinstance(model, Path) else str(model))
+    if scheme is None:
+        return None
+    found = _ADDRESS.fullmatch(text, scheme.end())
+    if found is None:
+        raise ModelError(f"{text} names no file; write it as hf://owner/repo/file")
+    return Address(found["repo"], found["revision"], found["file"] or "")
 
 
 def local_path(model: str | os.PathLike[str]) -> Path:
     """Any other path stays as it is."""
-    scheme = _SCHEME.match(text := model.as_posix() if isinstance(model, Path) else str(model))
-    if scheme is None:
-        return Path(model)
-    address = _ADDRESS.fullmatch(text, scheme.end())
-    if address is None:
-        raise ModelError(f"{text} names no file; write it as hf://owner/repo/file")
+    address = address_of(model)
+    if address and not address.file:
+        raise ModelError(f"{model} names no file; write it as hf://owner/repo/file")
+    return _fetch(address) if address else Path(model)
+
+
+def fetch_if_present(address: Address, file: str) -> Path | None:
+    """Another file of the same repository."""
+    try:
+        return _fetch(address._replace(file=file))
+    except _AbsentError:
+        return None
+
+
+class _AbsentError(ModelError):
+    """The repository has no such file or, without a network, the cache has none."""
+
+
+def _fetch(address: Address) -> Path:
+    repo, revision, file = address
     try:
         import huggingface_hub as hub
     except ImportError:
-        raise ModelError(f"to load {text}, install gpurt with the `hub` extra") from None
-    repo, revision, file = address.groups()
+        raise ModelError(
+            f"to load hf://{repo}/{file}, install gpurt with the `hub` extra"
+        ) from None
 
     def fetch(name: str) -> Path:
         try:
             return Path(hub.hf_hub_download(repo, name, revision=revision))
         except Exception as error:  # its HTTP library's errors come through, and vary by version
-            raise ModelError(f"cannot fetch {name} from {repo}: {error}") from None
+            is_absent = name == file and type(error).__name__.endswith("EntryNotFoundError")
+            kind = _AbsentError if is_absent else ModelError
+            raise kind(f"cannot fetch {name} from {repo}: {error}") from None
 
     path = fetch(file)
     for name in _external_files(path) if path.suffix == ".onnx" else ():

@@ -16,9 +16,14 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 1000
 
 
 def end_to_end_seconds(session: Session, feeds: Feeds) -> float:
+    """A cache gets its length back, so that every run does the same work."""
+    shapes = {slot: slot.shape for slot in session._state.slots.values() if slot.grows}
     began = time.perf_counter()
     session.run(feeds)
-    return time.perf_counter() - began
+    seconds = time.perf_counter() - began
+    for slot, shape in shapes.items():
+        slot.shape = shape
+    return seconds
 
 
 def device_seconds(session: Session, feeds: Feeds) -> float:

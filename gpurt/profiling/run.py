@@ -11,6 +11,7 @@ import numpy as np
 
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.frontends.loader import Model
+from gpurt.generation.workloads import Phase, opened
 from gpurt.ir.dims import current
 from gpurt.ir.types import format_shape
 from gpurt.profiling import roofline
@@ -35,16 +36,24 @@ class _PlanTimes(NamedTuple):
 
 
 def profile(
-    model: Model, inputs: Mapping[str, Any] | None = None, **session_options: Any
+    model: Model,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    context: int | None = None,
+    phase: Phase | None = None,
+    **session_options: Any,
 ) -> Profile:
     """Times each step of the plan by the device's clock. See `.steps`, or print the result.
 
     Args:
         model: As for `Session`, whose options it takes too.
         inputs: Those that are left out are generated from a seed.
+        context: Takes `model` as a `Generator`'s source, and its step at a prompt of this length.
+        phase: That step is the "token" after the prompt, by default, or the "prompt" itself.
     """
     name = Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    with Session(model, **session_options) as session:
+    session, inputs = opened(model, context, phase, inputs, session_options)
+    with session:
         return profile_session(session, generate_inputs(session, inputs), name)
 
 

@@ -13,7 +13,6 @@ from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import BFLOAT16, DType, format_shape
 from gpurt.ops.program import Program
 from gpurt.runtime.device_arrays import as_cupy, is_on_device
-from gpurt.runtime.residents import Resident
 
 
 class Feeds(dict[str, Any]):
@@ -42,7 +41,7 @@ def checked_feeds(
     for info in program.inputs:
         if info.name in feeds:
             checked[info.name] = _checked(info, _as_array(info, feeds[info.name]))
-            if not isinstance(checked[info.name], np.ndarray | Resident):
+            if not isinstance(checked[info.name], np.ndarray):
                 checked.on_device[info.name] = feeds[info.name]
         elif info.name in optional:
             continue
@@ -61,8 +60,6 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
 def _as_array(info: ValueInfo, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
-    if isinstance(value, Resident):
-        return value
     if getattr(value, "requires_grad", False):  # no output takes part in autograd
         value = value.detach()
     try:

@@ -9,11 +9,18 @@ from gpurt.backends.base import Precision
 from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
+from gpurt.runtime.state import Stored
 
 
 def host_feeds(session: Session, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     feeds = checked_feeds(session._program, inputs, session._state.slots)
     return {name: x if isinstance(x, np.ndarray) else x.get() for name, x in feeds.items()}
+
+
+def held_state(session: Session) -> dict[str, np.ndarray]:
+    """What earlier runs left in the state, as inputs."""
+    slots = session._state.slots.items()
+    return {n: Stored(x, x.info.dtype, x.shape).get() for n, x in slots if x.shape is not None}
 
 
 def loaded_plans(session: Session, feeds: Mapping[str, Any]) -> list[LoadedPlan]:

@@ -23,7 +23,6 @@ class Keep(NamedTuple):
 
     residents: Residents
     wants: Callable[[str, Tensor], bool]
-    checks_faults: bool = True  # which waits for the device
 
 
 class LoadedPlan:
@@ -70,8 +69,7 @@ class LoadedPlan:
             for backend in self.plan.backends.values()
             if not (on_device and backend.takes_device_arrays)
         ]
-        checked = awaited if keep is None or keep.checks_faults else ()
-        for backend in checked:
+        for backend in awaited:
             backend.request_faults()
         for name, tensor in self.plan.outputs.items():
             backend = self.plan.backends[tensor.root.backend]
@@ -79,7 +77,7 @@ class LoadedPlan:
             if keep and keep.wants(name, tensor):
                 read = functools.partial(keep.residents.keep, backend)
             outputs[name] = written[name] if name in written else read(now(tensor))
-        for backend in checked:
+        for backend in awaited:
             backend.raise_faults()
         return outputs
 

@@ -19,6 +19,7 @@ from gpurt.runtime.host_values import array_of, evaluate_on_host, needed_value_o
 from gpurt.runtime.loaded_plan import Keep, LoadedPlan
 from gpurt.runtime.outputs import owned_outputs
 from gpurt.runtime.recordings import Observer
+from gpurt.runtime.repeats import Repeat
 from gpurt.runtime.residents import Residents, UploadedOnce
 from gpurt.runtime.segments import Segment, Segments, Start
 from gpurt.runtime.set_aside import SetAside
@@ -35,6 +36,7 @@ class Runner:
     def __init__(self, segments: Segments, state: State | None = None) -> None:
         self.segments, self.compiler, self._state = segments, segments.compiler, state
         self._keys, self._loans, self._residents = Keys(), Loans(), Residents()
+        self._repeat: Repeat | None = None  # of the latest run
 
     def run(
         self,
@@ -42,19 +44,19 @@ class Runner:
         feeds: Feeds,
         execute: Execute | None,
         observer: Observer | None,
-        keep: bool = False,
     ) -> dict[str, Any]:
-        """With `keep` it waits for nothing, and gives Residents that a later run may take.
-
-        A tool's run, with `execute`, does not advance the state, so that it can be repeated.
-        """
+        """A tool's run, with `execute`, does not advance the state, so that it can be repeated."""
+        self._repeat = None
         sizes, on_device, state = Sizes(), bool(feeds.on_device), self._state
         unstarted = state.unstarted() if state and execute else ()
         given = {**feeds, **state.values(feeds)} if state else feeds
         types = self.input_types(program, {name: x.shape for name, x in given.items()}, sizes)
 
+        ran: list[Segment] = []
+
         def run(segment: Segment, values: Mapping[str, Any]) -> dict[str, Any]:
             loaded = self.load(segment)
+            ran.append(segment)
             appended = state.appended(loaded.plan) if state else {}
             if execute:
                 values = {
@@ -64,14 +66,16 @@ class Runner:
                 with unchanged(files_of(program)):  # tools read the weights on the host
                     return execute(loaded, values) | appended
             is_last = segment.program is program and segment.binding.end == len(program.statements)
-            return loaded.run(values, on_device, observer, self._kept(is_last, keep)) | appended
+            return loaded.run(values, on_device, observer, self._kept(is_last)) | appended
 
         try:
             outputs = self._run(program, given, types, sizes, run)[0]
             own = {n: y for n, y in outputs.items() if n not in state.outputs} if state else outputs
-            own = own if keep else owned_outputs(own, feeds)
+            own = owned_outputs(own, feeds)
             if state and not execute:
                 state.commit(outputs)
+                if not own and len(ran) == 1 and _is_whole(ran[0], program):
+                    self._repeat = Repeat(ran[0], types, state)
             return own
         finally:
             for slot in unstarted:
@@ -79,11 +83,13 @@ class Runner:
             self._residents.trim()
             self._loans.hold(feeds, feeds.on_device)
 
-    def _kept(self, is_last: bool, keeps_all: bool) -> Keep | None:
+    def repeat(self, feeds: Mapping[str, np.ndarray]) -> bool:
+        """The latest run again, if that is quick. `feeds` must have that run's shapes."""
+        return self._repeat is not None and self._repeat(feeds)
+
+    def _kept(self, is_last: bool) -> Keep | None:
         if not is_last:
             return Keep(self._residents, _is_for_a_plan)
-        if keeps_all:
-            return Keep(self._residents, lambda name, y: True, checks_faults=False)
         state = self._state
         return Keep(self._residents, lambda name, y: name in state.outputs) if state else None
 
@@ -201,6 +207,13 @@ class Runner:
         made = {name: y for name, y in zip(statement.outputs, results, strict=False) if name}
         values |= made
         after.types.update(described(made, sizes))
+
+
+def _is_whole(segment: Segment, program: Program) -> bool:
+    """Whether its plan is all of the program, whatever values the inputs have."""
+    graph, end, values_used, _ = segment.binding
+    takes_all = all(x.name in graph.inputs for x in program.inputs)
+    return takes_all and end == len(program.statements) and not values_used
 
 
 def _is_for_a_plan(name: str, y: Tensor) -> bool:

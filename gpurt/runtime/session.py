@@ -150,7 +150,6 @@ class Session:
         inputs: Mapping[str, Any],
         execute: Execute | None,
         observer: Observer | None = None,
-        keep: bool = False,
     ) -> dict[str, Any]:
         feeds = checked_feeds(self._program, inputs, self._state.slots)
         with self._lock:
@@ -158,7 +157,7 @@ class Session:
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
             try:
-                return runner.run(self._program, feeds, execute, observer, keep)
+                return runner.run(self._program, feeds, execute, observer)
             except MemoryError as error:
                 raise out_of_memory(error) from None
 

@@ -90,16 +90,20 @@ def is_from_data(name: str) -> bool:
 def class_of(name: str, value: int, maxima: Mapping[str, int]) -> Interval:
     """The bounds for a value of 2 or more: powers of two, or else fractions of its maximum."""
     if _CACHED in name:
-        low, high = 2, _FIRST_CACHE_BOUND
-        while value > high:
-            low, high = high + 1, 16 * high
-        return low, high
+        return cache_bounds(value)
     most = maxima.get(name, 1)
     if value <= most:
         return next(bounds for bounds in classes_up_to(most) if bounds[0] <= value)
     first = _FIRST_BOUND_FROM_DATA if is_from_data(name) else _FIRST_BOUND
     high = max(1 << (value - 1).bit_length(), first)
     return max(high // 2 if high > first else 1, most) + 1, high
+
+
+def cache_bounds(length: int) -> Interval:
+    low, high = 2, _FIRST_CACHE_BOUND
+    while length > high:
+        low, high = high + 1, 16 * high
+    return low, high
 
 
 def classes_up_to(most: int) -> list[Interval]:

@@ -182,7 +182,18 @@ class State:
                 slot.backend.write_bytes(slot.buffer, 0, data.reshape(-1).view(np.uint8))
         slot.shape = value.shape
 
-    def reserve(self, slot: Slot, shape: Shape) -> None:
+    def make_room(self, names: Iterable[str], batch: int, length: int) -> None:
+        """Sizes those caches for so many positions now, so that no run up to there moves them."""
+        for slot in map(self.slots.__getitem__, names):
+            self.reserve(slot, self.shape_at(slot, batch, length), doubles=False)
+
+    def shape_at(self, slot: Slot, batch: int, length: int) -> Shape:
+        shape = [n if isinstance(n, int) else batch for n in slot.info.shape or ()]
+        if slot.grows:
+            shape[slot.stored.layout.order[0]] = length
+        return tuple(shape)
+
+    def reserve(self, slot: Slot, shape: Shape, doubles: bool = True) -> None:
         """Makes room for that shape, and keeps the value. A growing state doubles."""
         backend, needed = slot.backend, max(slot.nbytes(shape), 16)
         if needed <= slot.capacity:
@@ -192,7 +203,7 @@ class State:
                 f"the state {slot.info.name!r} needs {needed:,} bytes, and {backend.name} allows "
                 f"{backend.max_buffer_bytes:,} in one buffer"
             )
-        if slot.grows and shape and (length := shape[slot.stored.layout.order[0]]):
+        if doubles and slot.grows and shape and (length := shape[slot.stored.layout.order[0]]):
             room = max(1 << (length - 1).bit_length(), _FIRST_CAPACITY)
             needed = min(needed // length * room, backend.max_buffer_bytes)
         buffer = backend.allocate(needed := -(-needed // 16) * 16)

@@ -10,9 +10,10 @@ import numpy as np
 
 from gpurt.errors import DeviceError, InputError, ModelError
 from gpurt.frontends.loader import Model
+from gpurt.generation.workloads import Phase, opened
 from gpurt.ir.types import format_shape, is_float, is_narrow_float, kind_of
 from gpurt.runtime.feeds import suggestion
-from gpurt.runtime.introspection import host_feeds, precision_of
+from gpurt.runtime.introspection import held_state, host_feeds, precision_of
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.sample_inputs import generate_inputs
 from gpurt.runtime.session import Session
@@ -43,6 +44,8 @@ def validate(
     inputs: Mapping[str, Any] | None = None,
     *,
     expect: Mapping[str, np.ndarray] | None = None,
+    context: int | None = None,
+    phase: Phase | None = None,
     **session_options: Any,
 ) -> Validation:
     """Checks each step of the plan against the numpy reference. See `.ok`, or print the result.
@@ -52,9 +55,12 @@ def validate(
     Args:
         model: As for `Session`, whose options it takes too.
         inputs: Those that are left out are generated from a seed.
+        context: Takes `model` as a `Generator`'s source, and its step at a prompt of this length.
+        phase: That step is the "token" after the prompt, by default, or the "prompt" itself.
         expect: Another runtime's outputs by name, to compare with as well.
     """
-    with Session(model, **session_options) as session:
+    session, inputs = opened(model, context, phase, inputs, session_options)
+    with session:
         feeds = generate_inputs(session, inputs)
         return validate_session(session, feeds, expect, feeds.keys() - (inputs or {}).keys())
 
@@ -73,7 +79,7 @@ def validate_session(
                 f"the model has no output {name!r}{suggestion(name, names)} to compare with; "
                 f"it has {', '.join(map(repr, names))}"
             )
-    stepper, feeds = Stepper(), host_feeds(session, inputs)
+    stepper, feeds = Stepper(), held_state(session) | host_feeds(session, inputs)
     precision = precision_of(session)
     outputs = _stepped(session, feeds, stepper)
     floats = [name for name in generated if is_float(feeds[name].dtype)]

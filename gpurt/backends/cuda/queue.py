@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpurt.backends.base import BorrowingReplay, Replay
+from gpurt.backends.base import BorrowingReplay, Mailbox, Replay
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.graph import CudaGraph
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
@@ -28,6 +28,26 @@ class _PinnedMirror(Mirror):
     def clear(self) -> None:
         self.queue.finish()
         self.seen[:] = 0
+
+
+class _PinnedMailbox(Mailbox):
+    def __init__(self, queue: "CudaQueue", nbytes: int) -> None:
+        self.nbytes, self._queue = nbytes, queue
+        with queue._device:
+            self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
+            self._arrived = cupy.cuda.Event(disable_timing=True)
+        self._bytes = np.frombuffer(self._pinned, np.uint8, nbytes)
+
+    def request(self, buffer: Any, start: int) -> None:
+        stream, source = self._queue._stream, buffer.ptr + start
+        with self._queue._device:
+            call(driver.cuMemcpyDtoHAsync, self._pinned.ptr, source, self.nbytes, stream.ptr)
+            self._arrived.record(stream)
+
+    def take(self) -> np.ndarray:
+        with self._queue._device:
+            call(driver.cuEventSynchronize, self._arrived.ptr)
+        return self._bytes.copy()
 
 
 class CudaQueue(Queue):
@@ -99,6 +119,9 @@ class CudaQueue(Queue):
         with self._device:
             pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
         return _PinnedMirror(self, pinned, np.frombuffer(pinned, np.uint8, nbytes))
+
+    def mailbox(self, nbytes: int) -> Mailbox:
+        return _PinnedMailbox(self, nbytes)
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         if not array.flags.c_contiguous:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BackendOptions, Replay, StorageFormat, Task
+from gpurt.backends.base import Backend, BackendOptions, Mailbox, Replay, StorageFormat, Task
 from gpurt.backends.gpu import forks, lowering, workgroups
 from gpurt.backends.gpu import gemm as gemm  # these three register their lowerings
 from gpurt.backends.gpu import lowerings as lowerings
@@ -108,6 +108,9 @@ class GpuBackend(Backend):
 
     def copy_bytes(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
         self.queue.copy(source, start, to, at, nbytes)
+
+    def mailbox(self, nbytes: int) -> Mailbox:
+        return self.queue.mailbox(nbytes)
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         self.queue.write_device_array(tensor, array)

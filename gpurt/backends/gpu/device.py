@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import DeviceInfo, Replay
+from gpurt.backends.base import DeviceInfo, Mailbox, Replay
 from gpurt.backends.gpu.codegen.dialect import Dialect, Source
 from gpurt.backends.gpu.launch import Launch
 from gpurt.errors import DeviceError
@@ -86,6 +86,9 @@ class Queue(ABC):
 
     def mirror(self, device: "Device", nbytes: int) -> "Mirror":
         return Mirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
+
+    def mailbox(self, nbytes: int) -> Mailbox:
+        return Mailbox(nbytes, self.read)
 
     def write_device_array(self, tensor: Tensor, array: Any) -> None:
         raise NotImplementedError

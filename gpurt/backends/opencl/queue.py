@@ -4,11 +4,12 @@ import ctypes
 import functools
 import struct
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
 
-from gpurt.backends.base import Replay
+from gpurt.backends.base import Mailbox, Replay
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
 from gpurt.backends.opencl.driver import failure, handle, library, reported
@@ -30,6 +31,20 @@ class _QueuedMirror(Mirror):
             self._copy.wait()
             self._copy = None
         return self.seen
+
+
+class _PinnedMailbox(Mailbox):
+    def __init__(self, queue: "OpenClQueue", nbytes: int) -> None:
+        self.nbytes, self._queue, self._bytes = nbytes, queue, queue.pinned(nbytes)
+
+    def request(self, buffer: cl.Buffer, start: int) -> None:
+        self._copy = self._queue.start_read(buffer, self._bytes, start)
+        self._queue.flush()
+
+    def take(self) -> np.ndarray:
+        with reported("run a kernel or return its result"):
+            self._copy.wait()
+        return self._bytes.copy()
 
 
 class _BoundKernel:
@@ -60,13 +75,16 @@ class OpenClQueue(Queue):
         self._events: list[cl.Event] | None = None  # collected only while timing
         with reported("make a queue"):
             self._queue = cl.CommandQueue(context)
-            pinned = cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, _STAGING_BYTES)
-            both_ways = cl.map_flags.READ | cl.map_flags.WRITE
-            self._staging, _ = cl.enqueue_map_buffer(
-                self._queue, pinned, both_ways, 0, _STAGING_BYTES, np.uint8
-            )
+        self._staging = self.pinned(_STAGING_BYTES)
         self._staged = 0  # bytes of the staging buffer that copies in flight may still read
         forks.finalize(self, _drain, self._queue, self._staging)
+
+    def pinned(self, nbytes: int) -> np.ndarray:
+        both_ways = cl.map_flags.READ | cl.map_flags.WRITE
+        with reported("pin host memory"):
+            buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            mapped, _ = cl.enqueue_map_buffer(self._queue, buffer, both_ways, 0, nbytes, np.uint8)
+        return cast(np.ndarray, mapped)
 
     def write(self, buffer: cl.Buffer, start: int, data: np.ndarray) -> None:
         for first in range(0, data.size, _STAGING_BYTES):
@@ -102,9 +120,16 @@ class OpenClQueue(Queue):
                 self._queue, to, source, byte_count=nbytes, src_offset=start, dst_offset=at
             )
 
-    def start_read(self, buffer: cl.Buffer, data: np.ndarray) -> cl.Event:
+    def start_read(self, buffer: cl.Buffer, data: np.ndarray, start: int = 0) -> cl.Event:
         with reported("run a kernel or return its result"):
-            return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
+            return cl.enqueue_copy(self._queue, data, buffer, src_offset=start, is_blocking=False)
+
+    def flush(self) -> None:
+        with reported("launch a kernel"):
+            self._queue.flush()
+
+    def mailbox(self, nbytes: int) -> Mailbox:
+        return _PinnedMailbox(self, nbytes)
 
     def mirror(self, device: Device, nbytes: int) -> Mirror:
         return _QueuedMirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))

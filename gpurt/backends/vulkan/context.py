@@ -69,17 +69,17 @@ class CommandPool(Owner):
         self._pool = self.create("CommandPool", queueFamilyIndex=context.adapter.family)
         self._usage = vk.VkCommandBufferBeginInfo(flags=usage)
         self._buffers: list[Any] = []
-        self._in_use = 0
+        self.in_use = 0
 
     def begin(self) -> Any:
-        if self._in_use == len(self._buffers):
+        if self.in_use == len(self._buffers):
             info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
             self._buffers.append(query("vkAllocateCommandBuffers", self.device, info))
-        commands = self._buffers[self._in_use]
-        self._in_use += 1
+        commands = self._buffers[self.in_use]
+        self.in_use += 1
         call("vkBeginCommandBuffer", commands, self._usage)
         return commands
 
     def reset(self) -> None:
         call("vkResetCommandPool", self.device, self._pool, 0)
-        self._in_use = 0
+        self.in_use = 0

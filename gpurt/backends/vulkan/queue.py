@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Replay
+from gpurt.backends.base import Mailbox, Replay
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Queue
 from gpurt.backends.vulkan.context import (
@@ -25,8 +25,33 @@ _STAGING_BYTES = 8 << 20
 _COPY_ALIGNMENT = 64
 _POLLING_SECONDS = 2e-3
 _FOREVER = 2**64 - 1
+_MOST_COMMAND_BUFFERS = 512  # only a wait for all work frees them
 
 _Step = Callable[[Any], None]  # adds its commands to a command buffer
+
+
+class _Fence(Owner):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context.device)
+        self._context, self._handle = context, self.create("Fence")
+        self._polling_seconds = _POLLING_SECONDS if context.adapter.is_gpu else 0.0
+        self._is_taken = False
+
+    def signal_after(self, submit: Callable[[Any], None]) -> None:
+        if self._is_taken:  # and never waited for, so its signal must not pass for the new one
+            self._context.wait_idle()
+            call("vkResetFences", self.device, 1, [self._handle])
+        self._is_taken = True
+        submit(self._handle)
+
+    def wait(self) -> None:
+        # A thread that sleeps takes longer to wake than a small model takes to run.
+        patience = time.perf_counter() + self._polling_seconds
+        while call("vkGetFenceStatus", self.device, self._handle) == vk.VK_NOT_READY:
+            if time.perf_counter() > patience:
+                call("vkWaitForFences", self.device, 1, [self._handle], True, _FOREVER)
+        call("vkResetFences", self.device, 1, [self._handle])
+        self._is_taken = False
 
 
 class _Batch:
@@ -39,9 +64,7 @@ class _Batch:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._pool = CommandPool(context, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
-        self._fence = self._pool.create("Fence")
-        self._fence_is_taken = False
-        self._polling_seconds = _POLLING_SECONDS if context.adapter.is_gpu else 0.0
+        self._fence = _Fence(context)
         self._waiting: list[Recording | _Step] = []
         self._in_use: set[Owner] = set()
 
@@ -70,24 +93,34 @@ class _Batch:
         call("vkEndCommandBuffer", commands)
         return commands
 
+    def signal(self, fence: _Fence) -> None:
+        """Submits the work so far, and waits for none of it unless very much is outstanding."""
+        if self._pool.in_use > _MOST_COMMAND_BUFFERS:
+            self.finish()
+        self._in_use.add(fence)
+        fence.signal_after(self.submit)
+
     def finish(self) -> None:
         if not self._in_use:
             return
-        device = self._context.device
-        if self._fence_is_taken:  # by an interrupted wait, whose signal must not pass for ours
-            self._context.wait_idle()
-            call("vkResetFences", device, 1, [self._fence])
-        self._fence_is_taken = True
-        self.submit(self._fence)
-        # A thread that sleeps takes longer to wake than a small model takes to run.
-        patience = time.perf_counter() + self._polling_seconds
-        while call("vkGetFenceStatus", device, self._fence) == vk.VK_NOT_READY:
-            if time.perf_counter() > patience:
-                call("vkWaitForFences", device, 1, [self._fence], True, _FOREVER)
-        call("vkResetFences", device, 1, [self._fence])
-        self._fence_is_taken = False
+        self._fence.signal_after(self.submit)
+        self._fence.wait()
         self._pool.reset()
         self._in_use.clear()
+
+
+class _FencedMailbox(Mailbox):
+    def __init__(self, queue: "VulkanQueue", context: Context, nbytes: int) -> None:
+        self.nbytes, self._queue = nbytes, queue
+        self._block, self._fence = HostBlock(context, nbytes), _Fence(context)
+
+    def request(self, buffer: Buffer, start: int) -> None:
+        self._queue._copy(buffer.block, buffer.start + start, self._block, 0, self.nbytes)
+        self._queue._batch.signal(self._fence)
+
+    def take(self) -> np.ndarray:
+        self._fence.wait()
+        return self._block.bytes.copy()
 
 
 class VulkanQueue(Queue):
@@ -125,6 +158,9 @@ class VulkanQueue(Queue):
 
     def copy(self, source: Buffer, start: int, to: Buffer, at: int, nbytes: int) -> None:
         self._copy(source.block, source.start + start, to.block, to.start + at, nbytes)
+
+    def mailbox(self, nbytes: int) -> Mailbox:
+        return _FencedMailbox(self, self._context, nbytes)
 
     def _stage(self, nbytes: int) -> int:
         """The start of so many bytes of the staging block that no other copy uses."""

@@ -18,6 +18,7 @@ def _with_ties_and_nan(rows: int, cols: int) -> Sample:
 @cases
 def arg_reductions() -> Iterator[Case]:
     yield Case("first max", ArgReduce("max", 1), (_with_ties_and_nan(3, 700),))
+    yield Case("long rows", ArgReduce("max", 1, last=True), (_with_ties_and_nan(3, 4200),))
     yield Case("last min int8", ArgReduce("min", 1, last=True), (Sample((2, 21, 37), INT8),))
 
 

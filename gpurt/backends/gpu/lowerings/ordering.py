@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, workgroups_for
+from gpurt.backends.gpu.geometry import WORKGROUP_SIZE, threads_to_fill, workgroups_for
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.reduce import team_size
 from gpurt.ir.dims import bound, minimum
-from gpurt.ir.types import INT32, ceil_div
+from gpurt.ir.types import INT32, INT64, ceil_div
 from gpurt.ops.ordering import ArgReduce, Sort
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 _FIRST_RUN = 64  # each element is compared with all the others of its first run
 _RUNS_MERGED = 8
+_SHORTEST_PART, _SHORTEST_SPLIT_ROW = 512, 4096
 
 
 def as_rows(axis: int, *tensors: Tensor) -> list[Tensor]:
@@ -24,16 +25,28 @@ def as_rows(axis: int, *tensors: Tensor) -> list[Tensor]:
 @lowering(ArgReduce)
 def arg_reduce(op: ArgReduce, context: LoweringContext) -> Iterator[Variant]:
     x, y = as_rows(op.axis, *context.inputs, *context.outputs)
-    adjacent = x.descriptor.inner_axis == x.rank - 1
-    team = team_size(x.shape[-1])
-    launch = Launch(
-        "portable/arg_reduce.c",
-        workgroups_for(y.size * team),
-        WORKGROUP_SIZE,
-        {"x": x, "y": y, "rows": y.size, "cols": x.shape[-1]},
-        {"LARGEST": op.kind == "max", "LAST": op.last, "TEAM": team, "TEAM_IS_ADJACENT": adjacent},
-    )
-    yield Variant("arg_reduce", launch)
+    rows, cols = y.size, x.shape[-1]
+
+    def launch(x: Tensor, y: Tensor, parts: int = 1, **more: Tensor) -> Launch:
+        team, adjacent = team_size(x.shape[-1]), x.descriptor.inner_axis == x.rank - 1
+        sizes = {"rows": rows, "cols": x.shape[-1], "parts": parts}
+        return Launch(
+            "portable/arg_reduce.c",
+            workgroups_for(rows * parts * team),
+            WORKGROUP_SIZE,
+            {"x": x, "x_places": None, "y": y, "y_values": None, **more, **sizes},
+            {"LARGEST": op.kind == "max", "LAST": op.last}
+            | {"TEAM": team, "TEAM_IS_ADJACENT": adjacent},
+        )
+
+    # A few long rows, such as a token's logits, would leave most of the device idle.
+    spare = threads_to_fill(context.device) // (bound(rows) * WORKGROUP_SIZE)
+    parts = min(spare, bound(cols) // _SHORTEST_PART)
+    if parts > 1 and bound(cols) >= _SHORTEST_SPLIT_ROW:
+        values, places = (context.scratch(dtype, (rows, parts)) for dtype in (x.dtype, INT64))
+        launches = launch(x, places, parts, y_values=values), launch(values, y, x_places=places)
+        yield Variant("arg_reduce in parts", *launches, scratch=[values, places])
+    yield Variant("arg_reduce", launch(x, y))
 
 
 @lowering(Sort)

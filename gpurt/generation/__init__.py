@@ -1,0 +1,1 @@
+"""Generates tokens and text with a decoder: recognising it, sampling, and the loop."""
