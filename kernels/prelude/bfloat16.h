@@ -10,17 +10,11 @@ FUNCTION uint bfloat_from_float(float value) {
 
 FUNCTION float round_to_bfloat(float value) { return float_from_bfloat(bfloat_from_float(value)); }
 
+#define FROM_BFLOATS(width, values, bits) \
+    UNROLL for (int lane_ = 0; lane_ < width; ++lane_) (values)[lane_] = float_from_bfloat(bits[lane_])
+#define TO_BFLOATS(width, bits, values) \
+    UNROLL for (int lane_ = 0; lane_ < width; ++lane_) bits[lane_] = bfloat_from_float((values)[lane_])
+
 #ifdef __CUDA_ARCH__
 #include "cuda_bfloat16.h"
-#else  // in memory it is a 16-bit integer
-#define LOAD_BFLOAT(storage, type, x, at) float_from_bfloat(LOAD(storage, uint, x, at))
-#define STORE_BFLOAT(storage, type, x, at, value) STORE(storage, uint, x, at, bfloat_from_float(to_float(value)))
-#define LOAD_VECTOR_BFLOAT(storage, type, x, at, width, values) \
-    uint bits_[width];                                          \
-    LOAD_VECTOR(storage, uint, x, at, width, bits_);            \
-    UNROLL for (int lane_ = 0; lane_ < width; ++lane_) (values)[lane_] = float_from_bfloat(bits_[lane_])
-#define STORE_VECTOR_BFLOAT(storage, type, x, at, width, values)                                          \
-    uint bits_[width];                                                                                    \
-    UNROLL for (int lane_ = 0; lane_ < width; ++lane_) bits_[lane_] = bfloat_from_float((values)[lane_]); \
-    STORE_VECTOR(storage, uint, x, at, width, bits_)
 #endif

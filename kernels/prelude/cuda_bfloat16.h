@@ -26,8 +26,3 @@ template <int WIDTH> FUNCTION void store_vector(bfloat16* to, const float* value
 #ifdef BFLOAT_FACTORS  // tensor cores would misread halves, so such a kernel must not compile
 #define pack_halves use_pack_factors_of_factors_cuh
 #endif
-
-#define LOAD_BFLOAT LOAD
-#define STORE_BFLOAT STORE
-#define LOAD_VECTOR_BFLOAT LOAD_VECTOR
-#define STORE_VECTOR_BFLOAT STORE_VECTOR

@@ -6,7 +6,14 @@ import pytest
 from benchmarks import decoders
 from gpurt import DeviceError, InputError, Session, profile, validate
 from gpurt.runtime import state
-from tests.support import assert_close, normal, onnx_model, onnxruntime_outputs, plans_of
+from tests.support import (
+    assert_close,
+    compiles_slowly,
+    normal,
+    onnx_model,
+    onnxruntime_outputs,
+    plans_of,
+)
 
 GROWING = """(float[batch,2,tokens,8] x, float[batch,2,length,8] past)
     => (float[] y, float[batch,2,total,8] present) {
@@ -67,12 +74,21 @@ def steps_of(counts, lengths):
         yield {"input_ids": random.integers(0, 1000, (len(lengths), count)), "attention_mask": mask}
 
 
-@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
 def test_a_decoder_appends_in_place(backend, decoder, precision):
+    if precision == "bf16" and compiles_slowly(backend):
+        pytest.skip("the cases cover its kernels")
     session = Session(decoder, [backend], precision, state=CACHES)
     empty = dict.fromkeys(CACHES, np.zeros((1, 2, 0, 32), "f4"))
     stream = list(steps_of([70, 1, 1, 3, 1], [70]))
-    follow(session, decoder, CACHES, empty, stream[:-1], 1e-2 if precision else 1e-4)
+    follow(
+        session,
+        decoder,
+        CACHES,
+        empty,
+        stream[:-1],
+        {None: 1e-4, "fp16": 1e-2, "bf16": 8e-2}[precision],
+    )
     (plan,) = plans_of(session, stream[-1])
     assert len(plan.appended) == 4
     assert len({step.inputs[3] for step in plan.steps if step.op == "attention"}) == 1  # the mask

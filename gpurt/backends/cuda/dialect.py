@@ -8,7 +8,7 @@ from gpurt.tensor.tensor import ConstantTensor
 
 class CudaDialect(Dialect):
     prelude = "prelude/cuda.h"
-    holds_packed_vectors = True
+    holds_packed_vectors = has_bfloat16 = True
     type_names = {  # noqa: RUF012 (a ClassVar of the base)
         types.BOOL: "uchar",
         types.INT8: "signed char",

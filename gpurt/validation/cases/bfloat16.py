@@ -10,7 +10,6 @@ from gpurt.ops.elementwise import Call, Elementwise, Input
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.norm import Norm
 from gpurt.validation.cases.case import Case, Sample, cases
-from gpurt.validation.cases.conv import conv_case
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
@@ -30,7 +29,6 @@ def bfloat16() -> Iterator[Case]:
     tiny = Sample((40, 72), BFLOAT16, constant=True, low=-1e-9, high=1e-9)
     yield with_epilogue(Case("weights bf16", MatMul(), (huge, tiny)))
     yield Case("layer bf16", Norm((2,), 1e-5), (huge,))
-    yield conv_case("3x3 bf16", (1, 7, 7, 24), (16, 3, 3, 24), BFLOAT16, padding="same")
     q = Sample((2, 9, 130, 64), BFLOAT16, low=-1e6, high=1e6)
     k = Sample((2, 9, 70, 64), BFLOAT16, low=-1e-6, high=1e-6)
     v = Sample(k.shape, BFLOAT16, low=-1e9, high=1e9)

@@ -45,6 +45,7 @@ class Dialect(ABC):
     type_names: ClassVar[dict[DType, str]]  # of elements in memory
     # Its prelude has Vector, in which an epilogue's inputs wait unconverted, in fewer registers.
     holds_packed_vectors: ClassVar[bool] = False
+    has_bfloat16: ClassVar[bool] = False  # as a type that converts itself; else it is an integer
 
     @abstractmethod
     def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:

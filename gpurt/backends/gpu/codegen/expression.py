@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gpurt.backends.gpu.codegen.scalars import NARROW_NAMES, compute_type, literal
+from gpurt.backends.gpu.codegen.scalars import compute_type, literal
 from gpurt.ir.types import BFLOAT16, BOOL, FLOAT16, DType, is_float
 from gpurt.ops.elementwise import Call, Expression, Input, Literal
 
@@ -66,7 +66,7 @@ def _call(call: Call, argument_dtype: DType) -> str:
     if call.dtype == BOOL:
         return f"to_int({arguments[0]} != to_{type_name}(0))"
     converted = _wrapped(f"to_{compute_type(call.dtype)}({arguments[0]})", call.dtype)
-    narrow = NARROW_NAMES.get(call.dtype)
+    narrow = {FLOAT16: "half", BFLOAT16: "bfloat"}.get(call.dtype)
     return f"round_to_{narrow}({converted})" if narrow else converted
 
 

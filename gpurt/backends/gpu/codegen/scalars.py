@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.ir.types import BFLOAT16, FLOAT16, INT64, UINT32, UINT64, DType, is_float
+from gpurt.ir.types import BFLOAT16, INT64, UINT32, UINT64, DType, is_float
 
 _WIDE_INTEGERS = {UINT32: "uint", INT64: "int64", UINT64: "uint64"}
-# As the preludes name them, in round_to_half and LOAD_HALF.
-NARROW_NAMES = {FLOAT16: "half", BFLOAT16: "bfloat"}
 
 
 def compute_type(dtype: DType) -> str:

@@ -7,9 +7,10 @@ kernel does not depend on sizes that it never reads.
 import numbers
 
 from gpurt.backends.gpu.codegen import expression
+from gpurt.backends.gpu.codegen.accesses import accesses
 from gpurt.backends.gpu.codegen.dialect import BufferParameter, Dialect, ScalarParameter, Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
-from gpurt.backends.gpu.codegen.scalars import NARROW_NAMES, compute_type, limits, literal
+from gpurt.backends.gpu.codegen.scalars import compute_type, limits, literal
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, TensorMap
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import Dim
@@ -168,19 +169,17 @@ class _Writer:
         if not self.mentioned.isdisjoint((f"{name}_lowest", f"{name}_highest")):
             for macro, text in zip(("lowest", "highest"), limits(tensor.dtype), strict=True):
                 self.define(f"{name}_{macro}", text)
-        narrow = f"_{NARROW_NAMES[tensor.dtype].upper()}" if tensor.dtype in NARROW_NAMES else ""
-        place = f"{storage}, {type_name}, {name}, (at_)"
-        self.define(f"{name}_load(at_)", f"LOAD{narrow}({place})")
+        width = self.launch.vector
+        access = accesses(name, tensor.dtype, width, self.dialect)
+        self.define(f"{name}_load(at_)", access.load)
         if writable:
-            self.define(f"{name}_store(at_, value_)", f"STORE{narrow}({place}, (value_))")
+            self.define(f"{name}_store(at_, value_)", access.store)
         if f"{name}_read4" in self.mentioned:
-            self.read_four(name, tensor, f"LOAD_VECTOR{narrow}({place}, 4, values_);")
+            self.read_four(name, tensor)
         if self.mentioned.isdisjoint((f"{name}_read", f"{name}_write")):
             return
-        width = self.launch.vector
         if self.is_wide(tensor):
-            read = f"LOAD_VECTOR{narrow}({place}, {width}, values_)"
-            write = f"STORE_VECTOR{narrow}({place}, {width}, values_)"
+            read, write = access.load_vector, access.store_vector
         else:
             step = self.stride(f"{name}_step", tensor.strides[-1]) if width > 1 else 0
             at = f"(at_) + lane_ * {step}"
@@ -190,7 +189,8 @@ class _Writer:
         if writable:
             self.define(f"{name}_write(at_, values_)", f"{{ {write}; }}")
 
-    def read_four(self, name: str, tensor: Tensor, read: str) -> None:
+    def read_four(self, name: str, tensor: Tensor) -> None:
+        read = f"{accesses(name, tensor.dtype, 4, self.dialect).load_vector};"
         if not tensor.descriptor.holds_vectors(4):
             step = self.stride(f"{name}_step", tensor.strides[-1])
             read = " ".join(
