@@ -155,3 +155,22 @@ def test_the_host_keeps_no_packed_weights(tmp_path, kernel_backend):
         tracemalloc.stop()
     assert kept < 0.2 * total
     assert peak < 0.9 * total
+
+
+def test_a_table_of_embeddings_is_scanned_to_its_end_without_a_copy(tmp_path, kernel_backend):
+    table = normal(1 << 15, 32)
+    table[-1, -1] = 1e6  # which fp16 cannot hold
+    graph = """(int64[2] i, float[2,32] ones) => (float[] y) {
+        rows = Gather(table, i) product = MatMul(ones, w) sum = Add(product, rows) y = Abs(sum) }"""
+    model = onnx_model(graph, table=table, w=(32, 32))
+    path = saved(tmp_path, "inline", model)[0]
+    feeds = {"i": np.array([0, -1]), "ones": np.ones((2, 32), np.float32)}
+    outputs = gpurt.Session(path, [kernel_backend], "fp16").run(feeds)
+    assert outputs["y"][1, -1] == pytest.approx(1e6, 1e-3)
+    tracemalloc.start()
+    try:
+        gpurt.Session(path, [kernel_backend], "fp16")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 0.5 * table.nbytes

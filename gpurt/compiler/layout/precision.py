@@ -133,4 +133,7 @@ def _is_huge_constant(x: Operand) -> bool:
 
 
 def _overflows(values: np.ndarray) -> bool:
-    return bool(np.any(np.isfinite(values) & (np.abs(values) > np.finfo(FLOAT16).max)))
+    """In parts, since a table of embeddings can be most of a model's weights."""
+    limit = np.finfo(FLOAT16).max
+    parts = np.nditer(values, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16)
+    return any(np.any(np.isfinite(x) & (x > limit)) for x in map(np.abs, parts))
