@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpurt.backends.tracing import LaunchInfo, Trace, phase
 from gpurt.ir.codecs import NHWC, Codec
 from gpurt.ir.graph import Node, Operand, memory_of
 from gpurt.ir.mapped_files import unmapped
@@ -88,6 +90,7 @@ class Task(ABC):
     """One way to carry out one step."""
 
     name: str
+    label: str = ""  # its step's name, for other tools
     scratch: Sequence[RootTensor] = ()  # memory that it needs only while it runs
 
     @property
@@ -178,6 +181,7 @@ class Backend(ABC):
     def mailbox(self, nbytes: int) -> Mailbox:
         return Mailbox(nbytes, self.read_bytes)
 
+    @phase("staging")
     def write(self, tensor: Tensor, array: np.ndarray) -> None:
         """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""
         tensor = tensor.in_latest_run()
@@ -185,6 +189,7 @@ class Backend(ABC):
             start, data = _stored(tensor, array)
             self.write_bytes(tensor.root.buffer, start, data)
 
+    @phase("staging")
     def read(self, tensor: Tensor) -> np.ndarray:
         """Any tensor, as an array that the caller owns and that may have gaps."""
         tensor = tensor.in_latest_run()
@@ -266,6 +271,17 @@ class Backend(ABC):
     @abstractmethod
     def time(self, replay: Replay) -> float:
         """The seconds that one call's work takes, by the device's own clock."""
+
+    def tracing(self) -> AbstractContextManager[Trace | None]:
+        """Within it the device times its copies, and each kernel of what is recorded meanwhile."""
+        return nullcontext()
+
+    def labelled(self, name: str) -> AbstractContextManager[None]:
+        """Names what is launched within it, if the API has ranges on the host."""
+        return nullcontext()
+
+    def launches(self, task: Task) -> list[LaunchInfo]:
+        return []
 
 
 def _stored(tensor: Tensor, array: np.ndarray) -> tuple[int, np.ndarray]:

@@ -47,6 +47,21 @@ def command(function: Callable[..., int | None]) -> Callable[..., int | None]:
     return function
 
 
+def arguments_for(name: str, group: Any) -> list[str]:
+    """The words that give that command the same dataclass again."""
+    commands: Any = typer.main.get_command(app)
+    parameters = {x.name: x for x in commands.commands[name].params}
+    options, positional = [], []
+    for field in dataclasses.fields(group):
+        value, flag = getattr(group, field.name), parameters[field.name].opts[0]
+        if not flag.startswith("-"):
+            positional.append(str(value))
+        elif value != field.default:
+            values = value if isinstance(value, list | tuple) else [value]
+            options += [flag if x is True else f"{flag}={x}" for x in values]
+    return [*options, *["--"] * any(x.startswith("-") for x in positional), *positional]
+
+
 @app.callback()
 def _commands_are_named() -> None:
     """Without a callback, typer would turn a lone command into the whole program."""

@@ -9,7 +9,8 @@ from gpurt.profiling.results import Profile, StepTime
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a900", "#777777")
-_LANE, _TIMELINE_WIDTH = 44, 1100
+_GREYS = {"waiting": "#8882", "checks": "#8884", "staging": "#8884", "copies": "#8886"}
+_LANE, _TIMELINE_WIDTH, _LETTER = 26, 1100, 6
 _PLOT_WIDTH, _PLOT_HEIGHT, _MARGIN = 620, 300, 48
 
 
@@ -24,20 +25,26 @@ def colours(profile: Profile) -> dict[str, str]:
 
 
 def timeline(profile: Profile, colour: Mapping[str, str]) -> str:
-    left, lanes = 64, list(profile.devices)
-    scale, bottom = (_TIMELINE_WIDTH - left - 24) / (profile.total_us or 1), _LANE * len(lanes)
-    parts = [_label(0, _LANE * (i + 0.55), name, "start") for i, name in enumerate(lanes)]
-    start = 0.0
-    for step in profile.steps:
+    slices = profile.slices()
+    left, lanes = 110, list(dict.fromkeys(x.track for x in slices))
+    length = max((x.start_us + x.us for x in slices), default=0) or 1
+    scale, bottom = (_TIMELINE_WIDTH - left - 24) / length, _LANE * len(lanes)
+    names = (name.partition(" (")[0] for name in lanes)
+    parts = [_label(0, _LANE * (i + 0.55), name, "start") for i, name in enumerate(names)]
+    for x in slices:
+        step = None if x.step is None else profile.steps[x.step]
+        about = f"{x.name}: {step.op}, " if step else f"{x.name}: "
+        fill = colour[step.op] if step else _GREYS.get(x.name, _GREYS["copies"])
+        start, top, width = left + x.start_us * scale, _LANE * lanes.index(x.track), x.us * scale
         parts.append(
-            f'<rect class="step" x="{left + start * scale:.2f}" width="{step.us * scale:.2f}" '
-            f'y="{_LANE * lanes.index(step.backend)}" height="{_LANE - 6}" '
-            f'fill="{colour[step.op]}">{_tooltip(step)}</rect>'
+            f'<rect class="step" x="{start:.2f}" width="{width:.2f}" y="{top}" '
+            f'height="{_LANE - 4}" fill="{fill}"><title>{text(about)}{x.us:,.1f} µs</title></rect>'
         )
-        start += step.us
-    unit = 10 ** math.floor(math.log10((profile.total_us or 1) / 2.5))
-    unit *= next(n for n in (1, 2, 5) if profile.total_us / (unit * n) <= 10)
-    for tick in range(int(profile.total_us / unit) + 1):
+        if not step and width > _LETTER * len(x.name):
+            parts.append(_label(start + width / 2, top + _LANE * 0.55, x.name))
+    unit = 10 ** math.floor(math.log10(length / 2.5))
+    unit *= next(n for n in (1, 2, 5) if length / (unit * n) <= 10)
+    for tick in range(int(length / unit) + 1):
         parts.append(_label(left + tick * unit * scale, bottom + 10, f"{tick * unit:,g} µs"))
     return _svg("timeline", _TIMELINE_WIDTH, bottom + 16, parts)
 

@@ -1,11 +1,17 @@
 """Sets two profiles side by side."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpurt.profiling.results import Profile, StepTime
 from gpurt.text import aligned, listed, shortened
+
+# Two processes differ by more than one's own rounds do: in clocks, and in where memory lies.
+_LEAST_NOISE, _LEAST_NOISE_US = 0.015, 0.15
 
 
 class Pair(NamedTuple):
@@ -15,6 +21,17 @@ class Pair(NamedTuple):
     nodes: list[str]
     first_us: float
     second_us: float
+    noise_us: float  # of both together
+
+    @property
+    def exceeds_noise(self) -> bool:
+        return abs(self.first_us - self.second_us) > self.noise_us
+
+
+def noise_of(samples_us: np.ndarray) -> float:
+    """The samples' interquartile range, and not the median's error: drift does not average out."""
+    low, median, high = np.percentile(samples_us, (25, 50, 75))
+    return float(max(high - low, _LEAST_NOISE * median, _LEAST_NOISE_US))
 
 
 def pairs(first: Profile, second: Profile, by_op: bool) -> list[Pair]:
@@ -42,31 +59,64 @@ def pairs(first: Profile, second: Profile, by_op: bool) -> list[Pair]:
             list(dict.fromkeys(node for step in a + b for node in step.nodes)),
             sum(step.us for step in a),
             sum(step.us for step in b),
+            sum(step.noise for step in a + b),
         )
         for a, b in groups.values()
     ]
 
 
+def totals(first: Profile, second: Profile) -> list[Pair]:
+    def pair(name: str, key: str, noise_key: str) -> Pair:
+        noise = sum(_noise_of_total(x, noise_key) for x in (first, second))
+        return Pair(name, [], getattr(first, key), getattr(second, key), noise)
+
+    return [
+        pair("sum of the rows", "total_us", "linear_us"),
+        pair("as executed", "device_us", "device_us"),
+        pair("end to end", "end_to_end_us", "end_to_end_us"),
+    ]
+
+
+def _noise_of_total(profile: Profile, key: str) -> float:
+    """A saved profile may know only that of its rows."""
+    return profile.noise_us.get(key, math.hypot(*(step.noise for step in profile.steps)))
+
+
+def regressions(first: Profile, second: Profile, percent: float) -> list[str]:
+    """A sentence for each total in which the first is slower: by over `percent`, and the noise."""
+    return [
+        f"{x.name}: {x.first_us:,.1f} us against {x.second_us:,.1f} us, with {x.noise_us:,.1f} us "
+        "of noise"
+        for x in totals(first, second)
+        if x.exceeds_noise and x.first_us > x.second_us * (1 + percent / 100)
+    ]
+
+
 def as_dict(first: Profile, second: Profile, by_op: bool) -> dict[str, Any]:
-    rows = [pair._asdict() for pair in pairs(first, second, by_op)]
-    return {"compared_with": second.to_dict(), "comparison": rows}
+    def rows(pairs: list[Pair]) -> list[dict[str, Any]]:
+        return [pair._asdict() | {"exceeds_noise": pair.exceeds_noise} for pair in pairs]
+
+    return {
+        "compared_with": second.to_dict(),
+        "comparison": rows(pairs(first, second, by_op)),
+        "compared_totals": rows(totals(first, second)),
+    }
 
 
 def as_text(first: Profile, second: Profile, by_op: bool) -> str:
-    totals = [
-        Pair("sum of the rows", [], first.total_us, second.total_us),
-        Pair("as executed", [], first.device_us, second.device_us),
-        Pair("end to end", [], first.end_to_end_us, second.end_to_end_us),
-    ]
     rows = [
         [
-            shortened(name),
-            f"{a:,.1f}",
-            f"{b:,.1f}",
-            f"{b / a:.2f}" if a and b else "-",
-            listed(nodes, most=3),
+            shortened(x.name),
+            f"{x.first_us:,.1f}",
+            f"{x.second_us:,.1f}",
+            f"{x.second_us / x.first_us:.2f}" if x.first_us and x.second_us else "-",
+            f"{x.noise_us:,.1f}",
+            ("A" if x.first_us > x.second_us else "B") if x.exceeds_noise else "-",
+            listed(x.nodes, most=3),
         ]
-        for name, nodes, a, b in (*pairs(first, second, by_op), *totals)
+        for x in (*pairs(first, second, by_op), *totals(first, second))
     ]
-    table = aligned(("", "A, us", "B, us", "B / A", "nodes"), rows, numeric=(1, 2, 3))
-    return f"A: {first.title}\nB: {second.title}\n\n{table}"
+    header = ("", "A, us", "B, us", "B / A", "noise, us", "slower", "nodes")
+    table = aligned(header, rows, numeric=(1, 2, 3, 4))
+    legend = "`slower` is marked only where the difference exceeds the noise."
+    return f"A: {first.title}\nB: {second.title}\n\n{table}\n\n{legend}"

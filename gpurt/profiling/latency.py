@@ -2,11 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from gpurt.backends.base import Backend, Replay
 from gpurt.inspection.description import plans_of_run
+from gpurt.ir.dims import current
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.session import Session
 
@@ -56,6 +57,12 @@ def host_seconds(work: Replay, backends: Collection[Backend]) -> float:
     for backend in backends:
         backend.finish()
     return time.perf_counter() - began
+
+
+def visit_of(loaded: LoadedPlan) -> Hashable:
+    """A loop may take one plan through several shapes, and each has its own rows."""
+    steps = loaded.plan.steps
+    return loaded.plan, *(current(x.shape) for s in steps for x in (*s.inputs, *s.outputs))
 
 
 def runs_within(seconds: float, session: Session, feeds: Feeds) -> int:

@@ -26,17 +26,18 @@ def as_html(profile: Profile, validation: Validation | None) -> str:
         for row in profile.by_op().steps
     ]
     steps = [
-        map(_cell, (str(number), *tables.row(profile, step, most_nodes=len(step.nodes))))
+        map(_cell, tables.row(profile, number, most_nodes=len(step.nodes)))
         for number, step in enumerate(profile.steps)
     ]
-    numeric = {0, *(column + 1 for column in tables.NUMERIC_COLUMNS)}
     return string.Template((files / "report.html").read_text("utf-8")).substitute(
         title=text(profile.title),
         figures=_figures(profile, validation),
         timeline=charts.timeline(profile, colour),
         roofline=charts.roofline(profile, colour),
         ops=_table("ops", ("op", "backend", "calls", "median us", "share"), ops, (2, 3, 4)),
-        steps=_table("steps", ("#", *tables.HEADER), steps, numeric),
+        steps=_table("steps", tables.HEADER, steps, tables.NUMERIC_COLUMNS),
+        host=_host(profile),
+        timeline_shows="one run, with timers" if profile.timeline else "the steps in order",
         validation=_validation(validation),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -61,6 +62,14 @@ def _figures(profile: Profile, validation: Validation | None) -> str:
     return "".join(f"<div>{item}</div>" for item in items)
 
 
+def _host(profile: Profile) -> str:
+    if not profile.host:
+        return "<p>This profile does not have its phases.</p>"
+    total = sum(profile.host.values()) or 1
+    rows = [map(_cell, (x, f"{us:,.1f}", f"{us / total:.1%}")) for x, us in profile.host.items()]
+    return _table("host", ("phase", "us", "share"), rows, (1, 2))
+
+
 def _validation(validation: Validation | None) -> str:
     if validation is None:
         return "<p>It was not run.</p>"
@@ -75,8 +84,9 @@ def _cell(shown: str) -> str:
 
 
 def _sort_key(shown: str) -> float:
+    """A step of several launches sorts by its first."""
     try:
-        number = float(shown.replace(",", "").rstrip("%x"))
+        number = float(shown.partition(" / ")[0].replace(",", "").rstrip("%x"))
     except ValueError:
         return -1.0
     return min(number * (100 if shown.endswith("x") else 1), 1e308)

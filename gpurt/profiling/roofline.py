@@ -1,24 +1,26 @@
-"""Measures a device's ceilings: how fast it copies, and how fast it multiplies."""
+"""Measures a device's ceilings: how fast it copies, multiplies and launches."""
 
 import functools
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BackendOptions, Precision, Task
+from gpurt.backends.base import Backend, BackendOptions, Task
 from gpurt.backends.gpu.backend import GpuBackend
-from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.launch import Variant
 from gpurt.backends.registry import open_backend
 from gpurt.compiler.plan import Step
-from gpurt.ir.types import FLOAT32, INT8, NARROW_FLOATS, is_narrow_float, precision_name
+from gpurt.ir.types import FLOAT32, is_narrow_float, precision_name
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.movement import Permute
-from gpurt.tensor.tensor import RootTensor, Tensor
+from gpurt.profiling import peaks
+from gpurt.profiling.results import Bound
+from gpurt.tensor.tensor import Tensor
 from gpurt.validation.cases.case import Case, Sample
 from gpurt.validation.check import arrange
 
 _COPIED_ON_GPU, _COPIED_ON_CPU = 256 << 20, 32 << 20  # bytes; more than the caches hold
-_SIDE_ON_GPU, _SIDE_ON_CPU = 4096, 512
-_CHAINS, _PASSES, _WORKGROUP_SIZE = 32, 4, 256
+_NUMPY_SIDE = 512
+_LAUNCHES, _LAUNCHES_IN_A_SHORT_STEP = 64, 10
 _TRIES = 5
 
 
@@ -46,47 +48,51 @@ def bytes_per_second(name: str) -> float:
 
 @functools.cache
 def flops_per_second(name: str, arithmetic: str) -> float:
-    """The faster of bare multiply-adds and, where that can differ, a large GEMM."""
-    precision: Precision = "tf32" if arithmetic == "tf32" else None
-    backend = open_backend(name, BackendOptions(precision=precision))
-    if arithmetic == "fp32" and isinstance(backend, GpuBackend):
-        return _multiply_adds(backend)
-    side = _SIDE_ON_GPU if backend.info.is_gpu else _SIDE_ON_CPU
-    dtype = {**NARROW_FLOATS, "int8": INT8}.get(arithmetic, FLOAT32)
-    values = np.resize(Sample((side * 8 + 1,), dtype).draw(np.random.default_rng(0)), (side, side))
-    gemm = Case("roofline", MatMul(), (Sample.of(values), Sample.of(values, constant=True)))
-    speed = 2 * side**3 / _seconds_of(gemm, backend)
-    return speed if arithmetic == "fp32" else max(speed, flops_per_second(name, "fp32"))
-
-
-def _multiply_adds(backend: GpuBackend) -> float:
+    """Of bare instructions, so that no GEMM of gpurt's is its own measure. numpy's is a GEMM."""
+    backend = open_backend(name, BackendOptions())
+    if not isinstance(backend, GpuBackend):
+        values = Sample.of(np.ones((_NUMPY_SIDE, _NUMPY_SIDE), FLOAT32))
+        return 2 * _NUMPY_SIDE**3 / _seconds_of(Case("roofline", MatMul(), (values,) * 2), backend)
     device = backend.device.capabilities
-    workgroups, rounds = (32 * device.compute_units, 256) if device.is_gpu else (64, 32)
-    y = RootTensor(backend.name, FLOAT32, (workgroups * _WORKGROUP_SIZE,))
-    launch = Launch(
-        "portable/peak_arithmetic.c",
-        workgroups,
-        _WORKGROUP_SIZE,
-        {"y": y, "rounds": rounds, "gain": 0.5},
-        {"CHAINS": _CHAINS, "PASSES": _PASSES},
-    )
-    seconds = _seconds(backend, Variant("peak", launch), [y])
-    return 2 * y.size * rounds * _CHAINS * _PASSES / seconds
+    if arithmetic == "fp32":
+        return _speed_of(peaks.multiply_adds(device), backend)
+    speeds = (_speed_of(peak, backend) for peak in peaks.peaks(device, arithmetic))
+    return max([flops_per_second(name, "fp32"), *speeds])
 
 
-def _seconds_of(case: Case, backend: Backend) -> float:
+@functools.cache
+def launch_seconds(name: str) -> float:
+    """What one more launch adds to a replay, if it waits for the last and does next to nothing."""
+    backend = open_backend(name, BackendOptions())
+    tiny = Case("roofline", Permute(), (Sample.of(np.ones(64, FLOAT32)),))
+    return _seconds_of(tiny, backend, _LAUNCHES) / _LAUNCHES
+
+
+def bound_of(seconds: float, memory: float, compute: float, launch: float) -> Bound:
+    """Which of a step's three least times is the longest. Launching explains only a short step."""
+    if launch > max(memory, compute) and seconds < _LAUNCHES_IN_A_SHORT_STEP * launch:
+        return "launch"
+    return "compute" if compute > memory else "memory"
+
+
+def _speed_of(peak: peaks.Peak, backend: Backend) -> float:
+    return peak.flops / _seconds(backend, Variant("peak", peak.launch), [*peak.launch.tensors()])
+
+
+def _seconds_of(case: Case, backend: Backend, repeats: int = 1) -> float:
     node, values = case.instantiate()
     inputs, outputs = arrange(case, node, backend, "dense")
     task = backend.best_task(node, inputs, outputs)
-    inputs[0].root.buffer = backend.allocate(inputs[0].root.nbytes)
-    backend.write(inputs[0], values[0])
-    return _seconds(backend, task, [*outputs, *task.scratch])
+    for x, value in zip(inputs, values, strict=True):
+        x.root.buffer = backend.allocate(x.root.nbytes)
+        backend.write(x, value)
+    return _seconds(backend, task, [*outputs, *task.scratch], repeats)
 
 
-def _seconds(backend: Backend, task: Task, written: list[Tensor]) -> float:
+def _seconds(backend: Backend, task: Task, written: list[Tensor], repeats: int = 1) -> float:
     for root in (tensor.root for tensor in written):
         root.buffer = backend.allocate(root.nbytes)
-    replay = backend.record([task])
+    replay = backend.record([task] * repeats)
 
     def once() -> float:
         replay()  # the device is busy while the host launches the timed one

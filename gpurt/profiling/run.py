@@ -5,34 +5,28 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.frontends.loader import Model
 from gpurt.generation.workloads import Phase, opened
-from gpurt.ir.dims import current
 from gpurt.ir.types import format_shape
 from gpurt.profiling import roofline
-from gpurt.profiling.clock import Stopwatch, sample
-from gpurt.profiling.latency import end_to_end_seconds
-from gpurt.profiling.results import DeviceCeilings, Profile, StepTime
+from gpurt.profiling.clock import Stopwatch, Times
+from gpurt.profiling.comparison import noise_of
+from gpurt.profiling.latency import visit_of
+from gpurt.profiling.results import Bound, DeviceCeilings, Profile, StepTime
+from gpurt.profiling.timeline import slices, time_runs
 from gpurt.runtime.introspection import host_feeds, precision_of
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.sample_inputs import generate_inputs
 from gpurt.runtime.session import Session
 from gpurt.tensor.tensor import Tensor
 
-ROUNDS = 30
-_SECONDS_FOR_STEPS, _SECONDS_FOR_TOTALS = 5.0, 1.0
-
-
-class _PlanTimes(NamedTuple):
-    steps: list[Step]  # with the sizes at which they were timed
-    samples: np.ndarray  # [round, step]
-    linear: float
-    as_executed: float
+ROUNDS, _RUNS_PER_ROUND = 30, 3
+_SECONDS_FOR_STEPS, _SECONDS_FOR_RUNS = 6.0, 2.0
 
 
 def profile(
@@ -60,57 +54,57 @@ def profile(
 def profile_session(
     session: Session, inputs: Mapping[str, Any], name: str, rounds: int = ROUNDS
 ) -> Profile:
-    calls, times = Counter[Hashable](), dict[Hashable, _PlanTimes]()
+    calls, plans = Counter[Hashable](), dict[Hashable, tuple[list[Step], Times]]()
 
     def execute(loaded: LoadedPlan, values: Mapping[str, Any]) -> dict[str, Any]:
-        steps = loaded.plan.steps
-        # A loop may take one plan through several shapes, and each has its own times.
-        visit = loaded.plan, *(current(x.shape) for s in steps for x in (*s.inputs, *s.outputs))
-        calls[visit] += 1
-        if visit not in times and steps:
+        calls[visit := visit_of(loaded)] += 1
+        if visit not in plans and loaded.plan.steps:
             loaded.run(values)  # a bad input is refused before anything is timed
-            times[visit] = _time_plan(loaded, values, rounds)
+            steps = [step.in_latest_run() for step in loaded.plan.steps]
+            plans[visit] = steps, Stopwatch(loaded, values).times(rounds, _SECONDS_FOR_STEPS)
         return loaded.run(values)
 
     feeds = host_feeds(session, inputs)
     session._run(feeds, execute)
-    latencies = sample(lambda: end_to_end_seconds(session, feeds), rounds, _SECONDS_FOR_TOTALS)
+    runs = time_runs(session, feeds, _RUNS_PER_ROUND * rounds, _SECONDS_FOR_RUNS)
+    steps = [step for own, _ in plans.values() for step in own]
     rows = [
-        _row(step, samples, calls[visit])
-        for visit, measured in times.items()
-        for step, samples in zip(measured.steps, measured.samples.T, strict=True)
+        _row(step, float(median), samples, calls[visit])
+        for visit, (own, times) in plans.items()
+        for step, median, samples in zip(own, times.medians, times.steps.T, strict=True)
     ]
+    totals = {
+        "linear_us": [1e6 * calls[visit] * x.linear for visit, (_, x) in plans.items()],
+        "device_us": [1e6 * calls[visit] * x.as_executed for visit, (_, x) in plans.items()],
+        "end_to_end_us": [np.array(runs.end_to_end_us)],
+    }
+    medians = {key: float(sum(map(np.median, parts))) for key, parts in totals.items()}
+    numbered = {step.task: (number, step.name) for number, step in [*enumerate(steps)][::-1]}
     return Profile(
         name,
         precision_of(session),
-        _ceilings([step for measured in times.values() for step in measured.steps]),
+        _ceilings(steps),
         rows,
-        1e6 * sum(calls[visit] * measured.linear for visit, measured in times.items()),
-        1e6 * sum(calls[visit] * measured.as_executed for visit, measured in times.items()),
-        1e6 * float(np.median(latencies)),
+        medians["linear_us"],
+        medians["device_us"],
+        medians["end_to_end_us"],
+        runs.host_us,
+        {key: sum(map(noise_of, parts), 0.0) for key, parts in totals.items()},
+        slices(runs.traced, numbered),
     )
 
 
-def _time_plan(loaded: LoadedPlan, values: Mapping[str, Any], rounds: int) -> _PlanTimes:
-    stopwatch = Stopwatch(loaded, values)
-    return _PlanTimes(
-        [step.in_latest_run() for step in loaded.plan.steps],
-        stopwatch.steps(rounds, _SECONDS_FOR_STEPS),
-        float(np.median(sample(stopwatch.linear, rounds, _SECONDS_FOR_TOTALS))),
-        float(np.median(sample(stopwatch.as_executed, rounds, _SECONDS_FOR_TOTALS))),
-    )
-
-
-def _row(step: Step, samples: np.ndarray, calls: int) -> StepTime:
-    # A difference of two times can come out just below zero.
-    median, p95 = (max(float(x), 0.0) * 1e6 * calls for x in np.percentile(samples, (50, 95)))
-    flops, nbytes, backend = step.node.flops * calls, _traffic(step) * calls, step.backend.name
-    least = 0.0
+def _row(step: Step, median: float, samples: np.ndarray, calls: int) -> StepTime:
+    flops, nbytes, backend = step.node.flops, _traffic(step), step.backend.name
+    least, launches = 0.0, []
+    bound: Bound = "memory"
     if not isinstance(step.task, Transfer):
-        least = 1e6 * max(
-            flops / roofline.flops_per_second(backend, roofline.arithmetic_of(step)),
-            nbytes / roofline.bytes_per_second(backend),
-        )
+        launches = step.backend.launches(step.task)
+        compute = flops / roofline.flops_per_second(backend, roofline.arithmetic_of(step))
+        memory = nbytes / roofline.bytes_per_second(backend)
+        launching = max(len(launches), 1) * roofline.launch_seconds(backend)
+        least, bound = max(compute, memory), roofline.bound_of(median, memory, compute, launching)
+    scale = 1e6 * calls
     return StepTime(
         step.name,
         step.op,
@@ -121,11 +115,14 @@ def _row(step: Step, samples: np.ndarray, calls: int) -> StepTime:
         [f"{x.dtype}[{format_shape(x.shape)}]" for x in step.inputs],
         [f"{y.dtype}[{format_shape(y.shape)}]" for y in step.outputs],
         calls,
-        median,
-        p95,
-        flops,
-        nbytes,
-        least,
+        scale * median,
+        scale * max(float(np.percentile(samples, 95)), median),
+        calls * flops,
+        calls * nbytes,
+        scale * least,
+        bound,
+        calls * noise_of(1e6 * samples),
+        launches,
     )
 
 
@@ -150,6 +147,7 @@ def _ceilings(steps: list[Step]) -> dict[str, DeviceCeilings]:
     ceilings: dict[str, DeviceCeilings] = {}
     for step in steps:
         name, kind = step.backend.name, roofline.arithmetic_of(step)
-        device = DeviceCeilings(step.backend.info.name, roofline.bytes_per_second(name) / 1e9, {})
+        gbytes, launch = roofline.bytes_per_second(name) / 1e9, roofline.launch_seconds(name)
+        device = DeviceCeilings(step.backend.info.name, gbytes, {}, 1e6 * launch)
         ceilings.setdefault(name, device).gflops[kind] = roofline.flops_per_second(name, kind) / 1e9
     return ceilings

@@ -1,10 +1,13 @@
 """A profile as rows of text."""
 
+from collections.abc import Mapping
+
 from gpurt.errors import printable
 from gpurt.profiling.results import Profile, StepTime
 from gpurt.text import aligned, listed, shortened
 
 HEADER = (
+    "#",
     "step",
     "op",
     "backend",
@@ -16,13 +19,30 @@ HEADER = (
     "GFLOP/s",
     "GB/s",
     "roofline",
+    "bound",
+    "grid",
+    "workgroup",
+    "registers",
+    "spills",
+    "shared",
+    "occupancy",
     "nodes",
 )
-NUMERIC_COLUMNS = range(4, 11)
+NUMERIC_COLUMNS = {0, *range(5, 12), *range(13, 19)}
+_RESOURCES = {  # a launch's field, and its format
+    "grid": "d",
+    "workgroup": "d",
+    "registers": "d",
+    "spilled_bytes": "d",
+    "shared_bytes": "d",
+    "occupancy": ".0%",
+}
 
 
-def row(profile: Profile, step: StepTime, most_nodes: int = 3) -> list[str]:
+def row(profile: Profile, number: int, most_nodes: int = 3) -> list[str]:
+    step = profile.steps[number]
     return [
+        str(number),
         shortened(step.name),
         step.op,
         step.backend,
@@ -34,8 +54,19 @@ def row(profile: Profile, step: StepTime, most_nodes: int = 3) -> list[str]:
         rate(step.gflops),
         rate(step.gbytes),
         "-" if step.roofline is None else f"{step.roofline:.0%}",
+        step.bound or "-",
+        *(_of_launches(step, *resource) for resource in _RESOURCES.items()),
         listed(step.nodes, most_nodes),
     ]
+
+
+def _of_launches(step: StepTime, name: str, style: str) -> str:
+    values = (getattr(launch, name) for launch in step.launches)
+    return " / ".join(format(x, style) for x in values if x is not None) or "-"
+
+
+def phases(host: Mapping[str, float]) -> str:
+    return ", ".join(f"{phase} {us:,.1f} us" for phase, us in host.items())
 
 
 def rate(value: float) -> str:
@@ -47,13 +78,20 @@ def summary(profile: Profile) -> list[str]:
         f"sum of the rows {profile.total_us:,.1f} us; replay in order {profile.linear_us:,.1f} us, "
         f"as executed {profile.device_us:,.1f} us; end to end {profile.end_to_end_us:,.1f} us"
     ]
+    lines += [f"the host: {phases(profile.host)}"] if profile.host else []
     for backend, device in profile.devices.items():
         peaks = "".join(f", {rate(peak)} GFLOP/s in {kind}" for kind, peak in device.gflops.items())
+        peaks += f", {device.launch_us:,.1f} us a launch" if device.launch_us else ""
         lines.append(f"roofline of {backend} ({device.name}): {rate(device.gbytes)} GB/s{peaks}")
     return lines
 
 
 def as_text(profile: Profile) -> str:
-    rows = [row(profile, step) for step in profile.steps]
-    table = aligned(HEADER, rows, NUMERIC_COLUMNS)
+    rows = [row(profile, number) for number in range(len(profile.steps))]
+    # A terminal has no room for the columns of which the API tells nothing.
+    kept = [
+        i for i in range(len(HEADER)) if i < HEADER.index("bound") or any(x[i] != "-" for x in rows)
+    ]
+    header, *rows = ([cells[i] for i in kept] for cells in (HEADER, *rows))
+    table = aligned(header, rows, [kept.index(i) for i in NUMERIC_COLUMNS if i in kept])
     return "\n".join([profile.title, "", table, "", *map(printable, summary(profile))])

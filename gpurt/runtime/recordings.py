@@ -40,6 +40,8 @@ def record(steps: Sequence[Step], after: Sequence[Sequence[int]] | None = None) 
     """Of one transfer, or of steps that one backend launches."""
     if isinstance(steps[0].task, Transfer):
         return steps[0].task.run
+    for step in steps:
+        step.task.label = step.name
     return steps[0].backend.record([step.task for step in steps], after)
 
 

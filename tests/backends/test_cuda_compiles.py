@@ -56,7 +56,7 @@ def test_kernels_compile(gpu):
 def test_every_file_is_among_them():
     paths = [*BUILT_IN.glob("portable/**/*.c"), *BUILT_IN.glob("cuda/**/*.cu")]
     files = {path.relative_to(BUILT_IN).as_posix() for path in paths}
-    files.remove("portable/peak_arithmetic.c")  # measures the roofline, and belongs to no op
+    files = {file for file in files if "/peak_" not in file}  # tests/profiling compiles those
     missed = sorted(files - {x.file for gpu in NVIDIA for x in chosen(gpu)})
     assert not missed, f"Nothing launches {missed}. {ADD_A_CASE}"
 

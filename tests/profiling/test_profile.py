@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 
 import numpy as np
@@ -53,24 +54,32 @@ def test_a_loop_has_one_row_for_each_step_of_its_body():
     assert sum(row.calls for row in rows) == 7
 
 
-@pytest.mark.parametrize("window", [2, 32])
-def test_overlapping_steps_are_timed_by_their_prefixes(window, monkeypatch):
-    """On a pretend device, where starting a recording costs 100 and step i costs i + 1."""
+@pytest.mark.parametrize(("window", "lead"), [(1, 1), (2, 1), (2, 8), (32, 8)])
+def test_small_steps_are_timed_by_their_prefixes(window, lead, monkeypatch):
+    """On a pretend GPU, where starting a recording costs 10 us and step i costs i + 1."""
     session = gpurt.Session(network(), backends=["cpu"])
 
     def execute(loaded, values):
         (backend,) = loaded.plan.backends.values()
         costs = {step.task: i + 1 for i, step in enumerate(loaded.plan.steps)}
-        backend.record = lambda tasks, after=None: lambda: 100 + sum(map(costs.get, tasks))
-        backend.time = lambda replay: replay()
-        stopwatch = clock.Stopwatch(loaded, values)
-        times = stopwatch.steps(rounds=1, seconds=1)[0].tolist()
-        assert times == [101, *range(2, len(costs) + 1)]
-        assert sum(times) == stopwatch.linear()
-        return loaded.run(values)
+        ran = []
 
-    monkeypatch.setattr(clock, "_launches_overlap", lambda step: True)
+        def replay(tasks):
+            ran.extend(map(costs.get, tasks))
+            assert ran == list(range(1, len(ran) + 1)), "a step did not follow its predecessors"
+            return 1e-6 * (10 + sum(map(costs.get, tasks)))
+
+        backend.info = dataclasses.replace(backend.info, is_gpu=True)
+        backend.record = lambda tasks, after=None: lambda: replay(tasks)
+        backend.time = lambda replay: replay()
+        loaded.feed, loaded.replay = lambda values: ran.clear(), lambda: 0
+        times = clock.Stopwatch(loaded, values).times(rounds=1, seconds=1)
+        assert 1e6 * times.medians == pytest.approx([11, *range(2, len(costs) + 1)])
+        assert times.medians.sum() == pytest.approx(times.linear[0])
+        return loaded.fetch()
+
     monkeypatch.setattr(clock, "_WINDOW", window)
+    monkeypatch.setattr(clock, "_LEAD", lead)
     session._run({"x": np.zeros((1, 8, 13, 13), np.float32)}, execute)
 
 
@@ -85,8 +94,9 @@ def test_the_command_and_its_files(model_file, tmp_path, capsys):
     with files["csv"].open(encoding="utf-8-sig", newline="") as file:
         assert [float(row["us"]) for row in csv.DictReader(file)] == times
     events = [e for e in json.loads(files["trace"].read_text())["traceEvents"] if e["ph"] == "X"]
-    assert [e["dur"] for e in events] == pytest.approx(times, abs=1e-3)
-    assert [e["ts"] for e in events[1:]] == pytest.approx(np.cumsum(times)[:-1], abs=1e-2)
+    assert [(e["name"], e["ts"], e["dur"]) for e in events] == [
+        (x["name"], x["start_us"], x["us"]) for x in result["timeline"]
+    ]
     assert "PASS" in files["html"].read_text("utf-8")
 
 
@@ -127,7 +137,7 @@ def test_saved_profiles_compare(encoding, tmp_path, capsys):
     (tmp_path / "b.json").write_text(json.dumps(saved))
     assert main(["profile", str(tmp_path / "a.json"), "--compare", str(tmp_path / "b.json")]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["last", "1,000.0", "500.0", "0.50", "last"] in lines
+    assert ["last", "1,000.0", "500.0", "0.50", "500.0", "-", "last"] in lines
 
 
 @pytest.mark.parametrize(

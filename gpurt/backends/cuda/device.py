@@ -12,21 +12,26 @@ from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.queue import CudaQueue
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.codegen.dialect import Source
-from gpurt.backends.gpu.device import Capabilities, Device, Queue
+from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
+from gpurt.backends.tracing import LaunchInfo
 from gpurt.errors import DeviceError
+from gpurt.ir.types import round_up
+
+_WARP = 32
 
 
 class CudaKernel:
-    def __init__(self, binary: bytes, entry: str, shared_limit: int) -> None:
+    def __init__(self, binary: bytes, name: str, shared_limit: int) -> None:
         module = call(driver.cuModuleLoadData, binary)
         forks.finalize(self, driver.cuModuleUnload, module).atexit = False
-        self.function = call(driver.cuModuleGetFunction, module, f"{entry}_kernel".encode())
-        names = driver.CUfunction_attribute
-        static = call(
-            driver.cuFuncGetAttribute, names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function
-        )
-        dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.name, self.function = name, call(driver.cuModuleGetFunction, module, name.encode())
+        static = self.attribute("SHARED_SIZE_BYTES")
+        dynamic = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call(driver.cuFuncSetAttribute, self.function, dynamic, shared_limit - static)
+
+    def attribute(self, name: str) -> int:
+        key = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return int(call(driver.cuFuncGetAttribute, key, self.function))
 
 
 class CudaDevice(Device):
@@ -52,6 +57,7 @@ class CudaDevice(Device):
             memory,
             sm=10 * properties["major"] + properties["minor"],
         )
+        self._threads_per_unit = properties["maxThreadsPerMultiProcessor"]
         self.compiler = f"NVRTC {nvrtc.version()}"
         self._kernels = functools.lru_cache(maxsize=2048)(self._load)
 
@@ -84,7 +90,27 @@ class CudaDevice(Device):
     def _load(self, entry: str, text: str) -> CudaKernel:
         binary = nvrtc.cubin(entry, text, self.capabilities.sm)
         with self:
-            return CudaKernel(binary, entry, self.capabilities.shared_bytes)
+            return CudaKernel(
+                binary, nvrtc.kernel_name(entry, text), self.capabilities.shared_bytes
+            )
+
+    def describe(self, command: Command) -> LaunchInfo:
+        kernel, threads = command.kernel, command.launch.workgroup_size
+        dynamic, question = (
+            command.launch.shared_bytes,
+            driver.cuOccupancyMaxActiveBlocksPerMultiprocessor,
+        )
+        with self:
+            resident = call(question, kernel.function, threads, dynamic)
+            return LaunchInfo(
+                kernel.name,
+                command.grid,
+                threads,
+                kernel.attribute("NUM_REGS"),
+                kernel.attribute("LOCAL_SIZE_BYTES"),
+                kernel.attribute("SHARED_SIZE_BYTES") + dynamic,
+                resident * round_up(threads, _WARP) / self._threads_per_unit,
+            )
 
     def queue(self) -> Queue:
         nvrtc.check_architecture(self.capabilities.sm)

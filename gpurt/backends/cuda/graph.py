@@ -4,17 +4,19 @@ import ctypes
 import functools
 import struct
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cupy
 
+from gpurt.backends.cuda import nvtx
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.tensor_map import MAP_BYTES, TensorMaps, encode
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command
 from gpurt.backends.gpu.lanes import assign_lanes
 from gpurt.backends.gpu.launch import TensorMap
+from gpurt.backends.tracing import Span, stream_track
 from gpurt.tensor.tensor import RootTensor
 
 _MAX_STREAMS = 8
@@ -23,8 +25,10 @@ _MAX_STREAMS = 8
 class CudaGraph:
     """Independent commands are captured on separate streams, and so become parallel branches."""
 
-    def __init__(self, commands: Sequence[Command], sm: int) -> None:
+    def __init__(self, commands: Sequence[Command], sm: int, timed: bool = False) -> None:
         self._commands = commands
+        # Of its start, and of each command's end.
+        self.timers = [cupy.cuda.Event() for _ in range(1 + len(commands))] if timed else []
         tensors = (x.tensor for command in commands for x in command.source.buffers)
         varying = [x for x in tensors if isinstance(x, TensorMap) and x.varies]
         # The descriptors that follow the run's sizes, and the device's copy of them.
@@ -37,12 +41,12 @@ class CudaGraph:
             b.tensor.root.buffer for c in commands for b in c.source.buffers
         ]  # kept alive
         self._relocated: Mapping[RootTensor, int] = {}
-        lanes = assign_lanes([command.after for command in commands], _MAX_STREAMS)
+        self._lanes = lanes = assign_lanes([command.after for command in commands], _MAX_STREAMS)
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(max(lanes) + 1)]
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call(driver.cuStreamBeginCapture, streams[0].ptr, mode)
         try:
-            self._nodes = _launch_all(commands, lanes, streams, sm, places)
+            self._nodes = _launch_all(commands, lanes, streams, sm, places, self.timers)
         except BaseException:
             driver.cuStreamEndCapture(streams[0].ptr)
             raise
@@ -67,6 +71,15 @@ class CudaGraph:
             )
         self._relocated = addresses
 
+    def spans(self, nanoseconds: Callable[[Any], int]) -> Iterator[Span]:
+        """Of a timed graph's last launch. A command starts when all that it waits for has ended."""
+        start, *ends = map(nanoseconds, self.timers)
+        free = dict.fromkeys(self._lanes, start)
+        for command, lane, end in zip(self._commands, self._lanes, ends, strict=True):
+            began = max([free[lane], *(ends[i] for i in command.after)])
+            free[lane] = max(began, end)
+            yield Span(stream_track(lane), command.task, began, free[lane])
+
     @functools.cached_property
     def _users(self) -> dict[RootTensor, list[int]]:
         users = defaultdict(list)
@@ -82,9 +95,12 @@ def _launch_all(
     streams: list[Any],
     sm: int,
     places: Mapping[TensorMap, int],
+    timers: Sequence[Any],
 ) -> list[Any]:
     """Gives each command's node."""
     nodes = []
+    if timers:
+        _add_timer(timers[0], streams[0])
     start = streams[0].record()
     for stream in streams[1:]:
         stream.wait_event(start)
@@ -96,14 +112,23 @@ def _launch_all(
         for earlier in command.after:
             if lanes[earlier] != lane:
                 streams[lane].wait_event(done[earlier])
-        _launch(command, streams[lane].ptr, places, start_early=sm >= 90)
+        with nvtx.in_range(command.task.label):
+            _launch(command, streams[lane].ptr, places, start_early=sm >= 90 and not timers)
         (last,) = call(driver.cuStreamGetCaptureInfo, streams[lane].ptr)[3]
         nodes.append(driver.CUgraphNode(int(last)))  # a copy, as the driver reuses that list
+        if timers:
+            _add_timer(timers[1 + position], streams[lane])
         if position in crossing:
             done[position] = streams[lane].record()
     for stream in streams[1:]:
         streams[0].wait_event(stream.record())
     return nodes
+
+
+def _add_timer(event: Any, stream: Any) -> None:
+    """A plain event would be captured as an edge, and not as a node."""
+    as_node = driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL
+    call(driver.cuEventRecordWithFlags, event.ptr, stream.ptr, as_node.value)
 
 
 def _launch(

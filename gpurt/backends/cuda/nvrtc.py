@@ -1,5 +1,7 @@
 """Compiles CUDA source to a cubin. It needs no GPU and no driver."""
 
+import zlib
+
 from cuda.bindings import nvrtc
 
 from gpurt.backends.cuda.driver import call
@@ -15,10 +17,16 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def kernel_name(entry: str, text: str) -> str:
+    """Each compiled source has its own, so that a profiler can pick one GEMM among many."""
+    return f"{entry}_kernel_{zlib.crc32(text.encode()):08x}"
+
+
 def cubin(entry: str, text: str, sm: int) -> bytes:
     """For compute capability `sm`, from the disk cache if it is there."""
     architecture = "sm_90a" if sm == 90 else f"sm_{sm}"  # the "a" unlocks wgmma
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "-w", "-default-device"]
+    options.append(f"-D{entry}_kernel={kernel_name(entry, text)}")
     cache, key = BinaryCache("cuda"), f"{list(version())} {options}\n{text}"
     binary = cache.get(key)
     if binary is None:

@@ -1,5 +1,6 @@
 """One session's work on a CUDA device, in order with the caller's current stream."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -8,15 +9,22 @@ import cupy
 import numpy as np
 
 from gpurt.backends.base import BorrowingReplay, Mailbox, Replay
+from gpurt.backends.cuda import nvtx
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.graph import CudaGraph
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
+from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 _STAGING_BYTES = 8 << 20
 _CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
 _PER_THREAD_STREAM = 2  # one handle, which means another stream on each thread
+_COPIERS = {
+    UPLOAD: driver.cuMemcpyHtoDAsync,
+    DOWNLOAD: driver.cuMemcpyDtoHAsync,
+    COPY: driver.cuMemcpyAsync,
+}
 
 
 class _PinnedMirror(Mirror):
@@ -99,7 +107,7 @@ class CudaQueue(Queue):
                     self.finish()
                 self._staging[self._staged : self._staged + chunk.size] = chunk
                 host, device = self._pinned.ptr + self._staged, buffer.ptr + start + first
-                call(driver.cuMemcpyHtoDAsync, device, host, chunk.size, self._stream.ptr)
+                self._start_copy(UPLOAD, device, host, chunk.size)
                 self._staged += chunk.size
 
     def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
@@ -107,7 +115,7 @@ class CudaQueue(Queue):
         with self._device:
             for first in range(0, nbytes, _STAGING_BYTES):
                 size, device = min(nbytes - first, _STAGING_BYTES), buffer.ptr + start + first
-                call(driver.cuMemcpyDtoHAsync, self._pinned.ptr, device, size, self._stream.ptr)
+                self._start_copy(DOWNLOAD, self._pinned.ptr, device, size)
                 self.finish()
                 data[first : first + size] = self._staging[:size]
         return data
@@ -143,24 +151,37 @@ class CudaQueue(Queue):
     def _copy(self, to: int, source: int, nbytes: int) -> None:
         if nbytes:
             with self._device:
-                call(driver.cuMemcpyAsync, to, source, nbytes, self._stream.ptr)
+                self._start_copy(COPY, to, source, nbytes)
+
+    @phase("copies")
+    def _start_copy(self, direction: str, to: int, source: int, nbytes: int) -> None:
+        if self.trace is None:
+            call(_COPIERS[direction], to, source, nbytes, self._stream.ptr)
+            return
+        events = cupy.cuda.Event(), cupy.cuda.Event()
+        self.trace.add(lambda: [Span(COPIES, direction, *map(self._nanoseconds, events))])
+        events[0].record(self._stream)
+        call(_COPIERS[direction], to, source, nbytes, self._stream.ptr)
+        events[1].record(self._stream)
 
     def record(self, commands: Sequence[Command]) -> Replay:
         if not commands:
             return lambda: None
         with self._device:
-            graph = CudaGraph(commands, self._sm)
+            graph = CudaGraph(commands, self._sm, timed=self.trace is not None)
         return _Replay(self, graph)
 
     def write_maps(self, graph: CudaGraph) -> None:
         with self._device:
             self.write(graph.maps_buffer, 0, graph.maps.encoded())
 
+    @phase("launch")
     def launch(self, graph: CudaGraph, addresses: Mapping[RootTensor, int]) -> None:
         with self._using_arrays_of(self.index) if addresses else nullcontext(), self._device:
             graph.relocate(addresses)
             call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
 
+    @phase("waiting")
     def finish(self) -> None:
         with self._device:
             call(driver.cuStreamSynchronize, self._stream.ptr)
@@ -175,10 +196,26 @@ class CudaQueue(Queue):
             self.finish()
             return float(cupy.cuda.get_elapsed_time(start, end)) * 1e-3
 
+    @contextmanager
+    def tracing(self) -> Iterator[Trace]:
+        with self._device:
+            self._origin = cupy.cuda.Event()
+            self._origin.record(self._stream)
+        with super().tracing() as trace:
+            yield trace
+
+    def _nanoseconds(self, event: Any) -> int:
+        with self._device:
+            return round(1e6 * float(cupy.cuda.get_elapsed_time(self._origin, event)))
+
+    def labelled(self, name: str) -> AbstractContextManager[None]:
+        return nvtx.in_range(name)
+
 
 class _Replay(BorrowingReplay):
     def __init__(self, queue: CudaQueue, graph: CudaGraph) -> None:
         self._queue, self._graph = queue, graph
+        self._timers = functools.partial(graph.spans, queue._nanoseconds) if graph.timers else None
         self._last_offered: dict[RootTensor, int] = {}
         self._mapped: object = None  # the sizes that the device's TMA descriptors hold
 
@@ -209,4 +246,6 @@ class _Replay(BorrowingReplay):
             self._mapped = None  # in case of an interrupt
             self._queue.write_maps(self._graph)
             self._mapped = maps.size_class.values
+        if self._timers and self._queue.trace:
+            self._queue.trace.add(self._timers)
         self._queue.launch(self._graph, {root: x.data.ptr for root, x in (borrowed or {}).items()})

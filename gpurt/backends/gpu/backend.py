@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from gpurt.backends.gpu.device import Command, Device
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.run_sizes import with_run_sizes
+from gpurt.backends.tracing import LaunchInfo, Trace, phase
 from gpurt.errors import UnsupportedError
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
@@ -98,11 +100,13 @@ class GpuBackend(Backend):
     def allocate(self, nbytes: int) -> Any:
         return self.device.allocate(max(nbytes, 16))
 
+    @phase("staging")
     def write_bytes(self, buffer: Any, start: int, data: np.ndarray) -> None:
         # Every plan is fed first, and only outputs that stay on the device let its run end unseen.
         self._faults.are_awaited = not self.takes_device_arrays
         self.queue.write(buffer, start, data)
 
+    @phase("staging")
     def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
         return self.queue.read(buffer, start, nbytes)
 
@@ -162,7 +166,7 @@ class GpuBackend(Backend):
             earlier = range(position)[-1:] if after is None else after[position]
             waits: Sequence[int] = sorted({command for i in earlier for command in ends[i]})
             for launch, source in self._sources_of(task):
-                commands.append(Command(self._kernels[source.text], launch, source, waits))
+                commands.append(Command(self._kernels[source.text], launch, source, waits, task))
                 waits = [len(commands) - 1]
             ends.append(waits)
         roots = dict.fromkeys(x.root for command in commands for x in command.launch.tensors())
@@ -195,9 +199,11 @@ class GpuBackend(Backend):
         self._faults.drop_abandoned()
         self.raise_faults()  # of an earlier run whose outputs stayed on the device
 
+    @phase("checks")
     def request_faults(self) -> None:
         self._faults.request()
 
+    @phase("checks")
     def raise_faults(self) -> None:
         if error := self._faults.take():
             raise error
@@ -212,6 +218,19 @@ class GpuBackend(Backend):
         self._faults.request()
         self._faults.take()
         return seconds
+
+    def tracing(self) -> AbstractContextManager[Trace]:
+        return self.queue.tracing()
+
+    def labelled(self, name: str) -> AbstractContextManager[None]:
+        return self.queue.labelled(name)
+
+    def launches(self, task: Task) -> list[LaunchInfo]:
+        self.prepare([task])
+        return [
+            self.device.describe(Command(self._kernels[source.text], launch, source, (), task))
+            for launch, source in self._sources_of(task)
+        ]
 
 
 def _doubles_as_bits(tensors: Sequence[Tensor]) -> list[Tensor]:

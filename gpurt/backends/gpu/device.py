@@ -1,15 +1,17 @@
 """What a GPU API must offer: allocate, copy, compile, record and time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import DeviceInfo, Mailbox, Replay
+from gpurt.backends.base import DeviceInfo, Mailbox, Replay, Task
 from gpurt.backends.gpu.codegen.dialect import Dialect, Source
 from gpurt.backends.gpu.launch import Launch
+from gpurt.backends.tracing import LaunchInfo, Trace
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import bound
 from gpurt.ir.types import FLOAT16, DType
@@ -52,6 +54,7 @@ class Command(NamedTuple):
     launch: Launch
     source: Source
     after: Sequence[int]  # the earlier commands that must have finished
+    task: Task
 
     @property
     def grid(self) -> int:
@@ -62,6 +65,7 @@ class Queue(ABC):
     """One session's ordered stream of work."""
 
     takes_device_arrays: ClassVar[bool] = False
+    trace: Trace | None = None
 
     @abstractmethod
     def write(self, buffer: Any, start: int, data: np.ndarray) -> None: ...
@@ -80,6 +84,17 @@ class Queue(ABC):
 
     @abstractmethod
     def time(self, replay: Replay) -> float: ...
+
+    @contextmanager
+    def tracing(self) -> Iterator[Trace]:
+        self.trace = Trace(self.finish)
+        try:
+            yield self.trace
+        finally:
+            self.trace = None
+
+    def labelled(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def begin_run(self) -> None:  # noqa: B027 (optional)
         """Called on the caller's thread before each run."""
@@ -136,6 +151,11 @@ class Device(ABC):
     def max_workgroup_size(self, kernel: Any, source: Source) -> int:
         """A kernel that needs many registers may allow less than its device."""
         return self.capabilities.max_workgroup_size
+
+    def describe(self, command: Command) -> LaunchInfo:
+        """An API adds the resources that it tells."""
+        name = f"{command.source.entry}_kernel"
+        return LaunchInfo(name, command.grid, command.launch.workgroup_size)
 
     @abstractmethod
     def queue(self) -> Queue: ...

@@ -5,16 +5,18 @@ import os
 import threading
 import warnings
 import zlib
+from dataclasses import replace
 
 import pyopencl as cl
 
 from gpurt.backends.base import DeviceInfo
 from gpurt.backends.gpu.codegen.dialect import Source
-from gpurt.backends.gpu.device import Capabilities, Device, Queue
+from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
 from gpurt.backends.gpu.nvidia.opencl import ptx_fragments
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported
 from gpurt.backends.opencl.queue import OpenClQueue
+from gpurt.backends.tracing import LaunchInfo
 from gpurt.cache import BinaryCache
 from gpurt.errors import DeviceError
 
@@ -112,6 +114,15 @@ class OpenClDevice(Device):
             entry = cl.Kernel(kernel, f"{source.entry}_kernel")
             question = cl.kernel_work_group_info.WORK_GROUP_SIZE
             return int(entry.get_work_group_info(question, self.device))
+
+    def describe(self, command: Command) -> LaunchInfo:
+        info, questions = super().describe(command), cl.kernel_work_group_info
+        with reported(f"bind the kernel {command.source.entry}"):
+            ask = cl.Kernel(command.kernel, info.kernel).get_work_group_info
+            shared = ask(questions.LOCAL_MEM_SIZE, self.device)
+            # A CPU keeps every private variable in memory.
+            private = ask(questions.PRIVATE_MEM_SIZE, self.device) if self.info.is_gpu else None
+        return replace(info, shared_bytes=shared, spilled_bytes=private)
 
     def queue(self) -> Queue:
         return OpenClQueue(self.context)

@@ -3,7 +3,8 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpurt.backends.base import Mailbox, Replay
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
 from gpurt.backends.opencl.driver import failure, handle, library, reported
+from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase, stream_track
 
 _STAGING_BYTES = 8 << 20
 
@@ -51,7 +53,7 @@ class _BoundKernel:
     """A kernel object of the command's own, so that its arguments are set only once."""
 
     def __init__(self, command: Command) -> None:
-        source, launch = command.source, command.launch
+        source, launch, self.task = command.source, command.launch, command.task
         self._keep_alive = [buffer.tensor.root.buffer for buffer in source.buffers]
         arguments: list[object] = []
         for buffer in source.buffers:
@@ -94,31 +96,45 @@ class OpenClQueue(Queue):
             staged = self._staging[self._staged : self._staged + chunk.size]
             staged[:] = chunk
             self._staged += chunk.size
-            status = library.clEnqueueWriteBuffer(
-                handle(self._queue),
-                handle(buffer),
-                False,
-                *map(ctypes.c_size_t, (start + first, chunk.size)),
-                ctypes.c_void_p(staged.ctypes.data),
-                *(0, None, None),
-            )
-            if status:
-                raise failure(f"copy {data.nbytes:,} bytes to the device", status)
+            self._start_upload(buffer, start + first, staged)
+
+    @phase("copies")
+    def _start_upload(self, buffer: cl.Buffer, start: int, staged: np.ndarray) -> None:
+        event = self.trace and ctypes.pointer(ctypes.c_void_p())
+        timed = self._timed(COPIES, [UPLOAD])
+        status = library.clEnqueueWriteBuffer(
+            handle(self._queue),
+            handle(buffer),
+            False,
+            *map(ctypes.c_size_t, (start, staged.size)),
+            ctypes.c_void_p(staged.ctypes.data),
+            *(0, None, event),
+        )
+        if status:
+            raise failure(f"copy {staged.size:,} bytes to the device", status)
+        if event:
+            timed.append(cl.Event.from_int_ptr(event[0], retain=False))
 
     def read(self, buffer: cl.Buffer, start: int, nbytes: int) -> np.ndarray:
         data = np.empty(nbytes, np.uint8)
         for first in range(0, nbytes, _STAGING_BYTES):
             staged = self._staging[: nbytes - first]
-            with reported("run a kernel or return its result"):
-                cl.enqueue_copy(self._queue, staged, buffer, src_offset=start + first)
+            self._download(buffer, start + first, staged)
             data[first : first + staged.size], self._staged = staged, 0
         return data
 
+    @phase("waiting")
+    def _download(self, buffer: cl.Buffer, start: int, staged: np.ndarray) -> None:
+        timed = self._timed(COPIES, [DOWNLOAD])
+        with reported("run a kernel or return its result"):
+            timed.append(cl.enqueue_copy(self._queue, staged, buffer, src_offset=start))
+
+    @phase("copies")
     def copy(self, source: cl.Buffer, start: int, to: cl.Buffer, at: int, nbytes: int) -> None:
+        timed = self._timed(COPIES, [COPY])
+        places = {"byte_count": nbytes, "src_offset": start, "dst_offset": at}
         with reported("copy a tensor"):
-            cl.enqueue_copy(
-                self._queue, to, source, byte_count=nbytes, src_offset=start, dst_offset=at
-            )
+            timed.append(cl.enqueue_copy(self._queue, to, source, **places))
 
     def start_read(self, buffer: cl.Buffer, data: np.ndarray, start: int = 0) -> cl.Event:
         with reported("run a kernel or return its result"):
@@ -136,11 +152,15 @@ class OpenClQueue(Queue):
 
     def record(self, commands: Sequence[Command]) -> Replay:
         kernels = [_BoundKernel(command) for command in commands]
-        return functools.partial(self._launch, kernels) if kernels else lambda: None
+        return (lambda: self._launch(kernels)) if kernels else lambda: None
 
+    @phase("launch")
     def _launch(self, kernels: Sequence[_BoundKernel]) -> None:
         enqueue, queue, events = library.clEnqueueNDRangeKernel, handle(self._queue), self._events
-        timed = () if events is None else (kernels[0], kernels[-1])
+        timed: Container[_BoundKernel] = () if events is None else (kernels[0], kernels[-1])
+        if self.trace:
+            events = self._timed(stream_track(0), [kernel.task for kernel in kernels])
+            timed = set(kernels)
         for kernel in kernels:
             event = ctypes.pointer(ctypes.c_void_p()) if kernel in timed else None
             if status := enqueue(queue, *kernel.arguments, event):
@@ -148,6 +168,7 @@ class OpenClQueue(Queue):
             if events is not None and event is not None:
                 events.append(cl.Event.from_int_ptr(event[0], retain=False))
 
+    @phase("waiting")
     def finish(self) -> None:
         with reported("run a kernel"):
             self._queue.finish()
@@ -160,15 +181,35 @@ class OpenClQueue(Queue):
             self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
 
-    def time(self, replay: Replay) -> float:
+    @contextmanager
+    def _on_timing_queue(self, events: list[cl.Event] | None) -> Iterator[None]:
         self.finish()
-        events: list[cl.Event] = []
         plain, self._queue, self._events = self._queue, self._timing_queue, events
         try:
-            replay()
+            yield
             self.finish()
         finally:
             self._queue, self._events = plain, None
+
+    @contextmanager
+    def tracing(self) -> Iterator[Trace]:
+        with self._on_timing_queue(None), super().tracing() as trace:
+            yield trace
+
+    def _timed(self, track: str, works: Sequence[object]) -> list[cl.Event]:
+        """A list for the events of these works, which a trace reads if there is one."""
+        events: list[cl.Event] = []
+        if self.trace:
+            pairs = zip(works, events, strict=True)
+            self.trace.add(
+                lambda: (Span(track, x, e.profile.start, e.profile.end) for x, e in pairs)
+            )
+        return events
+
+    def time(self, replay: Replay) -> float:
+        events: list[cl.Event] = []
+        with self._on_timing_queue(events):
+            replay()
         return float(events[-1].profile.end - events[0].profile.start) * 1e-9 if events else 0.0
 
 

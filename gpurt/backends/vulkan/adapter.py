@@ -16,6 +16,7 @@ _PORTABILITY_DRIVERS, _PORTABILITY_SUBSET = (
     "VK_KHR_portability_subset",
 )
 _ENUMERATE_PORTABILITY = 0x1
+_LABELS, _STATISTICS = "VK_EXT_debug_utils", "VK_KHR_pipeline_executable_properties"
 # This extension is newer than the bindings. One number names its features and its component type.
 _BFLOAT16_EXTENSION, _BFLOAT16 = "VK_KHR_shader_bfloat16", 1000141000
 _NO_DRIVER = (
@@ -36,17 +37,17 @@ def find_adapters() -> list["Adapter"]:
     application = vk.VkApplicationInfo(pEngineName="gpurt", apiVersion=_VULKAN_1_2)
     try:
         offered = listed("vkEnumerateInstanceExtensionProperties", NULL)
-        portability = _PORTABILITY_DRIVERS in (text(x.extensionName) for x in offered)
+        wanted = sorted({_PORTABILITY_DRIVERS, _LABELS} & {text(x.extensionName) for x in offered})
         info = vk.VkInstanceCreateInfo(
-            flags=_ENUMERATE_PORTABILITY if portability else 0,
+            flags=_ENUMERATE_PORTABILITY if _PORTABILITY_DRIVERS in wanted else 0,
             pApplicationInfo=application,
-            ppEnabledExtensionNames=[_PORTABILITY_DRIVERS] if portability else None,
+            ppEnabledExtensionNames=wanted or None,
         )
         instance = query("vkCreateInstance", info, NULL)
         physicals = listed("vkEnumeratePhysicalDevices", instance)
     except DeviceError as error:
         raise DeviceError(f"{_NO_DRIVER} ({error})") from None
-    found = [Adapter(instance, physical) for physical in physicals]
+    found = [Adapter(instance, physical, _LABELS in wanted) for physical in physicals]
     usable = [adapter for adapter in found if not adapter.lacks]
     if not usable:
         reasons = "; ".join(f"{adapter.name} lacks {', '.join(adapter.lacks)}" for adapter in found)
@@ -60,8 +61,8 @@ def _bfloat16_features() -> Any:
 
 
 class Adapter:
-    def __init__(self, instance: Any, physical: Any) -> None:
-        self._instance, self._physical = instance, physical
+    def __init__(self, instance: Any, physical: Any, has_labels: bool) -> None:
+        self.instance, self._physical, self.has_labels = instance, physical, has_labels
         self._properties = query("vkGetPhysicalDeviceProperties", physical)
         self.name, self.kind = text(self._properties.deviceName), self._properties.deviceType
         self.is_gpu = self.kind != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
@@ -126,6 +127,11 @@ class Adapter:
             return int(self._property("ShaderCoreProperties2AMD").activeComputeUnitCount)
         return _TYPICAL_UNITS[self.kind]
 
+    @property
+    def has_statistics(self) -> bool:
+        """Whether it tells a kernel's registers and the like."""
+        return _STATISTICS in self._extensions
+
     def cooperative_matrix(self, with_bfloat16: bool) -> CooperativeMatrix | None:
         """The largest cooperative matrices that the kernels can use."""
         features = self._feature("Vulkan12Features")
@@ -150,7 +156,7 @@ class Adapter:
         single = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
         return [
             (shape.MSize, shape.NSize, shape.KSize)
-            for shape in matrix_shapes(self._instance, self._physical)
+            for shape in matrix_shapes(self.instance, self._physical)
             if (shape.AType, shape.BType, shape.CType, shape.ResultType, shape.scope)
             == (factor, factor, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
         ]
@@ -176,6 +182,13 @@ class Adapter:
         if matrix and BFLOAT16 in matrix.factors:
             features.append(_bfloat16_features())
             extensions.append(_BFLOAT16_EXTENSION)
+        if self.has_statistics:
+            features.append(
+                vk.VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR(
+                    pipelineExecutableInfo=True
+                )
+            )
+            extensions.append(_STATISTICS)
         info = vk.VkDeviceCreateInfo(
             pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=extensions or None,

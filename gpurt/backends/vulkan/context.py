@@ -1,12 +1,13 @@
 """An opened device: its one queue, and what all sessions share."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.vulkan.adapter import Adapter
-from gpurt.backends.vulkan.driver import NULL, Owner, call, ffi, query, vk
+from gpurt.backends.vulkan.driver import NULL, Owner, call, extension_function, ffi, query, vk
 
 _WORK = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
@@ -45,6 +46,25 @@ class Context:
         self.device = adapter.open(matrices)
         self._queue = query("vkGetDeviceQueue", self.device, adapter.family, 0)
         self._lock = threading.RLock()  # a collected queue submits from any line of any thread
+        self._begin_label, self._end_label = (
+            self.function(f"vkCmd{edge}DebugUtilsLabelEXT") for edge in ("Begin", "End")
+        )
+
+    def function(self, name: str) -> Any:
+        return extension_function(self.adapter.instance, name)
+
+    @contextmanager
+    def labelled(self, commands: Any, name: str) -> Iterator[None]:
+        """For tools such as RenderDoc and Nsight."""
+        if not (name and self.adapter.has_labels):
+            yield
+            return
+        characters = ffi.new("char[]", name.encode(errors="backslashreplace"))
+        kind = vk.VK_STRUCTURE_TYPE_DEBUG_UTILS_LABEL_EXT
+        label = ffi.new("VkDebugUtilsLabelEXT*", {"sType": kind, "pLabelName": characters})
+        self._begin_label(commands, label)
+        yield
+        self._end_label(commands)
 
     def submit(self, command_buffers: Sequence[Any], fence: Any = NULL) -> None:
         handles = ffi.new("VkCommandBuffer[]", command_buffers)

@@ -2,10 +2,14 @@
 
 import functools
 import threading
+from dataclasses import replace
+from typing import Any
 
 from gpurt.backends.base import DeviceInfo
 from gpurt.backends.gpu.codegen.dialect import Source
-from gpurt.backends.gpu.device import Capabilities, Device, Queue
+from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
+from gpurt.backends.tracing import LaunchInfo
+from gpurt.backends.vulkan import statistics
 from gpurt.backends.vulkan.adapter import Adapter
 from gpurt.backends.vulkan.context import Context
 from gpurt.backends.vulkan.dialect import VulkanDialect
@@ -42,6 +46,7 @@ class VulkanDevice(Device):
         self._opened: tuple[Context, Allocator] | None = None
         self._lock = threading.Lock()
         self._pipelines = functools.lru_cache(maxsize=2048)(self._pipeline)
+        self._resources = functools.lru_cache(maxsize=2048)(self._resources_of)
 
     def _open(self) -> tuple[Context, Allocator]:
         with self._lock:
@@ -64,9 +69,21 @@ class VulkanDevice(Device):
             )
         return self._pipelines(source.entry, source.text, tensors)
 
-    def _pipeline(self, entry: str, text: str, tensors: int) -> Pipeline:
-        context, _ = self._open()
-        return Pipeline(context, self._compiler.spirv(entry, text), tensors, "coopmat" in text)
+    def _pipeline(
+        self, entry: str, text: str, tensors: int, keeps_statistics: bool = False
+    ) -> Pipeline:
+        (context, _), spirv = self._open(), self._compiler.spirv(entry, text)
+        return Pipeline(context, spirv, tensors, "coopmat" in text, keeps_statistics)
+
+    def describe(self, command: Command) -> LaunchInfo:
+        info, source = super().describe(command), command.source
+        if not self._adapter.has_statistics:
+            return info
+        return replace(info, **self._resources(source.entry, source.text, len(source.buffers)))
+
+    def _resources_of(self, entry: str, text: str, tensors: int) -> dict[str, Any]:
+        pipeline = self._pipeline(entry, text, tensors, keeps_statistics=True)
+        return statistics.resources(self._open()[0], pipeline)
 
     def queue(self) -> Queue:
         return VulkanQueue(*self._open())

@@ -55,10 +55,14 @@ def text(characters: Any) -> str:
     return str(ffi.string(characters), errors="replace")
 
 
+def extension_function(instance: Any, name: str) -> Any:
+    """The loader does not export these. It is false if its extension is not enabled."""
+    return ffi.cast(f"PFN_{name}", vulkan.lib.vkGetInstanceProcAddr(instance, name.encode()))
+
+
 def matrix_shapes(instance: Any, physical: Any) -> list[Any]:
-    """The device's cooperative matrices. The loader does not export an extension's functions."""
-    name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
-    function = ffi.cast(f"PFN_{name}", vulkan.lib.vkGetInstanceProcAddr(instance, name.encode()))
+    """The device's cooperative matrices."""
+    function = extension_function(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
     count = ffi.new("uint32_t*")
     function(physical, count, NULL)
     blank = vk.VkCooperativeMatrixPropertiesKHR()

@@ -16,8 +16,16 @@ def binding_type(binding: int) -> Any:
 
 
 class Pipeline(Owner):
-    def __init__(self, context: Context, spirv: bytes, tensors: int, matrices: bool) -> None:
+    def __init__(
+        self,
+        context: Context,
+        spirv: bytes,
+        tensors: int,
+        matrices: bool,
+        keeps_statistics: bool = False,
+    ) -> None:
         super().__init__(context.device)
+        self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if keeps_statistics else 0
         bindings = [
             vk.VkDescriptorSetLayoutBinding(
                 binding, binding_type(binding), 1, vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -31,6 +39,7 @@ class Pipeline(Owner):
     def _compile(self, context: Context, spirv: bytes, matrices: bool) -> Any:
         adapter, scaffolding = context.adapter, Owner(self.device)
         disk, key = BinaryCache("vulkan"), f"{adapter.name} {adapter.driver}\n{spirv.hex()}"
+        key += f"\n{self._flags}" if self._flags else ""
         stored = disk.get(key) or b""
         cache = scaffolding.create(
             "PipelineCache", initialDataSize=len(stored), pInitialData=ffi.from_buffer(stored)
@@ -43,7 +52,7 @@ class Pipeline(Owner):
             pName="main",
         )
         splits_grids = adapter.limits.maxComputeWorkGroupCount[0] < _LONGEST_GRID
-        flags = _DISPATCH_BASE if splits_grids else 0
+        flags = self._flags | (_DISPATCH_BASE if splits_grids else 0)
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=self.layout)
         pipeline = query("vkCreateComputePipelines", self.device, cache, 1, info, NULL)
         if not stored:

@@ -1,5 +1,6 @@
 """One session's work on a Vulkan device."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,16 +10,17 @@ import numpy as np
 from gpurt.backends.base import Mailbox, Replay
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Queue
+from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase
 from gpurt.backends.vulkan.context import (
     AFTER_ALL_WORK,
     BEFORE_THE_HOST_READS,
     CommandPool,
     Context,
 )
-from gpurt.backends.vulkan.driver import Owner, call, ffi, vk
+from gpurt.backends.vulkan.driver import Owner, call, vk
 from gpurt.backends.vulkan.memory import Allocator, Block, Buffer, HostBlock
 from gpurt.backends.vulkan.recording import Recording
-from gpurt.errors import DeviceError
+from gpurt.backends.vulkan.timestamps import Timestamps
 from gpurt.ir.types import round_up
 
 _STAGING_BYTES = 8 << 20
@@ -131,10 +133,7 @@ class VulkanQueue(Queue):
         self._batch = _Batch(context)
         self._staging = HostBlock(context, _STAGING_BYTES)
         self._staged = 0  # bytes of the staging block that copies in flight may still use
-        self._clock = Owner(context.device)
-        self._timestamps = self._clock.create(
-            "QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2
-        )
+        self._spare_clocks: list[Timestamps] = []  # for the copies of a trace
         self._timing = False
         forks.finalize(self, self._batch.finish)  # nothing may be freed while it is in use
 
@@ -170,59 +169,72 @@ class VulkanQueue(Queue):
         self._staged += round_up(nbytes, _COPY_ALIGNMENT)
         return start
 
+    @phase("copies")
     def _copy(self, source: Block, start: int, to: Block, at: int, nbytes: int) -> None:
         def copy(commands: Any) -> None:
             call("vkCmdCopyBuffer", commands, source.handle, to.handle, 1, [(start, at, nbytes)])
             if isinstance(to, HostBlock):
                 BEFORE_THE_HOST_READS.record(commands)
 
-        self._batch.add(copy, source, to)
+        if self.trace is None:
+            self._batch.add(copy, source, to)
+            return
+        direction = UPLOAD if source is self._staging else DOWNLOAD if to is self._staging else COPY
+        self._add_timed(self.trace, direction, copy, source, to)
+
+    def _add_timed(self, trace: Trace, direction: str, copy: _Step, *using: Owner) -> None:
+        spares = self._spare_clocks
+        clock = spares.pop() if spares else Timestamps(self._context, 2)
+
+        def spans() -> list[Span]:
+            spares.append(clock)
+            return [Span(COPIES, direction, *clock.nanoseconds())]
+
+        def timed(commands: Any) -> None:
+            clock.write(commands, 0)
+            copy(commands)
+            clock.write(commands, 1)
+            trace.add(spans)
+
+        self._batch.add(timed, clock, *using)
 
     def record(self, commands: Sequence[Command]) -> Replay:
         if not commands:
             return lambda: None
-        recording = Recording(self._context, commands, self._upload)
+        recording = Recording(self._context, commands, self._upload, timed=self.trace is not None)
+        return lambda: self._launch(recording)
 
-        def replay() -> None:
-            self._batch.add(recording, recording)
-            if not self._timing:  # else the timestamps would include the host's time to submit
-                self._batch.submit()
-
-        return replay
+    @phase("launch")
+    def _launch(self, recording: Recording) -> None:
+        if self.trace and recording.timers:
+            self.trace.add(recording.spans)
+        self._batch.add(recording, recording)
+        if not self._timing:  # else the timestamps would include the host's time to submit
+            self._batch.submit()
 
     def _upload(self, data: np.ndarray) -> Buffer:
         buffer = self._allocator.allocate(data.size)
         self.write(buffer, 0, data)
         return buffer
 
+    @phase("waiting")
     def finish(self) -> None:
         self._batch.finish()
         self._staged = 0
 
     def time(self, replay: Replay) -> float:
-        adapter = self._context.adapter
-        if not adapter.timestamp_bits:
-            raise DeviceError(f"{adapter.name} has no clock for timing kernels")
-        self._stamp(0)
+        clock = self._clock
+        self._batch.add(lambda commands: clock.write(commands, 0), clock)
         self._timing = True
         try:
             replay()
         finally:
             self._timing = False
-        self._stamp(1)
+        self._batch.add(lambda commands: clock.write(commands, 1), clock)
         self.finish()
-        ticks = ffi.new("uint64_t[2]")
-        flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
-        layout = (ffi.sizeof(ticks), ticks, ffi.sizeof("uint64_t"), flags)
-        call("vkGetQueryPoolResults", self._context.device, self._timestamps, 0, 2, *layout)
-        elapsed = (ticks[1] - ticks[0]) % (1 << adapter.timestamp_bits)
-        return float(elapsed * adapter.limits.timestampPeriod) * 1e-9
+        start, end = clock.nanoseconds()
+        return (end - start) * 1e-9
 
-    def _stamp(self, slot: int) -> None:
-        timestamps, stage = self._timestamps, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-
-        def stamp(commands: Any) -> None:
-            call("vkCmdResetQueryPool", commands, timestamps, slot, 1)
-            call("vkCmdWriteTimestamp", commands, stage, timestamps, slot)
-
-        self._batch.add(stamp, self._clock)
+    @functools.cached_property
+    def _clock(self) -> Timestamps:
+        return Timestamps(self._context, 2)

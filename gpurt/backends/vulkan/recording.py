@@ -1,18 +1,20 @@
 """A command buffer that is recorded once and replayed."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpurt.backends.gpu.codegen.dialect import BufferParameter
 from gpurt.backends.gpu.device import Command
+from gpurt.backends.tracing import Span, stream_track
 from gpurt.backends.vulkan.context import AFTER_ALL_WORK, BETWEEN_KERNELS, CommandPool, Context
 from gpurt.backends.vulkan.dialect import packed_numbers
 from gpurt.backends.vulkan.driver import NULL, call, ffi, query, vk
 from gpurt.backends.vulkan.memory import Buffer
 from gpurt.backends.vulkan.pipeline import binding_type
+from gpurt.backends.vulkan.timestamps import Timestamps
 from gpurt.backends.vulkan.waves import Access, waves
 from gpurt.ir.types import round_up
 
@@ -22,7 +24,11 @@ _WIDEST_ACCESS = 16  # bytes
 
 class Recording(CommandPool):
     def __init__(
-        self, context: Context, commands: Sequence[Command], upload: Callable[[np.ndarray], Buffer]
+        self,
+        context: Context,
+        commands: Sequence[Command],
+        upload: Callable[[np.ndarray], Buffer],
+        timed: bool = False,
     ) -> None:
         super().__init__(context, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self._workgroups_per_row = context.adapter.limits.maxComputeWorkGroupCount[0]
@@ -40,13 +46,30 @@ class Recording(CommandPool):
         ]
         self._descriptors = self.create("DescriptorPool", maxSets=len(commands), pPoolSizes=sizes)
 
+        self._waves, self._tasks = waves(bindings), [command.task for command in commands]
+        # Of its start, and of each command's end.
+        self.timers = timers = Timestamps(context, 1 + len(commands)) if timed else None
         self.handle = self.begin()
-        for number, wave in enumerate(waves(bindings)):
+        for number, wave in enumerate(self._waves):
             (BETWEEN_KERNELS if number else AFTER_ALL_WORK).record(self.handle)
+            if timers and not number:
+                timers.write(self.handle, 0)
             for position in wave:
-                self._bind(commands[position].kernel, bindings[position])
-                self._dispatch(commands[position].grid)
+                with context.labelled(self.handle, self._tasks[position].label):
+                    self._bind(commands[position].kernel, bindings[position])
+                    self._dispatch(commands[position].grid)
+                if timers:
+                    timers.write(self.handle, 1 + position)
         call("vkEndCommandBuffer", self.handle)
+
+    def spans(self) -> Iterator[Span]:
+        """Of a timed recording's last run. The commands of a wave start together."""
+        assert self.timers is not None
+        start, *ends = self.timers.nanoseconds()
+        for wave in self._waves:
+            for lane, i in enumerate(wave):
+                yield Span(stream_track(lane), self._tasks[i], start, max(start, ends[i]))
+            start = max(start, *(ends[i] for i in wave))
 
     def _bind(self, pipeline: Any, bindings: Sequence[Any]) -> None:
         info = vk.VkDescriptorSetAllocateInfo(

@@ -1,12 +1,14 @@
 """gpurt profile"""
 
 import dataclasses
+import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gpurt.cli.app import command
+from gpurt.cli.app import arguments_for, command
 from gpurt.cli.options import ModelOptions
 from gpurt.cli.output import note, print_json, save
 from gpurt.errors import InputError
@@ -35,10 +37,28 @@ def profile(
             metavar="OTHER", help="A backend, fp32, tf32, fp16, bf16, or a profile's .json file."
         ),
     ] = None,
+    fail_if_slower: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Exit with 1 if MODEL is so much slower than OTHER."),
+    ] = None,
+    ncu: Annotated[
+        str | None,
+        Option(metavar="STEP", help="Only print the ncu command for this row's number or name."),
+    ] = None,
+    nvtx: Annotated[
+        bool, Option("--nvtx", help="Only run once, with each step in an NVTX range.")
+    ] = False,
 ) -> int:
     """Time every step by the device's clock. MODEL may also be a profile's .json file."""
     from gpurt.profiling import comparison, exports, report
 
+    if fail_if_slower is not None and (compare is None or not 0 <= fail_if_slower < math.inf):
+        raise InputError("--fail-if-slower takes a percentage of 0 or more, and needs --compare")
+    if nvtx or ncu is not None:
+        if by_op or csv or trace or html or compare is not None or (nvtx and ncu is not None):
+            raise InputError("--ncu and --nvtx time nothing, and take only the model's options")
+        _for_nsight(options, ncu)
+        return 0
     second = None if compare is None else _profile(_other(options, compare), validate=False)[0]
     first, validation = _profile(options, validate=html is not None)
     shown = first.by_op() if by_op else first
@@ -52,7 +72,31 @@ def profile(
         save(trace, exports.as_trace(first).encode())
     if html:
         save(html, report.as_html(first, validation).encode())
-    return 1 if validation is not None and not validation.ok else 0
+    slower = []
+    if second and fail_if_slower is not None:
+        slower = comparison.regressions(first, second, fail_if_slower)
+        verdict = f"is{'' if slower else ' not'} over {fail_if_slower:g}% slower than {compare}"
+        note("\n  ".join([f"{options.model} {verdict}, beyond the noise", *slower]))
+    return 1 if slower or (validation is not None and not validation.ok) else 0
+
+
+def _for_nsight(options: ModelOptions, chosen: str | None) -> None:
+    from gpurt.profiling import nsight
+
+    if _is_saved(options.model):
+        raise InputError("--ncu and --nvtx need the model itself, and not a saved profile")
+    with options.open_session() as session:
+        steps = nsight.run_in_ranges(session, options.feeds(session))
+        if chosen is None:
+            key, shown = "ranges", f"{len(steps)} steps ran, each in a range `step N`"
+        else:
+            words = arguments_for("profile", dataclasses.replace(options, json=False))
+            program = [sys.executable, "-m", "gpurt", "profile", "--nvtx", *words]
+            key, shown = "ncu", nsight.ncu_command(steps, chosen, program)
+    if options.json:
+        print_json({key: shown if chosen else [step.name for step in steps]})
+    else:
+        print(shown)
 
 
 def _is_saved(model: str) -> bool:
