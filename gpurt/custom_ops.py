@@ -31,10 +31,11 @@ def register_op(
     attributes: Mapping[str, Any] | None = None,
     dtype: npt.DTypeLike | None = None,
     cases: Sequence[Sequence[Shape]] = (),
+    flops: Callable[..., float] | None = None,
 ) -> None:
     """Teaches this process an ONNX operator. docs/guide/custom-ops.md has a worked example.
 
-    The three functions take one argument for each input, then the attributes by name.
+    The functions take one argument for each input, then the attributes by name.
 
     Args:
         name: The domain and the op type, as "com.example.RmsNorm".
@@ -46,6 +47,7 @@ def register_op(
         attributes: All that a node may have, with their defaults.
         dtype: Of the outputs. By default it is the first input's.
         cases: Sets of shapes for float32 inputs, on which `gpurt check` tries it.
+        flops: From the inputs' shapes to its arithmetic, for profiles. A multiply-add is two.
     """
     if not re.fullmatch(r"(\w+\.)*\w+", name, re.ASCII):
         raise InputError(f"an op's name is like 'com.example.RmsNorm', got {name!r}")
@@ -69,7 +71,7 @@ def register_op(
 
     stored = None if dtype is None else np.dtype(dtype)
     launch = launch and _pinning(launch)
-    DEFINITIONS[name] = Definition(_pinning(shape), reference, launch, path, stored)
+    DEFINITIONS[name] = Definition(_pinning(shape), reference, launch, path, stored, flops)
     OPERATORS[domain, op_type] = lower
     CASES[:] = [case for case in CASES if not (isinstance(case.op, Custom) and case.op.key == name)]
     for shapes in cases:

@@ -1,5 +1,7 @@
 """Ops that users define with `gpurt.register_op`."""
 
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ class Definition:
     launch: Callable[..., Mapping[str, float]] | None
     kernel: Path
     dtype: DType | None
+    flops: Callable[..., float] | None = None
 
 
 DEFINITIONS: dict[str, Definition] = {}
@@ -65,7 +68,12 @@ class Custom(Op):
         return max((size for x in inputs for size in x.shape), default=1)
 
     def flops(self, *inputs: TensorType) -> int:
-        return 0  # unknown
+        if (count := self.definition.flops) is None:
+            return 0  # unknown
+        found = self.call("flops", count, *(tuple(map(int, x.shape)) for x in inputs))
+        if not (isinstance(found, numbers.Real) and 0 <= float(found) < math.inf):
+            raise ModelError(f"the flops of {self.key} must give a count, got {found!r}")
+        return int(float(found))
 
 
 class CustomWithEpilogue(Custom):
