@@ -26,36 +26,33 @@ FUNCTION uint4 stream_chunk(const uint4* from) {
     return chunk;
 }
 
-#ifdef BFLOAT_FACTORS
-#define WIDEST_CODE 4  // that fits a factor's fraction
-#else
-#define WIDEST_CODE 8
-#endif
+// (bits & mask) | exponent in one instruction, which the compiler does not find.
+FUNCTION uint under_exponent(uint bits, uint mask, uint exponent) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(exponent));
+    return bits;
+}
 
 // Pair i of a word's codes, as weights. With 4 bits, those are the codes i and i + 4.
 template <typename Scale> FUNCTION uint widened(uint word, int i, Scale scale, float zero) {
-    if constexpr (!SCALES_ARE_FACTORS || !WHOLE_ZEROS || BITS > WIDEST_CODE) {
-        const int low = BITS == 4 ? i : 2 * i, high = low + (BITS == 4 ? 4 : 1);
-        return pack_factors(weight_in(word, low, zero) * scale, weight_in(word, high, zero) * scale);
-    } else {
-#ifdef BFLOAT_FACTORS
-        // Under the exponent of 128, a code is a bfloat16. Before sm_90, fma is its only arithmetic.
-        uint pair = word >> 4 * i & 0x000f000fu | 0x43004300u;
-        asm("{ .reg .b32 both; mov.b32 both, {%2, %2}; fma.rn.bf16x2 %0, %0, %3, %1; fma.rn.bf16x2 %0, %0, both, %4; }"
-            : "+r"(pair) : "r"(pack_bfloats(-128 - zero, -128 - zero)), "h"(scale.bits), "r"(0x3f803f80u), "r"(0x80008000u));
+#if !WIDENS_PAIRS
+    const int low = BITS == 4 ? i : 2 * i, high = low + (BITS == 4 ? 4 : 1);
+    return pack_factors(weight_in(word, low, zero) * scale, weight_in(word, high, zero) * scale);
+#elif defined(BFLOAT_FACTORS)
+    // Under the exponent of 128, a code is a bfloat16. sm_80 has no other arithmetic on them than fma.
+    uint pair = under_exponent(word >> 4 * i, 0x000f000f, 0x43004300);
+    asm("{ .reg .b32 both; mov.b32 both, {%2, %2}; fma.rn.bf16x2 %0, %0, %3, %1; fma.rn.bf16x2 %0, %0, both, %4; }"
+        : "+r"(pair) : "r"(pack_bfloats(-128 - zero, -128 - zero)), "h"(scale.bits), "r"(0x3f803f80), "r"(0x80008000));
+    return pair;
 #else
-        // Under the exponent of 1024, or of 64 if it lies 4 bits up, a code is a half where it lies.
-        const bool upper = BITS == 4 && i % 2;
-        const float offset = (upper ? 64 : 1024) + zero;
-        uint pair;
-        if (BITS == 8) pair = __byte_perm(word, 0x64u, i ? 0x4342 : 0x4140);
-        else asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(pair)
-                 : "r"(i < 2 ? word : word >> 8), "r"(upper ? 0x00f000f0 : 0x000f000f), "r"(upper ? 0x54005400 : 0x64006400));
-        asm("{ .reg .b32 both; mov.b32 both, {%2, %2}; sub.rn.f16x2 %0, %0, %1; mul.rn.f16x2 %0, %0, both; }"
-            : "+r"(pair) : "r"(pack_halves(offset, offset)), "h"(scale.bits));
+    // Under the exponent of 1024, or of 64 if it lies 4 bits up, a code is a half where it lies.
+    const bool upper = BITS == 4 && i % 2;
+    const float offset = (upper ? 64 : 1024) + zero;
+    uint pair = BITS == 8 ? __byte_perm(word, 0x64u, i ? 0x4342 : 0x4140)
+        : under_exponent(i < 2 ? word : word >> 8, upper ? 0x00f000f0 : 0x000f000f, upper ? 0x54005400 : 0x64006400);
+    asm("{ .reg .b32 both; mov.b32 both, {%2, %2}; sub.rn.f16x2 %0, %0, %1; mul.rn.f16x2 %0, %0, both; }"
+        : "+r"(pair) : "r"(pack_halves(offset, offset)), "h"(scale.bits));
+    return pair;
 #endif
-        return pair;
-    }
 }
 
 KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros, OPTIONAL up,
@@ -113,6 +110,7 @@ KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros
     float gains[PASSES][8];
     EACH(pass, PASSES) EACH(i, 2) gain_read4(gains[pass] + 4 * i, (min(8 * (pass * WG + LID), K - 8) + 4 * i) * gain_step)
 #endif
+    BARRIER();  // without it, ptxas moves the wait above the loads
     wait_for_inputs();
 
     auto place_of = [&](int item) {

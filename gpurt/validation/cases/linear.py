@@ -39,7 +39,7 @@ def linears() -> Iterator[Case]:
     yield with_epilogue(linear_case("many rows", Linear(4, 32, True), (2, 35, 184), 72))
     yield linear_case("tied", Linear(tied=True), (33, 8), 8200, FLOAT32)
     yield linear_case("norm and gate bf16", token, (1, 1, 136), 24, BFLOAT16)
-    yield linear_case("tied bf16", Linear(tied=True), (33, 8), 8200, BFLOAT16)
+    yield linear_case("tied bf16", Linear(tied=True), (33, 8), 72, BFLOAT16)
 
 
 @cases

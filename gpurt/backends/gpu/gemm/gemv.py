@@ -12,12 +12,14 @@ from gpurt.backends.gpu.gemm.cooperative import with_k_last
 from gpurt.backends.gpu.launch import Argument, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
-from gpurt.ir.types import ceil_div, is_float
+from gpurt.ir.types import FLOAT32, ceil_div, is_float, is_narrow_float
 from gpurt.ops.linear import CHUNK_BYTES, FEW_ROWS, Inputs, Linear, Weights
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import Tensor
 
-_FEWEST_WEIGHTS = 1 << 22  # of a plain MatMul
+# From here on, a plain MatMul of few rows is faster as a GEMV. In fp32 it must have fewer rows.
+_FEWEST_WEIGHTS = 1 << 18
+_FEW_FP32_ROWS = 2
 _STATIC_SHARED_BYTES = 48 << 10
 
 
@@ -81,7 +83,9 @@ def gemv_of(op: Linear | MatMul, context: LoweringContext) -> Gemv | None:
     if not (w.is_constant and w.rank == 2 and is_float(w.dtype) and w.size >= _FEWEST_WEIGHTS):
         return None
     gemv = Gemv(Linear(), Inputs(x, [Weights(w)]), context.result)
-    return gemv if bound(gemv.m) <= FEW_ROWS and gemv.k % 8 == 0 else None
+    most = FEW_ROWS if is_narrow_float(w.dtype) else _FEW_FP32_ROWS
+    in_tf32 = w.dtype == FLOAT32 and context.target.options.precision == "tf32"
+    return gemv if bound(gemv.m) <= most and gemv.k % 8 == 0 and not in_tf32 else None
 
 
 def _dense(w: Tensor, context: LoweringContext) -> Tensor:

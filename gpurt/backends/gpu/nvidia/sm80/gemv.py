@@ -12,10 +12,10 @@ from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, l
 from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import columns_as_filters
 from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
-from gpurt.backends.gpu.nvidia.tensor_cores import Element, matmul_format
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of, matmul_format
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT32, NARROW_FLOATS, ceil_div, is_narrow_float, round_up
+from gpurt.ir.types import FLOAT16, DType, ceil_div, is_narrow_float, round_up
 from gpurt.ops.linear import FEW_ROWS, Linear
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor
@@ -35,8 +35,21 @@ class _Tile(NamedTuple):
 def _tiles(gemv: Gemv, device: Capabilities) -> list[_Tile]:
     sets, steps = len(gemv.inputs.weights), ceil_div(gemv.chunks, _STEP_CHUNKS)
     wanted = 16 * device.compute_units / (sets * ceil_div(gemv.n, 16))
-    k_warps = max(k for k in (1, 2, 4, 8) if k == 1 or k <= min(wanted, steps, 8 // sets))
-    return [_Tile(8, k_warps, 2, 8)]
+    k_warps = max(k for k in (1, 2, 4, 8) if k == 1 or k <= min(wanted, steps // 2, 8 // sets))
+    if k_warps == 1:
+        return [_Tile(4, 1, 4, 0)]
+    tiles = ceil_div(gemv.n, 16)
+    # Prefetching pays only where few workgroups are in flight. Elsewhere it slows the last kernel.
+    if tiles <= device.compute_units:
+        return [_Tile(k_warps * sets, k_warps, 2, 4)]
+    return [_Tile(8, k_warps, 2, 0)]
+
+
+def _widens_pairs(gemv: Gemv, factors: DType) -> bool:
+    """Whether the factors' type holds every code less its zero, and the scales."""
+    _, scales, zeros = gemv.w
+    exact = (factors == FLOAT16 or gemv.bits == 4) and (zeros is None or zeros.dtype.itemsize == 1)
+    return exact and scales is not None and scales.dtype == factors
 
 
 @input_format(Linear)
@@ -51,12 +64,9 @@ def rows_format(
 @lowering(Linear, priority=40)
 @lowering(MatMul, priority=40)
 def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]:
-    node, device = context.node, context.device
-    factors = node.inputs[0].dtype
-    if factors == FLOAT32 and not node.keeps_fp32:
-        factors = NARROW_FLOATS.get(context.target.options.precision or "", FLOAT32)
-    gemv = gemv_of(op, context) if device.sm >= 80 and is_narrow_float(factors) else None
-    if gemv is None or gemv.bits > 16:
+    device, element = context.device, element_of(op, context.node, context.target)
+    gemv = gemv_of(op, context) if element and is_narrow_float(element.dtype) else None
+    if not (gemv and element) or not (gemv.op.bits or gemv.w.values.dtype == element.dtype):
         return
     run = run_and_vector(gemv.y, gemv.n)[0] if device.sm == 90 and not gemv.op.k_last else 0
 
@@ -80,8 +90,8 @@ def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]
             arguments,
             {
                 **gemv.defines,
-                **Element(factors, factors).mma_defines,
-                "SCALES_ARE_FACTORS": gemv.w.scales is not None and gemv.w.scales.dtype == factors,
+                **element.mma_defines,
+                "WIDENS_PAIRS": _widens_pairs(gemv, element.dtype),
                 "ROWS": rows,
                 "K_WARPS": tile.k_warps,
                 "STEPS": steps,
