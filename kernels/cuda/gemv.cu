@@ -19,11 +19,20 @@
 #define PASSES ((STAGED / 8 + WG - 1) / WG)
 #define OUTPUTS (ROWS * TILES * 16)
 
+// These loads are not ld.global.nc, which ptxas would move to after the wait for the inputs.
 FUNCTION uint4 stream_chunk(const uint4* from) {
     uint4 chunk;
-    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w) : "l"(from));
     return chunk;
+}
+
+template <typename Storage> FUNCTION Storage load_now(const Storage* from) {
+    union { uint bits; Storage value; } loaded;
+    if (sizeof(Storage) == 1) asm volatile("ld.global.u8 %0, [%1];" : "=r"(loaded.bits) : "l"(from));
+    if (sizeof(Storage) == 2) asm volatile("ld.global.u16 %0, [%1];" : "=r"(loaded.bits) : "l"(from));
+    if (sizeof(Storage) == 4) asm volatile("ld.global.u32 %0, [%1];" : "=r"(loaded.bits) : "l"(from));
+    return loaded.value;
 }
 
 // (bits & mask) | exponent in one instruction, which the compiler does not find.
@@ -87,10 +96,10 @@ KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros
 #if scales_present
             EACH(b, BLOCKS_PER_CHUNK) {
                 const int block = BLOCK_OF(step * 8 + chunk) + b;
-                scale[slot][p][b] = inside ? *OWN(scales + scales_at(col, block), up_scales + up_scales_at(col, block)) : scales_storage(0.f);
+                scale[slot][p][b] = inside ? load_now(OWN(scales + scales_at(col, block), up_scales + up_scales_at(col, block))) : scales_storage(0.f);
                 zero[slot][p][b] = MIDDLE_CODE;
 #if zeros_present
-                if (inside) zero[slot][p][b] = *OWN(zeros + zeros_at(col, block), up_zeros + up_zeros_at(col, block));
+                if (inside) zero[slot][p][b] = load_now(OWN(zeros + zeros_at(col, block), up_zeros + up_zeros_at(col, block)));
 #endif
             }
 #endif
@@ -107,10 +116,8 @@ KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros
     }
 #endif
 #if gain_present
-    float gains[PASSES][8];
-    EACH(pass, PASSES) EACH(i, 2) gain_read4(gains[pass] + 4 * i, (min(8 * (pass * WG + LID), K - 8) + 4 * i) * gain_step)
+    EACH(pass, PASSES) prefetch_l2(gain + min(8 * (pass * WG + LID), K - 8) * gain_step);
 #endif
-    BARRIER();  // without it, ptxas moves the wait above the loads
     wait_for_inputs();
 
     auto place_of = [&](int item) {
@@ -133,6 +140,8 @@ KERNEL mma_gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros
         return k < K;
     };
 #if gain_present
+    float gains[PASSES][8];
+    EACH(pass, PASSES) EACH(i, 2) gain_read4(gains[pass] + 4 * i, (min(8 * (pass * WG + LID), K - 8) + 4 * i) * gain_step)
     EACH(r, ROWS) {
         float sum = 0, values[8];
         EACH(pass, PASSES) if (read_x(values, r, pass)) EACH(i, 8) sum += values[i] * values[i];

@@ -28,8 +28,11 @@ FUNCTION float half_in(uint word, int i) { return vload_half(i, (__private half*
 #define half_in(word, i) unpackHalf2x16(word)[i]
 #endif
 
-// Weight i of a word, before its scale.
-FUNCTION float weight_in(uint word, int i, float zero) {
+// Of the floats whose last bit counts 1.
+#define UNIT_EXPONENT (150u << 23)
+
+// Weight i of a word, before its scale. `exponent` is UNIT_EXPONENT.
+FUNCTION float weight_under(uint exponent, uint word, int i, float zero) {
 #if BITS == 32
     return float_from_bits(word);
 #elif BITS == 16 && defined(BFLOAT_FACTORS)
@@ -37,14 +40,15 @@ FUNCTION float weight_in(uint word, int i, float zero) {
 #elif BITS == 16
     return half_in(word, i);
 #else
-    // Converting an integer is slow. Under the right exponent, its bits are a float where they lie.
     int at = i * BITS & 15;
     uint bits = (i * BITS < 16 ? word : word >> 16) & ((1u << BITS) - 1u) << at;
-    float offset = to_float(1 << (23 - at)), shifted = float_from_bits(bits | to_uint(150 - at) << 23);
 #if WHOLE_ZEROS
-    return shifted - (offset + zero);
+    // Converting an integer is slow. Under the right exponent, its bits are a float where they lie.
+    return float_from_bits(bits | (exponent - (to_uint(at) << 23))) - (to_float(1 << (23 - at)) + zero);
 #else
     return to_float(bits >> at) - zero;
 #endif
 #endif
 }
+
+#define weight_in(word, i, zero) weight_under(UNIT_EXPONENT, word, i, zero)

@@ -20,6 +20,7 @@ from gpurt.tensor.tensor import Tensor
 # From here on, a plain MatMul of few rows is faster as a GEMV. In fp32 it must have fewer rows.
 _FEWEST_WEIGHTS = 1 << 18
 _FEW_FP32_ROWS = 2
+_MOST_ROWS = 4  # of a workgroup
 _STATIC_SHARED_BYTES = 48 << 10
 
 
@@ -100,7 +101,7 @@ class _Tile(NamedTuple):
     threads: int
     team: int  # threads that share out K
     cols: int  # of a team
-    depth: int  # chunks along K that a thread loads at once
+    depth: int  # pieces along K that a thread loads at once
 
 
 def _tiles(gemv: Gemv, k_last: bool, device: Capabilities) -> list[_Tile]:
@@ -108,7 +109,11 @@ def _tiles(gemv: Gemv, k_last: bool, device: Capabilities) -> list[_Tile]:
     if not device.is_gpu:  # where compiling takes the time
         return [_Tile(64, 16, min(cols, 2) if k_last else cols, 1)]
     if not k_last:
-        return [_Tile(256, team, cols, 4) for team in (64, 32)]
+        return [_Tile(256, team, cols, 2) for team in (64, 32)]
+    if gemv.chunks >= 256:
+        return [
+            _Tile(threads, 128, cols, 2) for threads in ((256, 128) if gemv.op.bits else (128, 256))
+        ]
     team = 64 if gemv.chunks >= 64 else 32
     return [_Tile(256, team, cols, depth) for depth in (2, 1) if depth == 1 or gemv.chunks > team]
 
@@ -124,21 +129,20 @@ def portable_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Var
     on_tensor_cores = device.has_matrices_of(gemv.w.values.dtype)
     k_last = bool(gemv.op.k_last or on_tensor_cores or gemv.n % per_chunk)
     arguments = gemv.arguments(with_k_last if k_last else lambda w: w)
-    arguments["chunks"] = gemv.chunks if k_last else gemv.k
+    arguments["pieces"] = gemv.chunks if k_last else gemv.k // 4
     for tile in _tiles(gemv, k_last, device):
-        staged = (per_chunk if k_last else 1) * (tile.team * tile.depth + 1)
+        width = tile.threads // tile.team * tile.cols
+        staged = (per_chunk if k_last else 4) * tile.team * tile.depth + 32
         sums = (len(gemv.inputs.weights) * tile.cols + 1) * tile.threads * 18 // 16
-        room = min(device.shared_bytes, _STATIC_SHARED_BYTES) // (4 * max(staged, sums))
-        rows = ceil_div(bound(gemv.m), ceil_div(bound(gemv.m), min(room, 4))) if room else 0
+        room = min(device.shared_bytes, _STATIC_SHARED_BYTES) // (4 * (staged + sums))
+        room = min(room, tile.threads // width, _MOST_ROWS)
+        rows = ceil_div(bound(gemv.m), ceil_div(bound(gemv.m), room)) if room else 0
         if not rows:
             continue
-        workgroups = ceil_div(gemv.m, rows) * ceil_div(
-            gemv.n, tile.threads // tile.team * tile.cols
-        )
         defines = {"TEAM": tile.team, "COLS": tile.cols, "DEPTH": tile.depth, "ROWS": rows}
         launch = Launch(
             "portable/gemv.c",
-            workgroups,
+            ceil_div(gemv.m, rows) * ceil_div(gemv.n, width),
             tile.threads,
             arguments,
             {**gemv.defines, **defines, "K_LAST": k_last},
