@@ -117,6 +117,26 @@ def test_threads_with_per_thread_streams_share_a_session(cupy, placement):
         assert [y for own in pool.map(work, range(0, 400, 100)) for y in own] == negated(400)
 
 
+def test_a_thread_does_not_overtake_another_on_its_per_thread_stream(cupy, stall):
+    session, shape = negating((4, 4)), (4, 4)
+
+    def start(value, cycles):
+        with cupy.cuda.Stream.ptds:
+            x = cupy.full(shape, value, "f4")
+            stall(cycles)
+            return x, session.run({"x": x})["y"]
+
+    def finish(y):
+        with cupy.cuda.Stream.ptds:
+            return values_of([y])[0]
+
+    with ThreadPoolExecutor(1) as slow, ThreadPoolExecutor(1) as quick:
+        for _ in range(3):  # the first round allocates memory, which waits for the device
+            turns = enumerate([(slow, 10**8), (quick, 0)])
+            runs = [(pool, pool.submit(start, i, cycles).result()) for i, (pool, cycles) in turns]
+            assert [pool.submit(finish, y).result() for pool, (_, y) in runs] == negated(2)
+
+
 @pytest.mark.parametrize("bound", [False, True])
 def test_the_look_alike_runs_on_the_users_compute_stream(cupy, stall, bound):
     stream, x = cupy.cuda.Stream(non_blocking=True), cupy.zeros(SHAPE, "f4")
