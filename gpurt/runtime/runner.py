@@ -37,6 +37,7 @@ class Runner:
         self.segments, self.compiler, self._state = segments, segments.compiler, state
         self._keys, self._loans, self._residents = Keys(), Loans(), Residents()
         self._repeat: Repeat | None = None  # of the latest run
+        self._only: Segment | None = None  # that every run is, whatever its inputs
 
     def run(
         self,
@@ -46,8 +47,13 @@ class Runner:
         observer: Observer | None,
     ) -> dict[str, Any]:
         """A tool's run, with `execute`, does not advance the state, so that it can be repeated."""
-        self._repeat = None
-        sizes, on_device, state = Sizes(), bool(feeds.on_device), self._state
+        self._repeat, on_device, state = None, bool(feeds.on_device), self._state
+        if self._only and not execute:
+            try:
+                return owned_outputs(self.load(self._only).run(feeds, on_device, observer), feeds)
+            finally:
+                self._loans.hold(feeds, feeds.on_device)
+        sizes = Sizes()
         unstarted = state.unstarted() if state and execute else ()
         given = {**feeds, **state.values(feeds)} if state else feeds
         types = self.input_types(program, {name: x.shape for name, x in given.items()}, sizes)
@@ -76,6 +82,8 @@ class Runner:
                 state.commit(outputs)
                 if not own and len(ran) == 1 and _is_whole(ran[0], program):
                     self._repeat = Repeat(ran[0], types, state)
+            elif not state and len(ran) == 1 and _is_every_run(ran[0], program):
+                self._only = ran[0]
             return own
         finally:
             for slot in unstarted:
@@ -214,6 +222,17 @@ def _is_whole(segment: Segment, program: Program) -> bool:
     graph, end, values_used, _ = segment.binding
     takes_all = all(x.name in graph.inputs for x in program.inputs)
     return takes_all and end == len(program.statements) and not values_used
+
+
+def _is_every_run(segment: Segment, program: Program) -> bool:
+    """Whether its plan takes the program's fixed inputs alone, and gives all of its outputs."""
+    assert segment.plan is not None
+    return (
+        all(x.static_shape is not None for x in program.inputs)
+        and _is_whole(segment, program)
+        and len(segment.binding.graph.inputs) == len(program.inputs)
+        and list(segment.plan.outputs) == [y.name for y in program.outputs]
+    )
 
 
 def _is_for_a_plan(name: str, y: Tensor) -> bool:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from gpurt.ir.dims import at_bound, bound, current, gcd, is_multiple, maximum, same
+from gpurt.ir.dims import at_bound, bound, current, dims_in, gcd, is_multiple, maximum, same
 from gpurt.ir.types import DType, Shape
 from gpurt.ops import views
 from gpurt.ops.window import Pads
@@ -57,9 +58,19 @@ class Descriptor:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def in_latest_run(self) -> "Descriptor":
+        if not self._varies:
+            return self
+        sizes = current((self.shape, self.strides, self.offset, self.padding))
+        return Descriptor(self.dtype, *sizes, self.zero_padded)
+
+    @cached_property
+    def _varies(self) -> bool:
+        return bool(dims_in((self.shape, self.strides, self.offset, self.padding)))
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -82,7 +93,7 @@ class Descriptor:
         axes = enumerate(zip(self.shape, self.strides, strict=True))
         return next((i for i, (n, stride) in axes if bound(n) > 1 and same(stride, 1)), None)
 
-    @property
+    @cached_property
     def is_dense(self) -> bool:
         """Row-major, with no gaps."""
         runs = views.coalesce(self.shape, self.strides)
@@ -112,7 +123,10 @@ class Descriptor:
     @property
     def extent(self) -> range:
         """From the lowest element's position to just past the highest, in the latest run."""
-        self = current(self)
+        return self.in_latest_run()._extent
+
+    @cached_property
+    def _extent(self) -> range:
         if self.size == 0:
             return range(0)
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
@@ -139,7 +153,7 @@ class Descriptor:
 
     def array_in(self, memory: np.ndarray, first: int = 0) -> np.ndarray:
         """The tensor as a numpy view of `memory`: the root's bytes from element `first` on."""
-        self = current(self)
+        self = self.in_latest_run()
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         itemsize = self.dtype.itemsize

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.errors import ModelError
-from gpurt.ir.dims import bound, current, maximum
+from gpurt.ir.dims import bound, maximum
 from gpurt.ir.types import DType, Shape, byte_size, format_shape
 from gpurt.ops import views
 from gpurt.tensor.descriptor import Descriptor, Layout
@@ -78,7 +78,7 @@ class Tensor(ABC):
         return self._always_viewed(views.Reshape(tuple(shape)))
 
     def in_latest_run(self) -> "Tensor":
-        descriptor = current(own := self.descriptor)
+        descriptor = (own := self.descriptor).in_latest_run()
         return self if descriptor is own else TensorView(self.root, descriptor)
 
     def as_bits(self) -> "Tensor":

@@ -2,6 +2,7 @@
 calls the loader directly, because some of the package's wrappers are slow or drop results.
 """
 
+import functools
 from typing import Any
 
 import vulkan
@@ -16,15 +17,23 @@ NULL = ffi.NULL
 
 def call(function: str, *arguments: Any) -> Any:
     """Structures are passed by address. Returns the status, unless it is an error."""
-    result = getattr(vulkan.lib, function)(*map(_passed, arguments))
+    entry, pointers = _entry(function)
+    passed = list(arguments)
+    for position, structure in pointers:
+        if isinstance(x := passed[position], ffi.CData) and ffi.typeof(x) is structure:
+            passed[position] = ffi.addressof(x)
+    result = entry(*passed)
     if result is not None and result < 0:
         raise DeviceError(f"{function} failed with {ffi.string(ffi.cast('VkResult', result))}")
     return result
 
 
-def _passed(argument: Any) -> Any:
-    is_structure = isinstance(argument, ffi.CData) and ffi.typeof(argument).kind == "struct"
-    return ffi.addressof(argument) if is_structure else argument
+@functools.cache
+def _entry(function: str) -> tuple[Any, list[tuple[int, Any]]]:
+    """The function, and which parameters point to structures. Handles point to types named *_T."""
+    entry = getattr(vulkan.lib, function)
+    items = [(i, x.item) for i, x in enumerate(ffi.typeof(entry).args) if x.kind == "pointer"]
+    return entry, [(i, x) for i, x in items if x.kind == "struct" and not x.cname.endswith("_T")]
 
 
 def query(function: str, *arguments: Any) -> Any:
