@@ -36,6 +36,12 @@ KernelsOption = Annotated[
 OpsOption = Annotated[
     list[Path] | None, _option("--ops", "FILE.py", "Run this file first, to register custom ops.")
 ]
+QuickOption = Annotated[
+    bool, Option("--quick", help="Only the given values, with no input families or rewrites.")
+]
+SanitizeOption = Annotated[
+    bool, Option("--sanitize", help="Look for races and stray reads, with the API's own tool.")
+]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -141,6 +141,18 @@ def merged_sources(nodes: Iterable[Node]) -> tuple[Source, ...]:
     return tuple(dict.fromkeys(source for node in nodes for source in node.sources))
 
 
+class Rewrite(NamedTuple):
+    """One pass over a graph. `validate` holds what it made against what it replaced."""
+
+    name: str
+    before: Sequence[Node]
+    after: Sequence[Node]
+    rules: Mapping[Operand, str]  # in a sweep of several, the one that made each result
+
+    def name_at(self, results: Iterable[Operand]) -> str:
+        return next((self.rules[y] for y in results if y in self.rules), self.name)
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in an order in which they can run. Make one with `gpurt.GraphBuilder`."""
@@ -148,6 +160,7 @@ class Graph:
     inputs: dict[str, Operand]
     nodes: Sequence[Node] = field(repr=False)
     outputs: dict[str, Operand]
+    history: tuple[Rewrite, ...] = field(default=(), repr=False)
 
     def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
         """The same interface, computed by those of `nodes` that the outputs need."""
@@ -157,7 +170,17 @@ class Graph:
             if not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 kept.append(node)
-        return Graph(self.inputs, kept[::-1], self.outputs)
+        return Graph(self.inputs, kept[::-1], self.outputs, self.history)
+
+    def rewritten(
+        self, name: str, nodes: Sequence[Node], rules: Mapping[Operand, str] = {}
+    ) -> "Graph":
+        """`with_nodes`, for a pass that changes how values are computed."""
+        after = self.with_nodes(nodes).nodes
+        if after == self.nodes:
+            return self
+        history = (*self.history, Rewrite(name, self.nodes, after, rules))
+        return Graph(self.inputs, after, self.outputs, history)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from gpurt.ir.types import DType
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.arrangements import ARRANGEMENTS, dense, in_format
 from gpurt.validation.cases.case import Case
+from gpurt.validation.families.reach import Reach
+from gpurt.validation.families.trials import FamilyTrials, first_fault
 from gpurt.validation.rounding.estimate import Arithmetic, Estimate
 from gpurt.validation.rounding.rules import estimate
-from gpurt.validation.tolerance import compare
 from gpurt.validation.trial import Trial
 
 
@@ -54,9 +55,9 @@ def check_case(
     backend: Backend,
     arrangement: str,
     variants: slice = slice(None),
-    simulated: bool = False,
+    quick: bool = True,
 ) -> Iterator[Outcome]:
-    """`backend` must have the case's precision."""
+    """`backend` must have the case's precision. Unless `quick`, the op's families run too."""
     node, values = case.instantiate()
     inputs, outputs = arrange(case, node, backend, arrangement)
     tasks = backend.tasks(node, inputs, outputs)[variants]
@@ -68,11 +69,21 @@ def check_case(
         values = [value.astype(x.dtype) if x.value is None else value for x, value in pairs]
     arithmetic = Arithmetic.of(node, backend, inputs, outputs)
     expected = estimate(node.op, list(map(Estimate.exact, values)), node.input_types, arithmetic)
-    trial = Trial({backend.name: backend}, inputs, values, outputs, simulated)
+    trial = Trial({backend.name: backend}, inputs, values, outputs)
+    sound = []
     for task in tasks:
         results, fault = trial.run(backend, task)
-        for actual, wanted in zip(results, expected, strict=True):
-            fault = fault or compare(actual, wanted).fault
-        # Where the case's result is beyond fp16, infinity is the right answer.
-        sound = fault is None or fault.kind == "fp16 overflow"
-        yield Outcome(task.name, None if sound else str(fault))
+        if fault := fault or first_fault(results, expected):
+            yield Outcome(task.name, str(fault))
+        else:
+            sound.append(task)
+    if sound and not quick:
+        trials = FamilyTrials(
+            {backend.name: backend}, backend, node, inputs, values, outputs, Reach()
+        )
+        for task, fault, _ in trials.findings(list(sound)):
+            sound.remove(task)
+            yield Outcome(task.name, str(fault))
+        if trials.crash:
+            raise trials.crash
+    yield from (Outcome(task.name, None) for task in sound)

@@ -1,4 +1,4 @@
-"""Finds the keys of `keep_fp32` that cure an fp16 overflow, by validating with them."""
+"""Finds the keys of `keep_fp32` that cure an fp16 overflow or a drift, by trying them."""
 
 import contextlib
 import functools
@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.compiler.plan import Step
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Source
 from gpurt.runtime.session import Session
 from gpurt.validation.stepper import OverflowFoundError, Stepper
+from gpurt.validation.tolerance import relative_error
 
 log = logging.getLogger("gpurt")
 
 _MOST_SMALLER_SETS = 32  # that are tried once no single key can be dropped
+_MOST_THINNED = 8  # more keys than this mean that the drift is spread, and each trial compiles
 
 
 def find_cure(session: Session, feeds: Mapping[str, np.ndarray], stepper: Stepper) -> list[str]:
@@ -57,6 +60,53 @@ def find_cure(session: Session, feeds: Mapping[str, np.ndarray], stepper: Steppe
     return keys if cures(frozenset(keys)) else [source.name for source in suspects]
 
 
+def by_loss(stepper: Stepper) -> list[Step]:
+    """Those first in which the drift grows most, each followed by the steps that feed it."""
+    results = stepper.results
+    writers = {y.root: step for step in results for y in step.outputs}
+
+    def feeders(step: Step) -> list[Step]:
+        return [writers[x.root] for x in step.inputs if x.root in writers]
+
+    def growth(step: Step) -> float:
+        before = max((results[other].drift for other in feeders(step)), default=0.0)
+        return min(results[step].drift, 1) - min(before, 1)
+
+    ranked = sorted(results, key=growth, reverse=True)
+    return list(dict.fromkeys(other for step in ranked for other in (step, *feeders(step))))
+
+
+def cure_drift(
+    session: Session,
+    feeds: Mapping[str, np.ndarray],
+    stepper: Stepper,
+    ideals: Mapping[str, np.ndarray],
+    limit: float,
+) -> list[str]:
+    """The nodes that bring every output within `limit` of its ideal, or none if no nodes do."""
+    log.warning("The outputs drift, so validate now looks for the nodes to keep in fp32")
+
+    @functools.cache
+    def cures(keys: frozenset[str]) -> bool:
+        with _with_keys(session, keys) as other:
+            outputs = other.run(feeds)
+        alike = all(y.shape == ideals[name].shape for name, y in outputs.items())
+        return alike and all(
+            relative_error(y, ideals[name]) <= limit for name, y in outputs.items()
+        )
+
+    known = {source.name for source in session._program.sources()}
+    names = (name for step in by_loss(stepper) for name in step.source_names)
+    suspects = [name for name in dict.fromkeys(names) if name in known]
+    if not cures(frozenset(suspects)):
+        return []
+    count = 1
+    while not cures(frozenset(suspects[:count])):
+        count *= 2
+    keys = suspects[:count]
+    return _fewest(keys, cures) if len(keys) <= _MOST_THINNED else keys
+
+
 def _gemm_flops(stepper: Stepper) -> dict[Source, int]:
     nodes = (step.node for step in stepper.results)
     return {node.sources[0]: bound(node.flops) for node in nodes if node.op.head.matrix_inputs}
@@ -80,15 +130,17 @@ def _fewest(keys: list[str], cures: Callable[[frozenset[str]], bool]) -> list[st
 def _trial(
     session: Session, feeds: Mapping[str, np.ndarray], keys: Iterable[str], stepper: Stepper
 ) -> Stepper:
+    with _with_keys(session, keys) as other, contextlib.suppress(OverflowFoundError):
+        other._run(feeds, stepper)
+    return stepper
+
+
+def _with_keys(session: Session, keys: Iterable[str]) -> Session:
     arguments = session._arguments
     kept = [*(arguments["keep_fp32"] or ()), *keys]
     changed: dict[str, Any] = {"model": session._program, "keep_fp32": kept, "tune": False}
     changed["max_shapes"] = None
-    with (
-        Session(**arguments | changed) as other,
-        contextlib.suppress(OverflowFoundError),
-    ):
-        # The same size classes, without compiling them all.
-        other._open_runner().segments.maxima = session._open_runner().segments.maxima
-        other._run(feeds, stepper)
-    return stepper
+    other = Session(**arguments | changed)
+    # The same size classes, without compiling them all.
+    other._open_runner().segments.maxima = session._open_runner().segments.maxima
+    return other

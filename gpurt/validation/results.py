@@ -52,6 +52,17 @@ class OutputResult:
 
 
 @dataclass(frozen=True)
+class RewriteResult:
+    name: str  # of the pass, or of its rule
+    nodes: list[str]  # the model's nodes that it replaced
+    fault: Fault | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.fault is None
+
+
+@dataclass(frozen=True)
 class Failure:
     """A step that failed, and the inputs on which it did."""
 
@@ -70,6 +81,17 @@ class Coverage:
     bounds: dict[str, tuple[int, int]] = field(default_factory=dict)  # of each size, in all classes
 
 
+@dataclass(frozen=True)
+class Tried:
+    """What was done beyond running each step on the given inputs."""
+
+    quick: bool = True
+    families: list[str] = field(default_factory=list)  # on which some step ran
+    sanitizers: dict[str, str] = field(default_factory=dict)  # and what each cannot see
+    sanitized_in_part: list[str] = field(default_factory=list)  # the first and last workgroups
+    not_sanitized: list[str] = field(default_factory=list)  # steps that the tool cannot compile
+
+
 @dataclass(frozen=True, repr=False)
 class Validation:
     """Is true if all is well. `print` gives the verdict."""
@@ -79,12 +101,15 @@ class Validation:
     devices: dict[str, str]  # the name of each backend's device
     precision: str | None
     _first_failure: Failure | None = field(default=None, compare=False)
-    keep_fp32: list[str] = field(default_factory=list)  # the keys to add that cure an overflow
+    keep_fp32: list[str] = field(default_factory=list)  # keys that cure an overflow or a drift
     _coverage: Coverage = field(default_factory=Coverage)
+    tried: Tried = field(default_factory=Tried)
+    rewrites: list[RewriteResult] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        return all(step.ok for step in self.steps) and all(y.ok for y in self.outputs)
+        return all(x.ok for part in (self.steps, self.rewrites, self.outputs) for x in part)
 
     @property
     def _failed_shapes(self) -> dict[str, Shape] | None:
@@ -104,7 +129,10 @@ class Validation:
             "failed_shapes": self._failed_shapes,
             "refused_shapes": self._coverage.refused,
             "size_bounds": self._coverage.bounds,
+            "tried": asdict(self.tried),
             "steps": [asdict(step) | {"ok": step.ok} for step in self.steps],
+            "rewrites": [asdict(x) | {"ok": x.ok} for x in self.rewrites],
+            "warnings": self.warnings,
             "outputs": [asdict(y) | {"ok": y.ok} for y in self.outputs],
         }
 

@@ -17,9 +17,12 @@ from gpurt.runtime.introspection import held_state, host_feeds, precision_of
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.sample_inputs import generate_inputs
 from gpurt.runtime.session import Session
-from gpurt.validation.cure import find_cure
-from gpurt.validation.results import Coverage, OutputResult, Validation
+from gpurt.text import listed
+from gpurt.validation.cure import by_loss, cure_drift, find_cure
+from gpurt.validation.families.values import FAMILIES
+from gpurt.validation.results import Coverage, OutputResult, Tried, Validation
 from gpurt.validation.rounding.estimate import Estimate
+from gpurt.validation.sanitizers.steps import StepSanitizers
 from gpurt.validation.shapes import open_shapes, resized, shapes_to_check
 from gpurt.validation.stepper import Stepper
 from gpurt.validation.tolerance import (
@@ -46,6 +49,8 @@ def validate(
     expect: Mapping[str, np.ndarray] | None = None,
     context: int | None = None,
     phase: Phase | None = None,
+    quick: bool = False,
+    sanitize: bool = False,
     **session_options: Any,
 ) -> Validation:
     """Checks each step of the plan against the numpy reference. See `.ok`, or print the result.
@@ -58,11 +63,15 @@ def validate(
         context: Takes `model` as a `Generator`'s source, and its step at a prompt of this length.
         phase: That step is the "token" after the prompt, by default, or the "prompt" itself.
         expect: Another runtime's outputs by name, to compare with as well.
+        quick: Use these inputs alone. By default each step also runs on the input families that
+            break kernels of its op, and each rewrite is compared with the nodes that it replaced.
+        sanitize: Run the steps under Oclgrind, compute-sanitizer or Vulkan's validation layer too.
     """
     session, inputs = opened(model, context, phase, inputs, session_options)
     with session:
         feeds = generate_inputs(session, inputs)
-        return validate_session(session, feeds, expect, feeds.keys() - (inputs or {}).keys())
+        generated = feeds.keys() - (inputs or {}).keys()
+        return validate_session(session, feeds, expect, generated, quick=quick, sanitize=sanitize)
 
 
 def validate_session(
@@ -70,6 +79,9 @@ def validate_session(
     inputs: Mapping[str, Any],
     expect: Mapping[str, np.ndarray] | None = None,
     generated: Collection[str] = (),
+    *,
+    quick: bool = False,
+    sanitize: bool = False,
 ) -> Validation:
     """If `generated` inputs lead the model itself to a NaN, they are moved into (0, 1)."""
     names = [info.name for info in session.outputs]
@@ -79,23 +91,38 @@ def validate_session(
                 f"the model has no output {name!r}{suggestion(name, names)} to compare with; "
                 f"it has {', '.join(map(repr, names))}"
             )
-    stepper, feeds = Stepper(), held_state(session) | host_feeds(session, inputs)
+    sanitizers = (
+        StepSanitizers(session._open_runner().compiler.backends.values()) if sanitize else None
+    )
+    stepper = Stepper(quick=quick, sanitizers=sanitizers)
+    feeds = held_state(session) | host_feeds(session, inputs)
     precision = precision_of(session)
     outputs = _stepped(session, feeds, stepper)
     floats = [name for name in generated if is_float(feeds[name].dtype)]
     if floats and not stepper.first_failure and any(np.isnan(y).any() for y in outputs.values()):
         log.warning("The model makes NaN of the generated inputs, so they now lie within (0, 1)")
         squeezed = {name: np.asarray(0.5 + 0.45 * np.tanh(feeds[name])) for name in floats}
-        return validate_session(session, feeds | squeezed, expect)
+        return validate_session(session, feeds | squeezed, expect, quick=quick, sanitize=sanitize)
     narrow = precision or any(
         is_narrow_float(y.dtype) for step in stepper.results for y in step.outputs
     )
     limit = _END_TO_END_NARROW if narrow else _END_TO_END
     results = [_output(k, y, stepper, (expect or {}).get(k), limit) for k, y in outputs.items()]
+    if all(np.isfinite(x).all() for x in feeds.values() if is_float(x.dtype)):
+        results = [_without_nan(y, outputs[y.name], stepper) for y in results]
+    keys, warnings = list[str](), list[str]()
+    drift = max((y.drift for y in results), default=0)
+    if precision and drift > _END_TO_END_NARROW and _is_sound(stepper):
+        ideals = {name: stepper.ideal(y) for name, y in outputs.items()}
+        keys = [] if quick else cure_drift(session, feeds, stepper, ideals, _END_TO_END_NARROW)
+        warnings.append(_lost_to(precision, drift, stepper, keys))
     coverage = Coverage([shapes] if (shapes := open_shapes(session, feeds)) else [])
     if shapes and outputs and _is_sound(stepper) and all(y.ok for y in results):
         feeds = _check_other_shapes(session, feeds, stepper, coverage)
         results = [replace(y, fault=stepper.plan_fault) for y in results]
+    tried = Tried(quick, [name for name in FAMILIES if name in stepper.families])
+    if sanitizers:
+        _sanitize(sanitizers, stepper, tried)
     backends = {step.backend.name: step.backend for step in stepper.results}
     curable = stepper.overflowed and precision == "fp16" and session._runner
     return Validation(
@@ -104,9 +131,31 @@ def validate_session(
         {name: backend.info.name for name, backend in backends.items()},
         precision,
         stepper.first_failure,
-        find_cure(session, feeds, stepper) if curable else [],
+        find_cure(session, feeds, stepper) if curable else keys,
         coverage,
+        tried,
+        stepper.rewrites.results,
+        warnings,
     )
+
+
+def _sanitize(sanitizers: StepSanitizers, stepper: Stepper, tried: Tried) -> None:
+    """A finding takes the place of a step's other fault, since it names the line."""
+    for tool, step, (fault, skipped, in_part) in sanitizers.reports():
+        tried.sanitizers[tool.name] = tool.misses
+        tried.sanitized_in_part.extend([step.name] * in_part)
+        if skipped:
+            log.warning("%s cannot compile the step %r: %s", tool.name, step.name, skipped)
+            tried.not_sanitized.append(step.name)
+        if fault:
+            stepper.results[step] = replace(stepper.results[step], fault=fault)
+
+
+def _lost_to(precision: str, drift: float, stepper: Stepper, keys: list[str]) -> str:
+    names = keys or [name for step in by_loss(stepper)[:3] for name in step.source_names]
+    cure = "keep_fp32 cures it with" if keys else "it grows most, so try keep_fp32, in"
+    loss = f"{precision} loses {drift:.1e} of an output"
+    return f"the kernels are sound, but {loss}; {cure} {listed(names)}"
 
 
 def _stepped(session: Session, feeds: Arrays, stepper: Stepper) -> Arrays:
@@ -121,7 +170,8 @@ def _stepped(session: Session, feeds: Arrays, stepper: Stepper) -> Arrays:
 
 
 def _is_sound(stepper: Stepper) -> bool:
-    return stepper.plan_fault is None and all(step.ok for step in stepper.results.values())
+    parts = (stepper.results.values(), stepper.rewrites.results)
+    return stepper.plan_fault is None and all(x.ok for part in parts for x in part)
 
 
 def _check_other_shapes(
@@ -144,16 +194,21 @@ def _check_other_shapes(
     return feeds
 
 
+def _without_nan(result: OutputResult, actual: np.ndarray, stepper: Stepper) -> OutputResult:
+    """For a run that was given finite numbers only."""
+    if stepper.plan_fault or stepper.first_failure or not (nans := np.isnan(actual)).any():
+        return result
+    message = (
+        f"{count_of(nans)} are NaN, so they prove nothing. The reference has them too, from "
+        f"{stepper.first_nan or 'the constants'} on: validate with realistic inputs"
+    )
+    return replace(result, fault=Fault("NaN", message, index_of_largest(nans)))
+
+
 def _output(
     name: str, actual: np.ndarray, stepper: Stepper, expected: np.ndarray | None, limit: float
 ) -> OutputResult:
     drift, fault = relative_error(actual, stepper.ideal(actual)), stepper.plan_fault
-    if (nans := np.isnan(actual)).any() and stepper.first_failure is None:
-        message = (
-            f"{count_of(nans)} are NaN, so they prove nothing. The reference has them too, from "
-            f"{stepper.first_nan or 'the inputs'} on: validate with realistic inputs"
-        )
-        fault = fault or Fault("NaN", message, index_of_largest(nans))
     if expected is None:
         return OutputResult(name, drift, fault=fault)
     expected = np.asarray(expected)

@@ -1,21 +1,27 @@
 """Takes a plan through its steps one at a time, and judges each."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpurt.compiler.plan import Plan, Step
-from gpurt.ir.types import FLOAT16, FLOAT32, float_limits, is_float
+from gpurt.compiler.plan import Plan, Step, Transfer
+from gpurt.ir.dims import current
+from gpurt.ir.types import FLOAT16, FLOAT32, float_limits, is_float, is_narrow_float
 from gpurt.ops.reduce import Softmax
 from gpurt.runtime.loaded_plan import LoadedPlan
+from gpurt.runtime.progress import show_progress
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 from gpurt.validation.definitions import expected_outputs
 from gpurt.validation.drift import Drift
+from gpurt.validation.families.reach import Reach
+from gpurt.validation.families.trials import FamilyTrials
 from gpurt.validation.results import Failure, StepResult
+from gpurt.validation.rewrites.check import RewriteChecks
 from gpurt.validation.rounding.estimate import Estimate
+from gpurt.validation.sanitizers.steps import StepSanitizers
 from gpurt.validation.tolerance import (
     BEYOND_FP16,
     Fault,
@@ -23,11 +29,13 @@ from gpurt.validation.tolerance import (
     count_of,
     index_of_largest,
     largest_finite,
+    relative_error,
 )
 from gpurt.validation.trial import KernelCrashError, Trial, bits
 
 _VISITS_CHECKED = 4  # of a plan that a loop runs again and again
 _REPLAYS = 3
+_USUAL_DRIFT = {False: 1e-4, True: 5e-3}  # by whether a plan stores narrow floats
 _LARGEST_FP16 = float(np.finfo(FLOAT16).max)
 
 
@@ -38,8 +46,18 @@ class OverflowFoundError(Exception):
 class Stepper:
     """An `Execute` for the runner. It sees every plan that a run goes through."""
 
-    def __init__(self, until_overflow: bool = False) -> None:
+    def __init__(
+        self,
+        until_overflow: bool = False,
+        quick: bool = True,
+        sanitizers: StepSanitizers | None = None,
+    ) -> None:
+        """Unless `quick`, each distinct launch runs on its input families too."""
+        self.quick, self.families = quick, set[str]()  # those that some step ran on
+        self._reach, self._launches = Reach(), set[Hashable]()
         self.results: dict[Step, StepResult] = {}
+        self._sanitizers = sanitizers
+        self.rewrites = RewriteChecks(self._reach)
         self.first_failure: Failure | None = None
         self.first_nan: str | None = None  # the step in which one first came out
         self.plan_fault: Fault | None = None
@@ -74,13 +92,22 @@ class Stepper:
         drift, memory = Drift(plan, values, starts), _HostMemory(plan)
         for name, tensor in plan.inputs.items():
             memory.write(tensor, values[name])
-        for step in plan.steps:
+        for step in show_progress(plan.steps, len(plan.steps), "Validating steps"):
             self._judge(plan, step, memory, drift)
         outputs = {name: memory.read(tensor).copy() for name, tensor in plan.outputs.items()}
+        drifted = 0.0
         for name, array in outputs.items():
             ideal, miswired = drift.of_output(name, array)
             self._ideals[id(array)] = (array, ideal)
             self.plan_fault = self.plan_fault or miswired
+            drifted = max(drifted, relative_error(array, ideal))
+        if not self.quick:
+            self.rewrites.on_families(plan.graph)
+        is_narrow = any(is_narrow_float(y.dtype) for step in plan.steps for y in step.outputs)
+        suspect = drifted > _USUAL_DRIFT[is_narrow] or self.first_failure is not None
+        if suspect and not self._until_overflow and self._visits[plan] == 1:
+            unexplained = self.rewrites.on_values(plan.graph, starts)
+            self.plan_fault = self.plan_fault or unexplained
         # A kernel that is known to be faulty is not let loose on the arena.
         if self.first_failure is None:
             self.plan_fault = self.plan_fault or _replay_fault(loaded, values, outputs)
@@ -89,6 +116,8 @@ class Stepper:
     def _judge(self, plan: Plan, step: Step, memory: "_HostMemory", drift: Drift) -> None:
         pairs = zip(step.node.inputs, step.inputs, strict=True)
         values = [memory.read(tensor) if x.value is None else x.value for x, tensor in pairs]
+        if self._sanitizers:
+            self._sanitizers.add(launch_key(step), step, values)
         trial = Trial(plan.backends, step.inputs, values, step.outputs)
         try:
             actuals, fault = trial.run(step.backend, step.task)
@@ -116,6 +145,11 @@ class Stepper:
             raise OverflowFoundError
         if overflows or drift.largest > _LARGEST_FP16:
             self.beyond_fp16[step] = None
+        stopped, failed_on = None, values
+        if not (fault or self.quick) and (trials := self._family_trials(plan, step, values)):
+            _, fault, failed_on = next(trials.findings([step.task]), (None, None, values))
+            self.families.update(trials.tried)
+            stopped = trials.crash
         result = StepResult.of(
             step,
             max(c.error for c in comparisons),
@@ -125,13 +159,36 @@ class Stepper:
         )
         self.results[step] = _worse(self.results.get(step), result)
         if fault and self.first_failure is None:
-            copies = [value.copy() for value in values]
+            copies = [value.copy() for value in failed_on]
             self.first_failure = Failure(step, copies, plan.size_class, plan.size_class.values)
+        if stopped:
+            raise stopped
         if self.first_nan is None and any(np.isnan(y).any() for y in actuals):
             self.first_nan = step.name
         for tensor, value in zip(step.outputs, passed_on, strict=True):
             memory.write(tensor, value)
         memory.release(step)
+
+    def _family_trials(
+        self, plan: Plan, step: Step, values: Sequence[np.ndarray]
+    ) -> FamilyTrials | None:
+        """None if a launch just like the step's has had them."""
+        if isinstance(step.task, Transfer) or not any(current(y.size) for y in step.outputs):
+            return None
+        trials = FamilyTrials(
+            plan.backends, step.backend, step.node, step.inputs, values, step.outputs, self._reach
+        )
+        launch = (launch_key(step), trials.allowed)
+        if launch in self._launches:
+            return None
+        self._launches.add(launch)
+        return trials
+
+
+def launch_key(step: Step) -> Hashable:
+    """Steps with the same one differ only in their values, and in where those lie."""
+    tensors = ((current(x.descriptor), x.is_constant) for x in (*step.inputs, *step.outputs))
+    return (step.backend.name, step.task.name, current(step.node.op), *tensors)
 
 
 class _HostMemory:

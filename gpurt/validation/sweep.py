@@ -10,10 +10,13 @@ from gpurt.backends.base import Backend, BackendOptions
 from gpurt.backends.registry import open_backend
 from gpurt.errors import InputError, printable
 from gpurt.runtime.feeds import suggestion
+from gpurt.runtime.progress import show_progress
 from gpurt.text import aligned
 from gpurt.validation.arrangements import ARRANGEMENTS
 from gpurt.validation.cases.case import CASES, Case
 from gpurt.validation.check import arrange, check_case
+from gpurt.validation.sanitizers.choice import chosen
+from gpurt.validation.sanitizers.sanitizer import Sanitizer
 
 
 @dataclass(frozen=True)
@@ -45,26 +48,66 @@ def cases_of(ops: Sequence[str]) -> list[Case]:
     return [case for case in CASES if not wanted or case.op.name in wanted]
 
 
-def sweep(cases: Sequence[Case], name: str, options: BackendOptions) -> Iterator[Check]:
-    """Every case in every arrangement, through every variant."""
+def sweep(
+    cases: Sequence[Case], name: str, options: BackendOptions, quick: bool = False
+) -> Iterator[Check]:
+    """Every case in every arrangement, through every variant. Dense ones get the families too."""
+    for backend, own in _by_precision(cases, name, options):
+        refusals = {case: backend.refusal(case.instantiate()[0]) for case in own}
+        _compile_together([case for case in own if refusals[case] is None], backend)
+        for case in show_progress(own, len(own), "Checking cases"):
+            about = _about(case, name)
+            if refusal := refusals[case]:
+                yield Check(*about, "", "", "refused", refusal)
+                continue
+            for arrangement in ARRANGEMENTS:
+                plain = quick or arrangement != "dense"
+                for variant, fault in check_case(case, backend, arrangement, quick=plain):
+                    status: Literal["passed", "failed"] = "failed" if fault else "passed"
+                    yield Check(*about, arrangement, variant, status, fault or "")
+
+
+def sanitized(
+    cases: Sequence[Case],
+    name: str,
+    options: BackendOptions,
+    fewest: bool = False,
+    until_fault: bool = False,
+) -> Iterator[Check]:
+    """A choice of the cases' tasks, under the backend's sanitizer."""
+    sanitizer, added = Sanitizer(open_backend(name, options)), []
+    for backend, own in runnable_cases(cases, name, options):
+        for one in chosen(own, backend, fewest):
+            sanitizer.add(one.task, one.inputs, one.case.instantiate()[1], one.flops)
+            added.append(one)
+    for one, (fault, skipped, _) in zip(added, sanitizer.reports(until_fault), strict=True):
+        where = (*_about(one.case, name), one.arrangement, f"{one.task.name}, sanitized")
+        yield Check(
+            *where, "failed" if fault else "refused" if skipped else "passed", str(fault or skipped)
+        )
+
+
+def runnable_cases(
+    cases: Sequence[Case], name: str, options: BackendOptions
+) -> Iterator[tuple[Backend, list[Case]]]:
+    """With a backend of each precision that they ask for."""
+    for backend, own in _by_precision(cases, name, options):
+        yield backend, [case for case in own if not backend.refusal(case.instantiate()[0])]
+
+
+def _by_precision(
+    cases: Sequence[Case], name: str, options: BackendOptions
+) -> Iterator[tuple[Backend, list[Case]]]:
     by_precision = defaultdict(list)
     for case in cases:
         if not case.apis or name.partition(":")[0] in case.apis:
             by_precision[case.precision or options.precision].append(case)
     for precision, own in by_precision.items():
-        backend = open_backend(name, replace(options, precision=precision))
-        refusals = {case: backend.refusal(case.instantiate()[0]) for case in own}
-        _compile_together([case for case in own if refusals[case] is None], backend)
-        for case in own:
-            dtype = case.precision or str(case.inputs[0].dtype)
-            about = (name, case.op.name, dtype, case.name)
-            if refusal := refusals[case]:
-                yield Check(*about, "", "", "refused", refusal)
-                continue
-            for arrangement in ARRANGEMENTS:
-                for variant, fault in check_case(case, backend, arrangement):
-                    status: Literal["passed", "failed"] = "failed" if fault else "passed"
-                    yield Check(*about, arrangement, variant, status, fault or "")
+        yield open_backend(name, replace(options, precision=precision)), own
+
+
+def _about(case: Case, backend: str) -> tuple[str, str, str, str]:
+    return backend, case.op.name, case.precision or str(case.inputs[0].dtype), case.name
 
 
 def _compile_together(cases: Sequence[Case], backend: Backend) -> None:

@@ -19,6 +19,8 @@ FaultKind = Literal[
     "unstable",
     "miswired",
     "crash",
+    "sanitizer",
+    "drift",
 ]
 BEYOND_FP16 = "fp16 ends at 65504"
 
@@ -28,9 +30,10 @@ class Fault:
     kind: FaultKind
     message: str
     index: tuple[int, ...] | None = None  # of the worst element
+    family: str | None = None  # of the inputs on which it showed, if not the given ones
 
     def __str__(self) -> str:
-        return f"{self.kind}: {self.message}"
+        return f"{self.kind}{f' on {self.family}' if self.family else ''}: {self.message}"
 
 
 class Comparison(NamedTuple):
@@ -69,6 +72,8 @@ def _differences(actual: np.ndarray, expected: Estimate, spare_masks: bool) -> _
             agrees = overflows | (np.isnan(actual) & np.isnan(wanted))
             apart = np.where(agrees, 0.0, np.where(np.isnan(apart), np.inf, apart))
             overflows &= (actual.dtype == FLOAT16) & ~(spare_masks & (actual < 0))
+        if (unspecified := expected.unspecified) is not None:
+            apart, overflows = np.where(unspecified, 0.0, apart), overflows & ~unspecified
         used = np.where(np.isinf(apart), np.inf, np.fmax(apart / allowed, 0))
     return _Differences(apart, allowed, used, overflows)
 

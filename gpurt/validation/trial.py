@@ -3,6 +3,7 @@
 The task keeps its kernels, strides and offsets. Only its roots move, each into a guarded buffer.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 from gpurt.backends.base import Backend, Task
 from gpurt.compiler.plan import Transfer
 from gpurt.errors import DeviceError
+from gpurt.ir.dims import current
 from gpurt.ir.types import round_up
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT, Descriptor
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
@@ -37,16 +39,15 @@ class Trial:
         inputs: Sequence[Tensor],
         values: Sequence[np.ndarray],
         outputs: Sequence[Tensor],
-        simulated: bool = False,
     ) -> None:
-        """A `simulated` device is slow and watches every access: it gets one run, and no guards."""
-        self._backends, self._outputs, self._simulated = backends, outputs, simulated
+        self._backends, self._outputs = backends, outputs
         pairs = zip(inputs, values, strict=True)
         self._given = [(x, value) for x, value in pairs if not isinstance(x.root, ConstantTensor)]
 
-    def run(self, backend: Backend, task: Task) -> Run:
+    def run(self, backend: Backend, task: Task, once: bool = False) -> Run:
+        """`once` will do for a task that has passed on other values."""
         tensors = [*(x for x, _ in self._given), *self._outputs, *task.scratch]
-        with _Quarters(self._backends, tensors, guards=not self._simulated) as quarters:
+        with _Quarters(self._backends, tensors) as quarters:
             replay = task.run if isinstance(task, Transfer) else backend.record([task])
 
             def attempt(poison: int) -> Run:
@@ -59,8 +60,8 @@ class Trial:
                     raise KernelCrashError(f"{files} stopped the device: {error}") from None
                 return self._inspect(task, before, after, quarters)
 
-            if self._simulated:
-                return attempt(_POISONS[0])
+            if once:
+                return attempt(_POISONS[-1])
             first, second = map(attempt, _POISONS)
             if fault := first.fault or second.fault or _unwritten(first, second):
                 return Run(first.outputs, fault)
@@ -108,10 +109,8 @@ _Images = dict[RootTensor, np.ndarray]  # the bytes of each root's buffer
 class _Quarters:
     """Gives roots buffers of their own, and their places back afterwards."""
 
-    def __init__(
-        self, backends: Mapping[str, Backend], tensors: Sequence[Tensor], guards: bool
-    ) -> None:
-        self._backends, self._guards = backends, guards
+    def __init__(self, backends: Mapping[str, Backend], tensors: Sequence[Tensor]) -> None:
+        self._backends = backends
         self._homes: dict[RootTensor, tuple[Any, int]] = {
             x.root: (x.root.buffer, x.root.start) for x in tensors
         }
@@ -122,7 +121,7 @@ class _Quarters:
         for root in self._homes:
             backend = self._backends[root.backend]
             guard = min(max(round_up(root.nbytes, ROOT_ALIGNMENT), _SMALLEST_GUARD), _LARGEST_GUARD)
-            if not self._guards or root.nbytes + 2 * guard > backend.max_buffer_bytes:
+            if root.nbytes + 2 * guard > backend.max_buffer_bytes:
                 guard = 0
             self._sizes[root] = max(root.nbytes + 2 * guard, 1)
             buffers[root] = (backend.allocate(self._sizes[root]), guard)
@@ -154,6 +153,20 @@ class _Quarters:
     @staticmethod
     def elements(images: _Images, root: RootTensor, descriptor: Descriptor) -> np.ndarray:
         return descriptor.array_in(images[root][root.start :])
+
+
+def as_stored(inputs: Sequence[Tensor], values: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """What the tensors hold once the values are written: some may overlap, or be broadcast."""
+    stored, roots = list(values), Counter(x.root for x in inputs)
+    images: dict[RootTensor, np.ndarray] = {}
+    for position, x in enumerate(inputs):
+        if not isinstance(x.root, ConstantTensor) and (
+            roots[x.root] > 1 or 0 in current(x.strides)
+        ):
+            image = images.setdefault(x.root, np.empty(x.root.nbytes, np.uint8))
+            stored[position] = x.descriptor.array_in(image)
+            stored[position][...] = values[position]
+    return stored
 
 
 def _owned(tensor: Tensor) -> Descriptor:

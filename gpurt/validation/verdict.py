@@ -21,7 +21,13 @@ def verdict(validation: Validation) -> str:
     where = (
         f"on {where or 'the host'}{f' in {validation.precision}' if validation.precision else ''}"
     )
-    if failed:
+    rewrites = [x for x in validation.rewrites if not x.ok]
+    if rewrites:
+        count = len(validation.rewrites)
+        lines = [f"FAIL: {len(rewrites)} of {count} rewrites change the model's values {where}"]
+        for x in rewrites[:_FAULTS_SHOWN]:
+            lines += [f"rewrite {x.name}", f"  nodes:  {listed(x.nodes)}", f"  {x.fault}"]
+    elif failed:
         lines = [f"FAIL: {len(failed)} of {len(steps)} steps failed {where}"]
     elif wrong:
         lines = [
@@ -29,15 +35,18 @@ def verdict(validation: Validation) -> str:
         ]
     else:
         lines = [f"PASS: all {len(steps)} steps match the reference {where}"]
+        lines.append(_tried_line(validation))
     lines += _shape_lines(validation)
     for number, step in failed[:_FAULTS_SHOWN]:
         lines += _step_lines(number, step)
     if more := [step.name for _, step in failed[_FAULTS_SHOWN:]]:
         lines.append(f"and {len(more)} more: {listed(more)}")
     lines += [f"output {y.name}: {y.fault}" for y in wrong[:_FAULTS_SHOWN]]
+    lines += [f"warning: {warning}" for warning in validation.warnings]
     if validation.keep_fp32:
         flags = " ".join(f"--keep-fp32 {_shell_word(key)}" for key in validation.keep_fp32)
-        lines.append(f"nothing overflows with these flags added: {flags}")
+        cured = "the drift goes" if validation.ok else "nothing overflows"
+        lines.append(f"{cured} with these flags added: {flags}")
     elif any(step.fault and step.fault.kind == "fp16 overflow" for _, step in failed):
         lines.append("no --keep-fp32 cures the overflow: use a model in fp32, and no --precision")
     if any(step.tolerance_used for step in steps) and not failed:
@@ -51,6 +60,26 @@ def verdict(validation: Validation) -> str:
     if errors := [y.expected_error for y in validation.outputs if y.expected_error is not None]:
         lines.append(f"largest difference from the expected outputs: {max(errors):.1e}")
     return "\n".join(map(printable, lines))
+
+
+def _tried_line(validation: Validation) -> str:
+    tried, done, left = validation.tried, ["the model's inputs"], []
+    if tried.quick:
+        left.append("input families and rewrites (without --quick)")
+    else:
+        families, rewrites = len(tried.families), len(validation.rewrites)
+        done.append(f"{families} input famil{'y' if families == 1 else 'ies'}")
+        done.append(f"{rewrites} rewrite{'s' * (rewrites != 1)}")
+    done += tried.sanitizers
+    left += filter(None, tried.sanitizers.values())
+    if not tried.sanitizers:
+        left.append("races and stray reads (--sanitize)")
+    if tried.sanitized_in_part:
+        left.append(f"sanitizing the middle workgroups of {len(tried.sanitized_in_part)} steps")
+    if tried.not_sanitized:
+        left.append(f"sanitizing {listed(tried.not_sanitized, most=3)}")
+    left += ["branches not taken", "other kernel variants (gpurt check)"]
+    return f"tried: {', '.join(done)}; not tried: {', '.join(left)}"
 
 
 def _shape_lines(validation: Validation) -> Iterator[str]:

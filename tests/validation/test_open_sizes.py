@@ -35,7 +35,9 @@ def buggy(tmp_path, condition):
 )
 def test_sound_kernels_pass_at_every_shape(backend, make, precision, given, others):
     feeds = {"x": normal(*given) / 4}
-    validation = gpurt.validate(make(), feeds, backends=[backend], precision=precision)
+    validation = gpurt.validate(
+        make(), feeds, backends=[backend], precision=precision, quick=backend != "cpu"
+    )
     assert validation.ok, validation
     assert checked(validation)[: len(others) + 1] == [given, *others]
     assert "checked 5 shapes, at the bounds and at odd sizes within" in str(validation)

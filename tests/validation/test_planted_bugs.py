@@ -50,7 +50,7 @@ BUGS = {
 
 
 def failures(capsys, model_file, folder, backend, *options):
-    arguments = ("--backend", backend, "--kernels", folder, *options)
+    arguments = ("--backend", backend, "--kernels", folder, "--quick", *options)
     status, result = run_json(capsys, "validate", model_file, *arguments)
     assert (status, result["ok"]) == (1, False)
     return [step for step in result["steps"] if not step["ok"]]

@@ -40,7 +40,7 @@ def test_random_graphs_raise_no_alarm(precision, monkeypatch):
         case = RandomGraph(seed, 14)
         placement = {node.name: "cpu" for node in case.graph.nodes[:: 3 + seed % 9]}
         options = {"backends": ["left", "cpu"], "placement": placement, "precision": precision}
-        validation = gpurt.validate(case.graph, case.feeds, **options)
+        validation = gpurt.validate(case.graph, case.feeds, quick=seed % 6 != 3, **options)
         assert validation.ok, f"seed {seed}: {validation}"
 
 
@@ -261,6 +261,6 @@ def test_small_real_models_raise_no_alarm(backend, name, precision, models):
     "name", ["kws_int8.tflite", "kws_hybrid.tflite", "silero_vad.onnx", "squeezenet_fp16.onnx"]
 )
 def test_each_kind_of_real_model_validates(name, models):
-    validation = gpurt.validate(models / name, backends=["cpu"])
+    validation = gpurt.validate(models / name, backends=["cpu"], quick="squeezenet" in name)
     assert validation.ok, validation
     assert len(validation.steps) > 5

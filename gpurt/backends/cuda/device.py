@@ -88,7 +88,7 @@ class CudaDevice(Device):
         return self._kernels(source.entry, source.text)
 
     def _load(self, entry: str, text: str) -> CudaKernel:
-        binary = nvrtc.cubin(entry, text, self.capabilities.sm)
+        binary = nvrtc.cubin(entry, text, self.capabilities.sm, self.keeps_line_numbers)
         with self:
             return CudaKernel(
                 binary, nvrtc.kernel_name(entry, text), self.capabilities.shared_bytes

@@ -22,11 +22,12 @@ def kernel_name(entry: str, text: str) -> str:
     return f"{entry}_kernel_{zlib.crc32(text.encode()):08x}"
 
 
-def cubin(entry: str, text: str, sm: int) -> bytes:
+def cubin(entry: str, text: str, sm: int, line_numbers: bool = False) -> bytes:
     """For compute capability `sm`, from the disk cache if it is there."""
     architecture = "sm_90a" if sm == 90 else f"sm_{sm}"  # the "a" unlocks wgmma
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "-w", "-default-device"]
     options.append(f"-D{entry}_kernel={kernel_name(entry, text)}")
+    options += ["--generate-line-info"] * line_numbers
     cache, key = BinaryCache("cuda"), f"{list(version())} {options}\n{text}"
     binary = cache.get(key)
     if binary is None:

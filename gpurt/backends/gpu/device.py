@@ -137,6 +137,7 @@ class Device(ABC):
     dialect: Dialect
     info: DeviceInfo
     capabilities: Capabilities
+    keeps_line_numbers = False  # in its kernels, for a sanitizer. Set it before the first build
     overlaps_commands: bool = False
     is_integrated: bool = False  # a GPU that shares the host's memory
     compiler: str = ""  # its version and settings, where `info.driver` does not tell them

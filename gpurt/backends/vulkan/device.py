@@ -72,7 +72,8 @@ class VulkanDevice(Device):
     def _pipeline(
         self, entry: str, text: str, tensors: int, keeps_statistics: bool = False
     ) -> Pipeline:
-        (context, _), spirv = self._open(), self._compiler.spirv(entry, text)
+        context, _ = self._open()
+        spirv = self._compiler.spirv(entry, text, self.keeps_line_numbers)
         return Pipeline(context, spirv, tensors, "coopmat" in text, keeps_statistics)
 
     def describe(self, command: Command) -> LaunchInfo:

@@ -42,14 +42,15 @@ class Glslang:
     def knows_bfloat16(self) -> bool:
         return self.version[0] >= _KNOWN_TO_HAVE_BFLOAT16
 
-    def spirv(self, entry: str, text: str) -> bytes:
-        cache, key = BinaryCache("spirv"), f"{self.version}\n{text}"
+    def spirv(self, entry: str, text: str, line_numbers: bool = False) -> bytes:
+        options = ["--quiet", "--target-env", "vulkan1.2", *["-g"] * line_numbers]
+        cache, key = BinaryCache("spirv"), f"{self.version} {options}\n{text}"
         if cached := cache.get(key):
             return cached
         with tempfile.TemporaryDirectory(prefix="gpurt-") as folder:
             source, output = Path(folder, f"{entry}.comp"), Path(folder, f"{entry}.spv")
             source.write_text(text, "utf-8")
-            done = _run(self.program, "--quiet", "--target-env", "vulkan1.2", "-o", output, source)
+            done = _run(self.program, *options, "-o", output, source)
             if done.returncode != 0:
                 raise DeviceError(
                     f"glslang failed to compile the kernel {entry}:\n{done.stdout.strip()}"

@@ -13,6 +13,8 @@ from gpurt.cli.options import (
     KernelsOption,
     OpsOption,
     PrecisionOption,
+    QuickOption,
+    SanitizeOption,
     load_ops,
 )
 from gpurt.cli.output import print_json, save
@@ -31,13 +33,16 @@ def check(
     kernels: KernelsOption = None,
     ops: OpsOption = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    quick: QuickOption = False,
+    sanitize: SanitizeOption = False,
     json: JsonOption = False,
 ) -> int:
     """Try every kernel variant on the ops' own cases. It needs no model."""
     from gpurt.backends.base import BackendOptions
-    from gpurt.backends.registry import default_backends
+    from gpurt.backends.registry import default_backends, open_backend
     from gpurt.runtime.progress import show_progress
-    from gpurt.validation.sweep import as_junit, cases_of, support_matrix, sweep
+    from gpurt.validation.sanitizers.tools import tool_for
+    from gpurt.validation.sweep import Check, as_junit, cases_of, sanitized, support_matrix, sweep
 
     if precision not in (None, "tf32", "fp16", "bf16"):
         raise InputError(f"precision must be 'tf32', 'fp16' or 'bf16', got {precision!r}")
@@ -45,16 +50,32 @@ def check(
     chosen: Any = precision
     options = BackendOptions(precision=chosen, kernels=kernels, progress=show_progress)
     cases, backends = cases_of(names or ()), backends or default_backends()[:1]
-    checks = [check for name in dict.fromkeys(backends) for check in sweep(cases, name, options)]
+    tools = [tool_for(open_backend(name, options)) for name in backends if sanitize]
+    checks: list[Check] = []
+    for name in dict.fromkeys(backends):
+        checks += sweep(cases, name, options, quick)
+        checks += sanitized(cases, name, options) if sanitize else ()
     failed = [check for check in checks if check.status == "failed"]
     if json:
         print_json({"ok": not failed, "checks": list(map(asdict, checks))})
     else:
         ran = sum(check.status != "refused" for check in checks)
         print(f"FAIL: {len(failed)} of {ran} checks" if failed else f"PASS: all {ran} checks")
+        if not failed:
+            print(_tried(quick, {tool.name: tool.misses for tool in tools}))
         for one in failed[:_FAILURES_SHOWN]:
             print(printable_lines(f"  {one.op} on {one.backend} ({one.title}): {one.message}"))
         print(f"\n{support_matrix(checks)}")
     if junit:
         save(junit, as_junit(checks))
     return 1 if failed else 0
+
+
+def _tried(quick: bool, tools: dict[str, str]) -> str:
+    """`tools` has what each sanitizer cannot see."""
+    done = ["the cases' values", *["input families"] * (not quick), *tools]
+    left = ["input families (without --quick)"] * quick
+    left += ["races and stray reads (--sanitize)"] * (not tools)
+    left += filter(None, tools.values())
+    left.append("a model's own shapes and rewrites (gpurt validate)")
+    return f"tried: {', '.join(done)}; not tried: {', '.join(left)}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpurt.cli.app import command
-from gpurt.cli.options import ModelOptions
+from gpurt.cli.options import ModelOptions, QuickOption, SanitizeOption
 from gpurt.cli.output import note, print_json, save
 from gpurt.errors import InputError
 
@@ -29,6 +29,8 @@ def validate(
         Path | None, Option(metavar="DIR", help="Save the first failed step as a small model.")
     ] = None,
     steps: Annotated[bool, Option("--steps", help="List every step after the verdict.")] = False,
+    quick: QuickOption = False,
+    sanitize: SanitizeOption = False,
 ) -> int:
     """Check every step of the plan against the numpy reference."""
     from gpurt.validation.run import validate_session
@@ -38,7 +40,12 @@ def validate(
         expected = None if expect is None else _expected(expect, session)
         feeds, maxima = options.feeds(session), session._open_runner().segments.maxima
         validation = validate_session(
-            session, feeds, expected, () if options.input_files else feeds
+            session,
+            feeds,
+            expected,
+            () if options.input_files else feeds,
+            quick=quick,
+            sanitize=sanitize,
         )
     if options.json:
         print_json(validation.to_dict())

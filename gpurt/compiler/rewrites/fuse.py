@@ -120,7 +120,8 @@ def _sweep(graph: Graph, groups: list[FusionGroup], constants: Constants) -> Gra
     for group in groups:
         replacements |= {node: [] for node in group.nodes}
         replacements[group.last] = _commit(group, constants)
-    return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
+    nodes = [new for old in graph.nodes for new in replacements.get(old, (old,))]
+    return graph.rewritten("fuse", nodes)
 
 
 def _commit(group: FusionGroup, constants: Constants) -> list[Node]:

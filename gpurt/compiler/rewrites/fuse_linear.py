@@ -68,7 +68,7 @@ def fuse_norms(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(node.op, Norm):
             fused |= _normed_products(node, node.op, matcher)
-    return graph.with_nodes([fused.get(node, node) for node in graph.nodes]) if fused else graph
+    return graph.rewritten("fuse_norms", [fused.get(node, node) for node in graph.nodes])
 
 
 def _normed_products(norm: Node, op: Norm, matcher: Matcher) -> dict[Node, Node]:

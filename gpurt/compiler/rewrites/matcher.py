@@ -77,6 +77,7 @@ def rewrite(graph: Graph, rules: Sequence[Rule], constants: Constants) -> Graph:
     matcher = Matcher(graph)
     position = {node: index for index, node in enumerate(graph.nodes)}
     replacements: dict[Node, Sequence[Node]] = {}
+    fired: dict[Operand, str] = {}
     for anchor in graph.nodes:
         BLAME.set(anchor.sources[0])
         for rule in rules:
@@ -87,9 +88,11 @@ def rewrite(graph: Graph, rules: Sequence[Rule], constants: Constants) -> Graph:
             if replacements.keys().isdisjoint(nodes) and matcher.is_removable(nodes, nodes[-1]):
                 replacements |= dict.fromkeys(nodes, ())
                 replacements[nodes[-1]] = _replacement(nodes, match[1], constants)
+                fired[nodes[-1].output] = rule.__name__
     if not replacements:
         return graph
-    return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
+    nodes = [new for old in graph.nodes for new in replacements.get(old, (old,))]
+    return graph.rewritten(" or ".join(dict.fromkeys(fired.values())), nodes, fired)
 
 
 def _replacement(nodes: Sequence[Node], build: Build, constants: Constants) -> list[Node]:

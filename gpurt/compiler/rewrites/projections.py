@@ -68,7 +68,8 @@ def merge_projections(graph: Graph, constants: Constants) -> Graph:
         if len(parts) > 1:
             replacements |= {node: [] for part in parts for node in part.nodes}
             replacements[parts[0].nodes[0]] = _merged(parts, constants)
-    return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
+    nodes = [new for old in graph.nodes for new in replacements.get(old, (old,))]
+    return graph.rewritten("merge_projections", nodes)
 
 
 def _merged(parts: list[_Projection], constants: Constants) -> list[Node]:

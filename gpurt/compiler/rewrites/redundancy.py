@@ -42,7 +42,7 @@ def drop_redundancy(graph: Graph, constants: Constants) -> Graph:
         may_shrink = isinstance(node.op, Elementwise) and node.output not in outputs
         for new in _shrunk(node, unbroadcast, constants) if may_shrink else [node]:
             add(new)
-    return graph.with_nodes(nodes)
+    return graph.rewritten("drop_redundancy", nodes)
 
 
 def _may_repeat(node: Node) -> bool:

@@ -13,7 +13,7 @@ def tie_embeddings(graph: Graph, constants: Constants) -> Graph:
     gathered = (node.inputs[0].value for node in graph.nodes if isinstance(node.op, Gather))
     tables = {memory_of(x) for x in gathered if x is not None and x.flags.c_contiguous}
 
-    def tie(gemm: Node, matcher: Matcher) -> Match | None:
+    def tie_embedding(gemm: Node, matcher: Matcher) -> Match | None:
         if not isinstance(gemm.op, MatMul):
             return None
         x, w = gemm.inputs
@@ -23,4 +23,4 @@ def tie_embeddings(graph: Graph, constants: Constants) -> Graph:
             return None
         return [gemm], lambda b: b.apply(Linear(tied=True), x, b.transpose(w, (1, 0)))
 
-    return rewrite(graph, [tie], constants) if tables else graph
+    return rewrite(graph, [tie_embedding], constants) if tables else graph

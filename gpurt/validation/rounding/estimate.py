@@ -1,7 +1,7 @@
 """A value with a bound on its error, and the arithmetic that a step is allowed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +25,15 @@ EPSILON = float(np.finfo(FLOAT32).eps)  # one unit in the last place of fp32, at
 TINY = float(np.finfo(FLOAT32).tiny)  # devices may flush what is smaller to zero
 HALF_ROUNDING = 2.0**-11  # fp16 and tf32 both keep ten bits of fraction
 HALF_TINY = float(np.finfo(FLOAT16).tiny)  # below it, fp16's error stops shrinking
+LARGEST = float(np.finfo(FLOAT32).max)
 _FUNCTION_ULPS = 16  # the most that OpenCL allows any function
 
 
 class Estimate(NamedTuple):
-    """A sound kernel's result lies within `radius` of `value`. None says that it is exact."""
+    """A sound kernel's result lies within `radius` of `value`. None says that it is exact.
+
+    An infinite radius allows any result, even a NaN.
+    """
 
     value: np.ndarray  # floats are float64
     radius: np.ndarray | None = None
@@ -44,22 +48,39 @@ class Estimate(NamedTuple):
 
     def widened(self, extra: np.ndarray | float) -> "Estimate":
         radius = np.asarray(extra if self.radius is None else self.radius + extra, FLOAT64)
-        if not np.isfinite(radius.sum() + self.value.sum(dtype=FLOAT64)):
+        with np.errstate(all="ignore"):
+            total = radius.sum() + self.value.sum(dtype=FLOAT64)
+        if not np.isfinite(total):
             # An infinity is met exactly or not at all, and must not blur what follows it.
             unbounded = np.where(np.isnan(radius), np.inf, radius)
             radius = np.where(np.isfinite(self.value), unbounded, 0.0)
         return Estimate(self.value, np.broadcast_to(radius, self.value.shape))
 
-    def part(self, block: Block) -> "Estimate":
+    def unless(self, unspecified: np.ndarray | None) -> "Estimate":
+        """With any result allowed in the elements that are marked."""
+        if unspecified is None or not unspecified.any():
+            return self
+        value = np.where(unspecified, np.zeros((), self.value.dtype), self.value)
+        return Estimate(
+            value, np.broadcast_to(np.where(unspecified, np.inf, self.spread), value.shape)
+        )
+
+    @property
+    def unspecified(self) -> np.ndarray | None:
+        """None if no element is."""
+        if self.radius is None or self.radius.max(initial=0) < np.inf:
+            return None
+        return np.asarray(self.radius == np.inf)
+
+    def mapped(self, move: Callable[[np.ndarray], np.ndarray]) -> "Estimate":
         value, radius = self
-        return Estimate(value[block], None if radius is None else radius[block])
+        return Estimate(move(value), None if radius is None else move(radius))
+
+    def part(self, block: Block) -> "Estimate":
+        return self.mapped(lambda array: array[block])
 
     def broadcast(self, shape: Shape) -> "Estimate":
-        value, radius = self
-        return Estimate(
-            np.broadcast_to(value, shape),
-            None if radius is None else np.broadcast_to(radius, shape),
-        )
+        return self.mapped(lambda array: np.broadcast_to(array, shape))
 
     def ends(self) -> tuple[np.ndarray, ...]:
         """The lowest and highest values, or the only one."""
@@ -81,6 +102,7 @@ class Arithmetic(NamedTuple):
     operand_rounding: float = 0.0  # of the factors of a matrix product
     approximates: bool = False  # functions and division need be good for fp16 only
     decides: bool = False  # its results are integers, so it must round as IEEE 754 does
+    worst_case: bool = False  # the values were chosen to break it, so no bound may rest on chance
 
     @classmethod
     def of(

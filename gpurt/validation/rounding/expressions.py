@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from gpurt.validation.rounding.estimate import (
     overflowed,
     rounding_of,
 )
+from gpurt.validation.rounding.undefined import outside_domain, overflows_signed
 
 _NEVER_ROUND = {"neg", "abs", "sign", "min", "max", "where", "floor", "ceil", "round", "trunc"}
 _ALWAYS_IEEE = {"add", "sub", "mul", "cast", "mod", "rem"}
 _IEEE_ON_REQUEST = {"div", "reciprocal", "sqrt"}
+_HAVE_EDGES = {"sqrt", "log", "log1p", "pow", "asin", "acos", "acosh", "atanh", "exp", "div"}
 _ABSOLUTE_WHEN_APPROXIMATE = {"tanh", "erf", "sigmoid", "expm1", "softplus"}
 
 
@@ -54,8 +56,37 @@ def _estimate_terms(
         elif isinstance(term, Literal):
             terms.append(Estimate.exact(np.asarray(term.value)))
         else:
-            terms.append(_call(term, [terms[i] for i in term.arguments], arithmetic))
+            arguments = [terms[i] for i in term.arguments]
+            result = _call(term, list(arguments), arithmetic)
+            if arithmetic.worst_case and term is not expression[-1]:
+                result = result.unless(overflows_signed(term, arguments))
+            for marks in (outside_domain(term, arguments), *_unspecified(term, arguments)):
+                result = result.unless(marks)
+            terms.append(result)
     return terms[-1]
+
+
+def _unspecified(call: Call, arguments: Sequence[Estimate]) -> Iterator[np.ndarray | None]:
+    """Where an argument may be anything, or where its error decides if the result is finite."""
+    marks = [x.unspecified for x in arguments]
+    if call.function == "where":
+        condition, ends = arguments[0], arguments[0].ends()
+        for branch, own, taken in zip(arguments[1:], marks[1:], (ends[-1], ~ends[0]), strict=True):
+            yield None if own is None else own & taken
+            if condition.radius is not None:
+                yield (condition.radius > 0) & ~np.isfinite(branch.value)
+        return
+    yield from marks
+    if call.function in _HAVE_EDGES and any(x.radius is not None for x in arguments):
+        results = [
+            np.asarray(FUNCTIONS[call.function](*corner), FLOAT32)
+            for corner in itertools.product(*(x.ends() for x in arguments))
+        ]
+        if not all(np.isfinite(y).all() for y in results):
+            kinds = [
+                np.where(np.isnan(y), 2, np.where(np.isinf(y), np.sign(y), 0)) for y in results
+            ]
+            yield functools.reduce(np.logical_or, (kind != kinds[0] for kind in kinds))
 
 
 def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Estimate:
@@ -107,6 +138,8 @@ def _inherited(
         return np.asarray(first.spread + last.spread)
     if name == "mul" and last.radius is None:
         return np.asarray(first.spread * np.abs(last.value))
+    if name in ("sin", "cos"):
+        return np.asarray(np.minimum(first.spread, 2))
     if name == "equal":
         reach = first.spread + last.spread
         return np.asarray((reach > 0) & (distance(first.value, last.value) <= reach), FLOAT64)

@@ -13,6 +13,7 @@ from gpurt.backends.cpu.reference import compute, evaluate, evaluate_in_float64
 from gpurt.ir.dims import current
 from gpurt.ir.graph import Op
 from gpurt.ir.types import FLOAT32, FLOAT64, TensorType, computed_in, is_float
+from gpurt.ops.attention import Attention
 from gpurt.ops.elementwise import Call, Elementwise, Fused, Input
 from gpurt.ops.linear import Linear, Weights
 from gpurt.ops.matmul import MatMul
@@ -20,12 +21,14 @@ from gpurt.ops.norm import Norm
 from gpurt.ops.pool import Pool
 from gpurt.ops.recurrent import Recurrent
 from gpurt.ops.reduce import Reduce, Softmax
+from gpurt.ops.scan import Scan
 from gpurt.ops.views import View
 from gpurt.validation.blocks import Block, over_blocks
 from gpurt.validation.rounding.estimate import (
     EPSILON,
     HALF_ROUNDING,
     HALF_TINY,
+    LARGEST,
     TINY,
     Arithmetic,
     Estimate,
@@ -45,12 +48,35 @@ _NUDGES = 2
 _NUDGE_MARGIN = 4
 _TIMES = (Input(FLOAT32, 0), Input(FLOAT32, 1), Call(FLOAT32, "mul", (0, 1)))
 _GATE = (*_TIMES, Call(FLOAT32, "sigmoid", (0,)), Call(FLOAT32, "mul", (2, 3)))
+_LARGE_FACTOR = 1e4
+_SMALLEST_FP16 = 2.0**-23
 
 
 def estimate(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     """`types` are those of the inputs, as the graph declares them."""
     with np.errstate(all="ignore"):
-        return _rule(current(op), inputs, current(tuple(types)), arithmetic)
+        op, types = current(op), current(tuple(types))
+        results = _rule(op, inputs, types, arithmetic)
+        if isinstance(op, View | Elementwise | Fused) or all(x.unspecified is None for x in inputs):
+            return results
+        return [
+            y.unless(marks) for y, marks in zip(results, _tainted(op, inputs, types), strict=True)
+        ]
+
+
+def _tainted(op: Op, inputs: Inputs, types: Types) -> list[np.ndarray]:
+    """The outputs that depend on an unspecified input. A NaN in its place shows which."""
+    marked = [
+        x.value if x.unspecified is None else np.where(x.unspecified, np.nan, x.value)
+        for x in inputs
+    ]
+    traceable = all(
+        is_float(t.dtype) for x, t in zip(inputs, types, strict=True) if x.unspecified is not None
+    )
+    return [
+        np.isnan(y) if traceable and is_float(y.dtype) else np.ones(y.shape, bool)
+        for y in _values(op, marked if traceable else [x.value for x in inputs], types)
+    ]
 
 
 @functools.singledispatch
@@ -65,8 +91,7 @@ def _rule(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[
 
 @_rule.register
 def _view(op: View, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
-    ((value, radius),) = inputs
-    return [Estimate(compute(op, value)[0], None if radius is None else compute(op, radius)[0])]
+    return [inputs[0].mapped(lambda array: compute(op, array)[0])]
 
 
 @_rule.register
@@ -76,21 +101,96 @@ def _map(op: Elementwise, inputs: Inputs, types: Types, arithmetic: Arithmetic) 
 
 @_rule.register
 def _fused(op: Fused, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
-    (result,) = _rule(op.first, inputs[: op.arity], types[: op.arity], arithmetic)
+    (result,) = estimate(op.first, inputs[: op.arity], types[: op.arity], arithmetic)
     return [estimate_expression(op.epilogue, [result, *inputs[op.arity :]], arithmetic)]
 
 
 @_rule.register
 def _reduction(
-    op: Reduce | Pool, inputs: Inputs, types: Types, arithmetic: Arithmetic
+    op: Reduce | Pool | Scan, inputs: Inputs, types: Types, arithmetic: Arithmetic
 ) -> list[Estimate]:
     (y,), terms = _monotonic(op, inputs, types), op.reduction_length(*types)
     if op.kind in ("max", "min") or not is_float(y.value.dtype):
         return [y]
+    sizes = np.abs(inputs[0].value)
     if op.kind == "prod":
-        return [y.widened(terms * EPSILON * np.abs(y.value) + TINY)]
-    (size,) = compute(op, np.abs(inputs[0].value))
-    return [y.widened(_BIAS * summing_error(terms) * size + TINY)]
+        # In some order its factors may leave the range, and never come back.
+        (most,) = compute(op, np.where(sizes < np.inf, np.maximum(sizes, 1), 1))
+        (least,) = compute(op, np.where(sizes > 0, np.minimum(sizes, 1), 1))
+        y = y.widened(terms * EPSILON * np.abs(y.value) + TINY * most)
+        return [y.unless((most > LARGEST) | (np.isinf(y.value) & (least < TINY)))]
+    (size,) = compute(op, sizes)
+    y = y.widened(_BIAS * summing_error(terms) * size + TINY)
+    if np.isfinite(size).all() and size.max(initial=0) * terms < LARGEST:
+        return [y]
+    (size,) = compute(op, np.where(sizes < np.inf, sizes, 0))
+    return [y.unless(size * (1 if op.kind == "sum" else terms) > LARGEST)]
+
+
+@_rule.register
+def _scan(op: Scan, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    if not is_float(types[0].dtype):
+        return _monotonic(op, inputs, types)
+    if op.kind != "log_sum_exp":
+        return _reduction(op, inputs, types, arithmetic)
+    # Each step rounds the logarithm itself.
+    (y,) = _monotonic(op, inputs, types)
+    unit = _BIAS * summing_error(op.reduction_length(*types))
+    return [y.widened(unit * (np.abs(y.value) + 4) + arithmetic.function_error)]
+
+
+@_rule.register
+def _norm(op: Norm, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+    """Its mean errs in proportion to the spread, and so moves small results as much as large."""
+    (y,), sizes = _nudged(op, inputs, types, arithmetic), np.abs(inputs[0].value)
+    terms = op.reduction_length(*types)
+    y = y.widened(_BIAS * summing_error(terms)) if op.centred else y
+    largest = sizes.max(op.axes, keepdims=True, initial=0, where=sizes < np.inf)
+    flushed = (op.epsilon < TINY) & (largest**2 * EPSILON < TINY) & (largest > 0)
+    return [y.unless((4 * terms * largest**2 > LARGEST) | flushed)]
+
+
+@_rule.register
+def _attention(
+    op: Attention, inputs: Inputs, types: Types, arithmetic: Arithmetic
+) -> list[Estimate]:
+    """Nudges can miss what a near tie of two large scores does. Bounds cannot, but are wide."""
+    extreme = any(not np.abs(x.value).max(initial=0) < _LARGE_FACTOR for x in inputs[:3])
+    if not (arithmetic.worst_case or extreme):
+        return _nudged(op, inputs, types, arithmetic)
+    q, k, v, *masks = inputs
+    heads = np.arange(types[0].shape[1]) * types[1].shape[1] // types[0].shape[1]
+    k, v = (x.mapped(lambda array: array[:, heads]) for x in (k, v))
+
+    def product(a: Estimate, b: Estimate) -> Estimate:
+        factors = [TensorType(FLOAT32, x.value.shape) for x in (a, b)]
+        return estimate(MatMul(), [a, b], factors, arithmetic)[0]
+
+    scores, radius = product(q, k.mapped(lambda array: array.swapaxes(2, 3)))
+    assert radius is not None
+    scores, radius = scores * op.scale, np.where(np.isinf(radius), np.inf, radius * abs(op.scale))
+    if op.softcap:
+        scores = op.softcap * np.tanh(scores / op.softcap)
+        radius = radius + abs(op.softcap) * arithmetic.function_error
+    hidden = np.zeros((), bool)
+    for mask in reversed(masks):
+        if is_float(mask.value.dtype):
+            scores, radius = scores + mask.value, radius + mask.spread
+        else:
+            scores, radius = np.where(mask.value, scores, op.fill), np.where(mask.value, radius, 0)
+    if op.causal_offset is not None:
+        hidden = ~np.tri(scores.shape[2], scores.shape[3], op.causal_offset, bool)
+        scores = np.where(hidden, -np.inf, scores)
+    masked = Estimate(scores).widened(radius)
+    masked = masked.unless(np.isfinite(scores) & (np.abs(scores) > LARGEST * (1 + EPSILON)))
+    (weights,) = estimate(Softmax(3), [masked], [TensorType(FLOAT32, scores.shape)], arithmetic)
+    zeroed = np.isnan(weights.value) & (op.zero_rows == "undefined")
+    zeroed |= np.isneginf(scores).all(3, keepdims=True) & (op.zero_rows == "masked")
+    y = product(Estimate(np.where(zeroed, 0, weights.value), weights.radius), v)
+    if not (finite := np.isfinite(v.value)).all():
+        # A kernel may skip the keys that have no weight, or multiply their values by zero.
+        y = y.unless((hidden | zeroed | (weights.value == 0)).astype(FLOAT32) @ ~finite > 0)
+    return [y.mapped(lambda array: array.swapaxes(1, 2))]
 
 
 @_rule.register
@@ -120,13 +220,13 @@ def _linear(op: Linear, inputs: Inputs, types: Types, arithmetic: Arithmetic) ->
     """As its parts. The codes stand for exact values, which a kernel rounds as any factor."""
     (x, weights, gain), rows = op.split(inputs), types[0]
     if op.epsilon is not None and gain is not None:
-        (x,) = _rule(Norm((x.value.ndim - 1,), op.epsilon, False), [x], [rows], arithmetic)
+        (x,) = estimate(Norm((x.value.ndim - 1,), op.epsilon, False), [x], [rows], arithmetic)
         x = estimate_expression(_TIMES, [x, gain], arithmetic)
     products = []
     for w in weights:
         matrix = matrix_of(op, Weights(*(y.value for y in w if y is not None)), x.value)
         factors = [rows, TensorType(rows.dtype, matrix.shape)]
-        products.append(_product(MatMul(), [x, Estimate(matrix)], factors, arithmetic))
+        products += estimate(MatMul(), [x, Estimate(matrix)], factors, arithmetic)
     return [estimate_expression(_GATE, products, arithmetic)] if op.gated else products
 
 
@@ -152,7 +252,8 @@ def _product(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> Es
     floor = HALF_TINY**2 if arithmetic.operand_rounding == HALF_ROUNDING else 0.0
     (y,) = compute(op, a.value, b.value)
     (squares,) = compute(op, np.square(a.value) + floor, np.square(b.value) + floor)
-    unit = arithmetic.operand_rounding + summing_error(op.reduction_length(*types))
+    terms = op.reduction_length(*types)
+    unit = arithmetic.operand_rounding + summing_error(terms)
     radius = np.empty_like(y)
 
     def bound(block: Block) -> None:
@@ -165,7 +266,20 @@ def _product(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> Es
         radius += compute(op, a.radius, np.abs(b.value) + b.spread)[0]
     if b.radius is not None:
         radius += compute(op, np.abs(a.value), b.radius)[0]
-    return Estimate(y).widened(radius)
+    result = Estimate(y).widened(radius)
+    if squares.max(initial=0) * terms < LARGEST**2:
+        return result
+    # A partial sum may overflow, and an infinity may meet a factor that was flushed to zero.
+    least = _SMALLEST_FP16 if arithmetic.operand_rounding else TINY
+    sizes = [np.abs(x.value) for x in inputs]
+    (most,) = compute(op, *(np.where(size < np.inf, size, 0) for size in sizes))
+    doubtful = most > LARGEST
+    for side, (size, x) in enumerate(zip(sizes, inputs, strict=True)):
+        if (infinite := np.isinf(sizes[1 - side])).any():
+            vanishes = (size - x.spread < least) & (size + x.spread > 0)
+            pair = [marks.astype(FLOAT32) for marks in (vanishes, infinite)][:: 1 - 2 * side]
+            doubtful |= compute(op, *pair)[0] > 0
+    return result.unless(doubtful)
 
 
 def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
@@ -189,7 +303,10 @@ def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> lis
         moved = functools.reduce(np.fmax, (distance(y, trial[position]) for trial in seen))
         if y.dtype == FLOAT64:
             moved = _NUDGE_MARGIN * _around(moved) + own * (np.abs(y) + _typical(y)) + TINY
-        estimates.append(Estimate(y).widened(moved))
+        result = Estimate(y).widened(moved)
+        for trial in seen if y.dtype == FLOAT64 else ():  # rounding decides whether it is finite
+            result = result.unless(np.isfinite(trial[position]) != np.isfinite(y))
+        estimates.append(result)
     return estimates
 
 

@@ -220,7 +220,7 @@ def test_ultraface(name, models, backend):
     path = str(models / f"{name}.onnx")
     feeds = {"input": photo((1, 240, 320, 3), F32).transpose(0, 3, 1, 2) * 2 - 1}
     assert_close(gpurt.Session(path, [backend]).run(feeds), expected_outputs(path, feeds), 0.02)
-    assert backend == "cpu" or gpurt.validate(path, feeds, backends=[backend]).ok
+    assert backend == "cpu" or gpurt.validate(path, feeds, backends=[backend], quick=True).ok
 
 
 def test_dynamically_quantised_minilm(backend):

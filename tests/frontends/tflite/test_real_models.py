@@ -105,7 +105,7 @@ def test_validate_and_profile(name, models, kernel_backend):
     if compiles_slowly(kernel_backend) and name != "kws_int8":
         pytest.skip("one model stands for all where kernels compile slowly")
     (path,) = models.glob(f"{name}.*")
-    assert gpurt.validate(path, backends=[kernel_backend]).ok
+    assert gpurt.validate(path, backends=[kernel_backend], quick=True).ok
     assert gpurt.profile(path, backends=[kernel_backend]).total_us > 0
 
 

@@ -1,0 +1,1 @@
+"""Holds each rewrite against the nodes that it replaced."""
