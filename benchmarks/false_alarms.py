@@ -21,7 +21,6 @@ ALARM = "false alarms"
 
 def outcome(seed: int, backend: str) -> tuple[str, str]:
     """Three graphs in four are the rewrites' patterns, with their data at the ends of the range."""
-    logging.getLogger("gpurt").setLevel(logging.ERROR)
     options: dict[str, Any] = {"backends": list(dict.fromkeys([backend, "cpu"]))}
     if seed % 4 == 3:
         drawn: Any = RandomGraph(seed)  # type: ignore[no-untyped-call]
@@ -49,7 +48,9 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     options = parser.parse_args()
     seeds, counts = range(options.seed, options.seed + options.graphs), Counter({ALARM: 0})
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(
+        options.jobs, multiprocessing.get_context("spawn"), logging.disable
+    ) as pool:
         for kind, verdict in pool.map(functools.partial(outcome, backend=options.backend), seeds):
             counts[kind] += 1
             if verdict:

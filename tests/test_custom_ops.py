@@ -13,7 +13,7 @@ from gpurt.validation.cases.case import CASES
 from tests.small_models import run_json
 from tests.support import normal, onnx_model
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_op" / "unit_length.py"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "custom_op" / "unit_length.py"
 
 SPLIT = """// Comment.
 KERNEL split_signs(INPUT x, OUTPUT above, OUTPUT below, int count, float level) {

@@ -13,7 +13,7 @@ from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.progress import show_progress
 from gpurt.text import aligned
 from gpurt.validation.arrangements import ARRANGEMENTS
-from gpurt.validation.cases.case import CASES, Case
+from gpurt.validation.cases.case import CASES, THOROUGH_CASES, Case
 from gpurt.validation.check import arrange, check_case
 from gpurt.validation.sanitizers.choice import chosen
 from gpurt.validation.sanitizers.sanitizer import Sanitizer
@@ -45,7 +45,7 @@ def cases_of(ops: Sequence[str]) -> list[Case]:
                 f"there are no cases for {op!r}{suggestion(op, known)}; "
                 f"the ops are {', '.join(known)}"
             )
-    return [case for case in CASES if not wanted or case.op.name in wanted]
+    return [case for case in (*CASES, *THOROUGH_CASES) if not wanted or case.op.name in wanted]
 
 
 def sweep(

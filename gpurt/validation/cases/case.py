@@ -70,9 +70,16 @@ class Case:
 
 
 CASES: list[Case] = []
+THOROUGH_CASES: list[Case] = []
 
 
 def cases(listing: Callable[[], Iterable[Case]]) -> Callable[[], Iterable[Case]]:
     """Adds what the decorated function yields to CASES."""
     CASES.extend(listing())
+    return listing
+
+
+def thorough_cases(listing: Callable[[], Iterable[Case]]) -> Callable[[], Iterable[Case]]:
+    """For those that `check` runs too, but that are too many for every run of the tests."""
+    THOROUGH_CASES.extend(listing())
     return listing

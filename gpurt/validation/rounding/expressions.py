@@ -60,7 +60,10 @@ def _estimate_terms(
             result = _call(term, list(arguments), arithmetic)
             if arithmetic.worst_case and term is not expression[-1]:
                 result = result.unless(overflows_signed(term, arguments))
-            for marks in (outside_domain(term, arguments), *_unspecified(term, arguments)):
+            for marks in (
+                outside_domain(term, arguments, arithmetic),
+                *_unspecified(term, arguments),
+            ):
                 result = result.unless(marks)
             terms.append(result)
     return terms[-1]

@@ -7,16 +7,21 @@ import numpy as np
 from gpurt.backends.cpu.elementwise import FUNCTIONS
 from gpurt.ir.types import FLOAT64, is_float
 from gpurt.ops.elementwise import Call
-from gpurt.validation.rounding.estimate import EPSILON, Estimate
+from gpurt.validation.rounding.estimate import EPSILON, Arithmetic, Estimate
 
 _MAY_OVERFLOW = ("add", "sub", "mul", "neg", "abs")
 
 
-def outside_domain(call: Call, arguments: Sequence[Estimate]) -> np.ndarray | None:
+def outside_domain(
+    call: Call, arguments: Sequence[Estimate], arithmetic: Arithmetic
+) -> np.ndarray | None:
     name, first, last = call.function, arguments[0], arguments[-1]
     if name == "cast" and is_float(first.value.dtype) and call.dtype.kind in "iu":
         limits = np.iinfo(call.dtype)
         return _beyond(first, limits.min - 1.0, limits.max + 1.0)
+    if name == "div" and arithmetic.approximates and is_float(call.dtype):
+        sizes = np.abs(last.value)  # a quick division gives 0 where the reciprocal is subnormal
+        return np.asarray((sizes > 2.0**126) & (sizes < np.inf))
     if name == "nearest_int":
         return _beyond(first, -(2.0**22), 2.0**22)
     if name == "rounding_shift":

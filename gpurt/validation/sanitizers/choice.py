@@ -30,7 +30,7 @@ def chosen(cases: Sequence[Case], backend: Backend, fewest: bool = False) -> Ite
     """
     reached: set[Hashable] = set()
     for one in sorted(_candidates(cases, backend), key=lambda x: work_of(x.task, x.flops)):
-        paths = set(_paths(one.task))
+        paths = set(paths_of(one.task))
         if not fewest and one.arrangement == "dense" and work_of(one.task, one.flops) < _SMALL_WORK:
             paths.add((*one.task.kernel_files, *(x.shape for x in one.inputs)))
         if not paths <= reached:
@@ -48,7 +48,8 @@ def _candidates(cases: Sequence[Case], backend: Backend) -> Iterator[Candidate]:
                     yield Candidate(case, arrangement, task, inputs, node.flops)
 
 
-def _paths(task: Variant) -> Iterator[Hashable]:
+def paths_of(task: Variant) -> Iterator[Hashable]:
+    """Each kernel file, with each switch that is compiled into it."""
     for launch in task.launches:
         yield launch.file, "variant", re.sub(r"\d+", "", task.name)
         yield launch.file, "vectors", launch.vector > 1
