@@ -172,7 +172,7 @@ def _attention(
     if op.softcap:
         scores = op.softcap * np.tanh(scores / op.softcap)
         radius = radius + abs(op.softcap) * arithmetic.function_error
-    hidden = np.zeros((), bool)
+    hidden: np.ndarray = np.zeros((), bool)
     for mask in reversed(masks):
         if is_float(mask.value.dtype):
             scores, radius = scores + mask.value, radius + mask.spread
