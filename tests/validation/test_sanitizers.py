@@ -79,7 +79,9 @@ def test_vulkans_layer_runs_and_says_what_it_cannot_see():
         pytest.skip(str(error))
     validation = gpurt.validate(running_sum(), backends=["vulkan"], sanitize=True, quick=True)
     assert validation.ok, validation
-    assert "validation layer; not tried: races within a kernel" in str(validation)
+    tried, left = str(validation).split("; not tried: ")
+    assert "validation layer" in tried
+    assert "races within a kernel" in left
 
 
 def test_a_missing_tool_and_a_backend_without_kernels_are_refused(monkeypatch):
