@@ -30,8 +30,11 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
     const int tiles = CEIL_DIVIDE(queries, QUERIES), jobs = batch * heads * tiles;
 
     struct Job { int item, head, first_query, keys; };
+    // Later queries see more keys. Long jobs go first, and each round deals them in the other direction.
+    auto number_in = [&](int round) -> int {
+        return round * gridDim.x + (CAUSAL && round % 2 ? gridDim.x - 1 - GROUP_ID : GROUP_ID);
+    };
     auto job_at = [&](int number) {
-        // Later queries see more keys. Long jobs go first, so that the short ones even out the end.
         const int tile = CAUSAL ? tiles - 1 - DIVIDE(number, batch * heads) : MODULO(number, tiles);
         const int head = CAUSAL ? MODULO(number, batch * heads) : DIVIDE(number, tiles);
         const int seen = CAUSAL ? min(keys, (tile + 1) * QUERIES + causal_offset) : keys;
@@ -57,8 +60,8 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
                 tma_load(into.buffer() + part * part_bytes, map, item, head, row, part * 64, into.filled());
             into.advance();
         };
-        for (int number = GROUP_ID; number < jobs; number += gridDim.x) {
-            const Job job = job_at(number);
+        for (int round = 0; number_in(round) < jobs; ++round) {
+            const Job job = job_at(number_in(round));
             load(query_ring, q, WARPGROUPS * PART_BYTES, KEY_SIZE, job.item, job.head, job.first_query);
             NO_UNROLL for (int key = 0; key < job.keys; key += 64) {
                 load(ring, k, PART_BYTES, KEY_SIZE, job.item, DIVIDE(job.head, HEADS_PER_KEY), key);
@@ -73,8 +76,8 @@ KERNEL wgmma_attention(TENSOR_MAP q, TENSOR_MAP k, TENSOR_MAP v, OPTIONAL mask, 
         if (lane == 0) barrier_arrive(read.emptied());
         read.advance();
     };
-    NO_UNROLL for (int number = GROUP_ID; number < jobs; number += gridDim.x) {
-        const Job job = job_at(number);
+    NO_UNROLL for (int round = 0; number_in(round) < jobs; ++round) {
+        const Job job = job_at(number_in(round));
         const int own_query = job.first_query + LID / 32 * 16 + lane / 4;
         query_ring.wait_until_filled();
         const uint64 own_queries = describe_rows(query_ring.buffer() + warpgroup * PART_BYTES);
