@@ -22,5 +22,6 @@ def _inputs(
 def kv_appends() -> Iterator[Case]:
     yield Case("ragged", KvAppend(9), _inputs(FLOAT32, 5, [5, 2, -1, 7, 2**40]))
     yield Case("rotary fp16", KvAppend(8), _inputs(FLOAT16, 5, [5, 0], pairs=6))
+    yield Case("rotary in vectors", KvAppend(8), _inputs(FLOAT16, 5, [5, 1], pairs=4))
     yield Case("no new tokens", KvAppend(5), _inputs(FLOAT32, 5, [5, 2], tokens=0))
     yield Case("first, partly rotated", KvAppend(3, True), _inputs(FLOAT32, 0, [0], pairs=4))
