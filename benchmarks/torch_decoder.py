@@ -141,4 +141,8 @@ def captured(work: Callable[[], object]) -> Callable[[], object]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         work()
-    return graph.replay
+
+    def replay(keep_alive: object = work) -> None:  # the graph holds only its tensors' addresses
+        graph.replay()
+
+    return replay
