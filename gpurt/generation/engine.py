@@ -11,16 +11,16 @@ import numpy as np
 
 from gpurt.backends.base import Mailbox
 from gpurt.errors import InputError, ModelError
-from gpurt.generation.decoder import BATCH, IDS, Decoder
+from gpurt.generation.decoder import BATCH, IDS, PAST, Decoder
 from gpurt.generation.sampling import NO_TOKEN, Draws, Sampling, check_count
 from gpurt.generation.step import CHOSEN, PADDING, SAMPLER, TOKENS, encoder_input, step_program
 from gpurt.ir.types import INT64, round_up
 from gpurt.runtime.session import Session
-from gpurt.runtime.size_classes import cache_bounds, classes_up_to
+from gpurt.runtime.size_classes import cached, class_of, classes_up_to
 
 CHUNK = 2048  # the most tokens in a step, which bounds a prompt's memory
 _AHEAD = 2  # steps that a GPU has been given beyond the one that the host waits for
-_ROOM = 2048  # new tokens that the caches are sized for at the start; then they double
+_ROOM = 2048  # new tokens that the caches are sized for at the start; then they grow
 _FEW_STEPS = 16  # single tokens that cost about as much as a whole prompt
 
 
@@ -50,11 +50,20 @@ class Engine:
             options = options | {"keep_fp32": [*kept, SAMPLER.op_type]}
         largest, options = options.get("max_shapes"), options | {"state": state, "max_shapes": None}
         self.decoder, self.session = decoder, Session(program, **options)
-        if not returns_logits:  # fewer and wider classes, of which a tool would try the largest
-            self.session._open_runner().segments.maxima = {TOKENS: CHUNK}
+        context = decoder.config.context
+        # These give a prompt fewer classes, and prove that a token's position is within its table.
+        self._maxima = {TOKENS: min(CHUNK, context or CHUNK), cached(PAST): (context or 1) - 1}
+        self.session._open_runner().segments.maxima = self._maxima
         self._state, self._lock = self.session._state, threading.RLock()
         self._backend = self._state.slots[CHOSEN].backend
         self._growing = [x.name for x in decoder.caches if x.name in self._state.axes] + [CHOSEN]
+        infos = {x.name: x for x in program.inputs}
+        # Empty along every open axis, so that none is a size of a token's plan.
+        self._no_sources = {
+            x.name: np.empty([n if isinstance(n, int) else 0 for n in x.shape or (0,)], x.dtype)
+            for own in (decoder.encoder.inputs if decoder.encoder else ())
+            if (x := infos.get(encoder_input(own.name)))
+        }
         self._takes_chunks = decoder.takes_chunks
         # Elsewhere the host would only compete with the kernels, for tokens that nobody may want.
         self.ahead = _AHEAD if self._backend.info.is_gpu and decoder.caches else 0
@@ -71,7 +80,7 @@ class Engine:
         chosen: list[np.ndarray] = []
         pending, sent = deque[Mailbox](), 0
         batch = len(request.prompts)
-        feeds = _feeds(request, np.empty((batch, 0), INT64), encodes=False)
+        feeds = self._feeds(request, np.empty((batch, 0), INT64), encodes=False)
         while len(chosen) < count:
             with self._lock:
                 try:
@@ -106,9 +115,9 @@ class Engine:
         """The inputs of one step, for a tool: all of the prompt, or the token that follows it."""
         if not (is_token and self.decoder.caches):
             tokens = np.column_stack([request.prompts, request.prompts[:, : int(is_token)]])
-            return _feeds(request, tokens, encodes=True) | request.draws.feeds(0)
+            return self._feeds(request, tokens, encodes=True) | request.draws.feeds(0)
         self._start(request, [], 2)
-        return _feeds(request, request.prompts[:, :0], encodes=False) | request.draws.feeds(1)
+        return self._feeds(request, request.prompts[:, :0], encodes=False) | request.draws.feeds(1)
 
     def forget(self) -> None:
         with self._lock:
@@ -135,10 +144,13 @@ class Engine:
         self._state.make_room(self._growing, batch, room)
         draws = request.draws.feeds(len(chosen))
         for start, end in self._chunks(request, done, length):
-            self.session.run(_feeds(request, tokens[:, start:end], encodes and not start) | draws)
+            self.session.run(
+                self._feeds(request, tokens[:, start:end], encodes and not start) | draws
+            )
         last = length + min(count - len(chosen), _ROOM) - 2
-        if self.decoder.caches and last > cache_bounds(max(length, 2))[1]:
-            self._compile(_feeds(request, tokens[:, :0], False) | draws, last)  # no token waits
+        if self.decoder.caches and last > class_of(cached(PAST), length, self._maxima)[1]:
+            # Now, so that no token waits for it.
+            self._compile(self._feeds(request, tokens[:, :0], False) | draws, last)
 
     def _compile(self, feeds: Mapping[str, np.ndarray], past: int) -> None:
         """The plan for these inputs after so many positions."""
@@ -160,14 +172,17 @@ class Engine:
             )
         for size in shape:
             check_count("a size in max_shapes", size, 1)
-        self.session._open_runner().segments.maxima = {TOKENS: CHUNK, BATCH: shape[0]}
-        chunks = [min(high, shape[1]) for low, high in classes_up_to(CHUNK) if low <= shape[1]]
+        self._maxima[BATCH] = shape[0]
+        classes = classes_up_to(self._maxima[TOKENS])
+        chunks = [min(high, shape[1]) for low, high in classes if low <= shape[1]]
         for batch in {1, *(high for _, high in classes_up_to(shape[0]))}:
             for padded, count in itertools.product({0, batch * (batch > 1)}, (0, 1, *chunks)):
                 tokens, padding = (np.zeros(x, INT64) for x in ((batch, count), (padded, 2)))
                 request = Request(tokens, padding, {}, Draws(Sampling(), []))
                 for past in (0, 1, 2) if count == 1 else (0, 2) if count else (1, 2):
-                    self._compile(_feeds(request, tokens, False) | request.draws.feeds(0), past)
+                    self._compile(
+                        self._feeds(request, tokens, False) | request.draws.feeds(0), past
+                    )
 
     def _reusable(self, tokens: np.ndarray) -> int:
         """How many of them the caches hold. The last one is run in any case, for its logits."""
@@ -202,10 +217,13 @@ class Engine:
         """For the latest step's tokens. Positions are outermost, so those lie together."""
         slot = self._state.slots[CHOSEN]
         assert slot.shape is not None
-        mailbox.request(slot.buffer, slot.nbytes(slot.shape) - mailbox.nbytes)
+        mailbox.request(slot.buffer, slot.start + slot.nbytes(slot.shape) - mailbox.nbytes)
         return mailbox
 
-
-def _feeds(request: Request, ids: np.ndarray, encodes: bool) -> dict[str, np.ndarray]:
-    sources = {encoder_input(n): x if encodes else x[:0] for n, x in request.sources.items()}
-    return {**sources, PADDING: request.padding, IDS: ids}
+    def _feeds(self, request: Request, ids: np.ndarray, encodes: bool) -> dict[str, np.ndarray]:
+        sources = (
+            {encoder_input(name): x for name, x in request.sources.items()}
+            if encodes
+            else self._no_sources
+        )
+        return {**sources, PADDING: request.padding, IDS: ids}

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpurt.compiler.bind import RANDOM_KEY
 from gpurt.ir import polynomials as poly
-from gpurt.ir.dims import current
+from gpurt.ir.dims import current, size_of
 from gpurt.ir.types import Shape
 from gpurt.runtime.segments import Segment
 from gpurt.runtime.size_classes import Types
@@ -25,7 +25,7 @@ class Repeat:
         self._caches = defaultdict[tuple[str, Shape], list[Slot]](list)
         self._is_possible = not plan.outputs and RANDOM_KEY not in graph.inputs
         self._is_possible &= graph.outputs.keys() == state.outputs
-        grown = set()
+        grown, growths = set(), set()
         for name, slot in state.slots.items():
             root = plan.appended.get(slot.stored.output)
             length = types[name][1][state.axes[name]] if slot.grows else 0
@@ -33,11 +33,12 @@ class Repeat:
             if root is not None and len(names) == 1:
                 self._caches[min(names), root.shape].append(slot)
                 grown.add(name)
+                growths.add((length, size_of(root.shape[state.axes[name]])))
             elif graph.outputs.get(slot.stored.output) is not graph.inputs[name]:
                 self._is_possible = False
         lengths = {length for length, _ in self._caches}
         others = (n for name, (_, shape) in types.items() if name not in grown for n in shape)
-        self._is_possible &= len(lengths) == len(self._caches) and not any(
+        self._is_possible &= len(lengths) == len(growths) and not any(
             lengths & poly.names(n) for n in others if not isinstance(n, int)
         )
 

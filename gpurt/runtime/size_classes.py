@@ -42,22 +42,24 @@ class Sizes(dict[str, int]):
     ) -> Types:
         """`growing` has the axis along which each cache of the state grows."""
         types: Types = {}
-        caches: dict[Hashable, tuple[Size, ...]] = {}  # most are alike
+        alike: dict[Hashable, tuple[Size, ...]] = {}  # as a decoder's caches are
         for x in sorted(inputs, key=lambda x: x.name not in growing) if growing else inputs:
             shape: tuple[Size, ...] = shapes[x.name]
-            if x.name in growing:
-                if (key := (x.shape, shape)) not in caches:
-                    caches[key] = self._of_cache(x, shapes[x.name], growing[x.name])
-                shape = caches[key]
+            if (key := (x.shape, shape, x.name in growing)) in alike:
+                shape = alike[key]
+            elif x.name in growing:
+                shape = alike[key] = self._of_cache(x, shapes[x.name], growing[x.name])
             elif shape != x.shape:
                 pairs = zip(size_names(x, len(shape)), shapes[x.name], strict=True)
                 shape = tuple(n if name is None else self._of_axis(name, n) for name, n in pairs)
+                if x.shape and all(x.shape):  # an axis without a name gets its input's
+                    alike[key] = shape
             types[x.name] = (x.dtype, shape)
         return types
 
     def _of_cache(self, x: ValueInfo, shape: Shape, axis: int) -> tuple[Size, ...]:
         names = size_names(x, len(shape))
-        names[axis] = f"{x.shape[axis] if x.shape and x.shape[axis] else 'length'}{_CACHED}"
+        names[axis] = cached(str(x.shape[axis] if x.shape and x.shape[axis] else "length"))
         return tuple(
             n if name is None else self.named(name, n) for name, n in zip(names, shape, strict=True)
         )
@@ -90,7 +92,11 @@ def is_from_data(name: str) -> bool:
 def class_of(name: str, value: int, maxima: Mapping[str, int]) -> Interval:
     """The bounds for a value of 2 or more: powers of two, or else fractions of its maximum."""
     if _CACHED in name:
-        return cache_bounds(value)
+        low, high = 2, _FIRST_CACHE_BOUND
+        while value > high:
+            low, high = high + 1, 16 * high
+        most = maxima.get(name, 0)
+        return (low, min(high, most)) if value <= most else (max(low, most + 1), high)
     most = maxima.get(name, 1)
     if value <= most:
         return next(bounds for bounds in classes_up_to(most) if bounds[0] <= value)
@@ -99,11 +105,9 @@ def class_of(name: str, value: int, maxima: Mapping[str, int]) -> Interval:
     return max(high // 2 if high > first else 1, most) + 1, high
 
 
-def cache_bounds(length: int) -> Interval:
-    low, high = 2, _FIRST_CACHE_BOUND
-    while length > high:
-        low, high = high + 1, 16 * high
-    return low, high
+def cached(name: str) -> str:
+    """What a run calls the length of the caches that the model names so."""
+    return f"{name}{_CACHED}"
 
 
 def classes_up_to(most: int) -> list[Interval]:

@@ -1,5 +1,6 @@
 """`state=`: inputs that stay on the device between runs, and take their outputs' values."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -13,27 +14,40 @@ from gpurt.errors import InputError, UnsupportedError
 from gpurt.ir.codecs import inverse_permutation
 from gpurt.ir.dims import current
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import DType, Shape, format_shape
+from gpurt.ir.types import DType, Shape, format_shape, round_up
 from gpurt.ops.program import Computation, ControlFlow, Program, on_host
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.residents import Resident
-from gpurt.tensor.descriptor import Layout
+from gpurt.tensor.descriptor import ROOT_ALIGNMENT, Layout
 from gpurt.tensor.tensor import StateTensor
 
-_FIRST_CAPACITY = 256  # positions
+_LEAST_GROWTH = 256  # positions
+_SHARED_BYTES = 64 << 20  # the most in a buffer of several states, which all move at once
 
 
 class Slot:
-    """One state's memory. Its buffer may be larger than its value."""
+    """One state's memory. It may be larger than its value, and may share its buffer."""
 
     def __init__(self, info: ValueInfo, stored: StateFormat, backend: Backend, grows: bool) -> None:
         self.info, self.stored, self.backend, self.grows = info, stored, backend, grows
         self.shape: Shape | None = None  # None until the first run after a reset
         self.buffer: Any = None
-        self.capacity = 0  # bytes
+        self.start = self.capacity = 0  # bytes
 
     def nbytes(self, shape: Shape) -> int:
         return self.info.dtype.itemsize * math.prod(shape)
+
+    def capacity_for(self, shape: Shape, has_spare: bool) -> int:
+        needed, most = max(self.nbytes(shape), 1), self.backend.max_buffer_bytes
+        if needed > most:
+            raise UnsupportedError(
+                f"the state {self.info.name!r} needs {needed:,} bytes, and {self.backend.name} "
+                f"allows {most:,} in one buffer"
+            )
+        if has_spare and self.grows and shape and all(shape):
+            length = shape[self.stored.layout.order[0]]
+            needed = needed // length * _room_for(length)
+        return min(round_up(needed, ROOT_ALIGNMENT), most)
 
 
 class Stored(NamedTuple):
@@ -51,8 +65,9 @@ class Stored(NamedTuple):
         slot, order = self.slot, self.slot.stored.layout.order
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
-        data = slot.backend.read_bytes(slot.buffer, 0, slot.nbytes(self.shape)).view(self.dtype)
-        return data.reshape([self.shape[i] for i in order]).transpose(inverse_permutation(order))
+        data = slot.backend.read_bytes(slot.buffer, slot.start, slot.nbytes(self.shape))
+        stored = data.view(self.dtype).reshape([self.shape[i] for i in order])
+        return stored.transpose(inverse_permutation(order))
 
 
 class State:
@@ -131,12 +146,11 @@ class State:
 
     def house(self, plan: Plan, is_loaded: bool) -> None:
         """Makes room for the plan's run, and gives it the buffers if it has to be recorded."""
-        for root in plan.appended.values():
-            self.reserve(self.slots[root.name], self._shape_of(root))
+        self.reserve({self.slots[x.name]: self._shape_of(x) for x in plan.appended.values()})
         if self.has_moved or not is_loaded:
             for root in (x.root for x in plan.inputs.values() if isinstance(x.root, StateTensor)):
-                self.reserve(slot := self.slots[root.name], ())
-                root.buffer, root.capacity = slot.buffer, slot.capacity
+                self.reserve({(slot := self.slots[root.name]): ()})
+                root.buffer, root.start, root.capacity = slot.buffer, slot.start, slot.capacity
 
     def appended(self, plan: Plan) -> dict[str, Stored]:
         return {
@@ -162,30 +176,30 @@ class State:
                 )
             is_another = isinstance(value, Stored) and value.slot is not slot
             changed[slot] = value.get() if is_another else value  # before that one changes
-        for slot, value in changed.items():  # first, so that lack of memory changes nothing
-            self.reserve(slot, value.shape)
+        # First, so that lack of memory changes nothing.
+        self.reserve({slot: value.shape for slot, value in changed.items()})
         for slot, value in changed.items():
             self._assign(slot, value)
 
     def _assign(self, slot: Slot, value: Any) -> None:
         if not isinstance(value, Stored) and (nbytes := slot.nbytes(value.shape)):
-            self.reserve(slot, value.shape)
+            self.reserve({slot: value.shape})
             order = slot.stored.layout.order
             if (
                 isinstance(value, Resident)
                 and value.backend is slot.backend
                 and value.descriptor.has_order(order)
             ):
-                slot.backend.copy_bytes(value.buffer, 0, slot.buffer, 0, nbytes)
+                slot.backend.copy_bytes(value.buffer, 0, slot.buffer, slot.start, nbytes)
             else:
                 data = np.ascontiguousarray(on_host(value).transpose(order))
-                slot.backend.write_bytes(slot.buffer, 0, data.reshape(-1).view(np.uint8))
+                slot.backend.write_bytes(slot.buffer, slot.start, data.reshape(-1).view(np.uint8))
         slot.shape = value.shape
 
     def make_room(self, names: Iterable[str], batch: int, length: int) -> None:
         """Sizes those caches for so many positions now, so that no run up to there moves them."""
-        for slot in map(self.slots.__getitem__, names):
-            self.reserve(slot, self.shape_at(slot, batch, length), doubles=False)
+        slots = map(self.slots.__getitem__, names)
+        self.reserve({slot: self.shape_at(slot, batch, length) for slot in slots}, has_spare=False)
 
     def shape_at(self, slot: Slot, batch: int, length: int) -> Shape:
         shape = [n if isinstance(n, int) else batch for n in slot.info.shape or ()]
@@ -193,25 +207,38 @@ class State:
             shape[slot.stored.layout.order[0]] = length
         return tuple(shape)
 
-    def reserve(self, slot: Slot, shape: Shape, doubles: bool = True) -> None:
-        """Makes room for that shape, and keeps the value. A growing state doubles."""
-        backend, needed = slot.backend, max(slot.nbytes(shape), 16)
-        if needed <= slot.capacity:
+    def reserve(self, shapes: Mapping[Slot, Shape], has_spare: bool = True) -> None:
+        """Makes room for those shapes, and keeps the values. A cache gets some room to spare."""
+        group: dict[Slot, int] = {}
+        for slot, shape in shapes.items():
+            if slot.capacity and slot.nbytes(shape) <= slot.capacity:
+                continue
+            capacity = slot.capacity_for(shape, has_spare)
+            if sum(group.values()) + capacity > min(_SHARED_BYTES, slot.backend.max_buffer_bytes):
+                self._move(group)
+                group = {}
+            group[slot] = capacity
+        self._move(group)
+
+    def _move(self, capacities: Mapping[Slot, int]) -> None:
+        """To one new buffer, since a driver rounds each up to its pages of some megabytes."""
+        if not capacities:
             return
-        if needed > backend.max_buffer_bytes:
-            raise UnsupportedError(
-                f"the state {slot.info.name!r} needs {needed:,} bytes, and {backend.name} allows "
-                f"{backend.max_buffer_bytes:,} in one buffer"
-            )
-        if doubles and slot.grows and shape and (length := shape[slot.stored.layout.order[0]]):
-            room = max(1 << (length - 1).bit_length(), _FIRST_CAPACITY)
-            needed = min(needed // length * room, backend.max_buffer_bytes)
-        buffer = backend.allocate(needed := -(-needed // 16) * 16)
-        if held := slot.nbytes(slot.shape) if slot.shape is not None else 0:
-            backend.copy_bytes(slot.buffer, 0, buffer, 0, held)
-        backend.finish()  # the old one is about to be freed
+        backend = next(iter(capacities)).backend
+        *starts, total = itertools.accumulate(capacities.values(), initial=0)
+        buffer = backend.allocate(total)
+        for slot, start in zip(capacities, starts, strict=True):
+            if held := slot.nbytes(slot.shape) if slot.shape is not None else 0:
+                backend.copy_bytes(slot.buffer, slot.start, buffer, start, held)
+        backend.finish()  # the old ones are about to be freed
         self.has_moved = True
-        slot.buffer, slot.capacity = buffer, needed
+        for (slot, capacity), start in zip(capacities.items(), starts, strict=True):
+            slot.buffer, slot.start, slot.capacity = buffer, start, capacity
+
+
+def _room_for(length: int) -> int:
+    """Four steps to each doubling: few moves, and at most a fifth of a long cache is unused."""
+    return round_up(length, max(1 << (length - 1).bit_length() >> 3, _LEAST_GROWTH))
 
 
 def _check(program: Program, pairs: Mapping[str, str]) -> None:

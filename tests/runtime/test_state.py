@@ -43,7 +43,7 @@ def follow(session, model, pairs, held, stream, tolerance=1e-4):
 
 
 def test_a_cache_grows_in_place_past_its_capacity(backend, monkeypatch):
-    monkeypatch.setattr(state, "_FIRST_CAPACITY", 4)
+    monkeypatch.setattr(state, "_LEAST_GROWTH", 4)
     model, pairs = onnx_model(GROWING), {"past": "present"}
     session = Session(model, [backend], state=pairs)
     assert [x.name for x in (*session.inputs, *session.outputs)] == ["x", "y"]
@@ -113,7 +113,7 @@ def test_the_tools_take_a_state(decoder):
 
 
 def test_lack_of_memory_leaves_the_state_as_it_was(monkeypatch):
-    monkeypatch.setattr(state, "_FIRST_CAPACITY", 4)
+    monkeypatch.setattr(state, "_LEAST_GROWTH", 4)
     model, pairs = onnx_model(GROWING), {"past": "present"}
     session, stream = Session(model, ["cpu"], state=pairs), [{"x": normal(1, 2, 2, 8)}] * 2
     held = follow(session, model, pairs, {"past": normal(1, 2, 0, 8)}, stream)
