@@ -236,11 +236,11 @@ class Backend(ABC):
         if is_view:
             self._uploaded[memory_of(data)] = root
 
-    def write_device_array(self, tensor: Tensor, array: Any) -> None:
-        """Fill a dense tensor from a CuPy array, with no host copy. Needs `takes_device_arrays`."""
+    def write_device_arrays(self, pairs: Sequence[tuple[Tensor, Any]]) -> None:
+        """Fill dense tensors from CuPy arrays, with no host copy. Needs `takes_device_arrays`."""
         raise NotImplementedError
 
-    def read_device_array(self, tensor: Tensor) -> Any:
+    def read_device_arrays(self, tensors: Sequence[Tensor]) -> list[Any]:
         raise NotImplementedError
 
     # Running

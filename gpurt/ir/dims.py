@@ -303,15 +303,20 @@ def mapped(value: _T, function: Callable[[Dim], Any]) -> _T:
     if isinstance(value, Dim):
         return cast(_T, function(value))
     if isinstance(value, tuple):
-        items = [mapped(item, function) for item in value]
+        items = [item if type(item) is int else mapped(item, function) for item in value]
         if all(map(operator.is_, items, value)):
             return value
         return cast(_T, getattr(type(value), "_make", tuple)(items))
-    if not dataclasses.is_dataclass(value) or isinstance(value, type):
-        return value
-    old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    new = {name: y for name, x in old.items() if (y := mapped(x, function)) is not x}
-    return dataclasses.replace(value, **new) if new else value
+    new = {}
+    for name in _field_names(cast(type, type(value))):
+        if (y := mapped(x := getattr(value, name), function)) is not x:
+            new[name] = y
+    return cast(_T, dataclasses.replace(cast(Any, value), **new)) if new else value
+
+
+@functools.cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(x.name for x in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
 
 
 def dims_in(value: object) -> list[Dim]:

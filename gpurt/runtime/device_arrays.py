@@ -45,8 +45,9 @@ class Loans:
         """Call it once all the work that reads `arrays`, imported from `producers`, is queued."""
         while self._loans and (self._loans[0].read.done or len(self._loans) >= _MOST_LOANS):
             self._loans.popleft().read.synchronize()
-        for device in {arrays[name].device.id for name in producers}:
-            own = {name: x for name, x in producers.items() if arrays[name].device.id == device}
+        devices = {name: arrays[name].data.device_id for name in producers}
+        for device in set(devices.values()):
+            own = {name: x for name, x in producers.items() if devices[name] == device}
             self._hold([arrays[name] for name in own], list(own.values()), device)
 
     def _hold(self, arrays: list[Any], producers: list[Any], device: int) -> None:

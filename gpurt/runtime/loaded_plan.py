@@ -1,21 +1,23 @@
 """A plan with memory and compiled kernels."""
 
 import functools
-from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import BorrowingReplay, Replay
+from gpurt.backends.base import Backend, BorrowingReplay, Replay
 from gpurt.compiler.plan import Plan, Transfer
+from gpurt.ir.dims import current, mapped
 from gpurt.ir.types import byte_size
 from gpurt.runtime.arena import Arena
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.residents import Resident, Residents, UploadedOnce
 from gpurt.runtime.state import Stored
-from gpurt.tensor.tensor import RootTensor, StateTensor, Tensor
+from gpurt.tensor.descriptor import Descriptor
+from gpurt.tensor.tensor import RootTensor, StateTensor, Tensor, TensorView
 
 
 class Keep(NamedTuple):
@@ -25,19 +27,40 @@ class Keep(NamedTuple):
     wants: Callable[[str, Tensor], bool]
 
 
+class _InLatestRun:
+    """Tensors with a run's sizes. Those that are alike, as a decoder's caches, share the work."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors: list[tuple[str, Tensor, int | None]] = []
+        self._varying: list[Descriptor] = []
+        places: dict[Descriptor, int] = {}
+        for name, x in tensors.items():
+            key = mapped(own := x.descriptor, lambda dim: dim.expression)
+            if key is not own and key not in places:
+                places[key] = len(self._varying)
+                self._varying.append(own)
+            self._tensors.append((name, x, places.get(key)))
+
+    def __call__(self) -> Iterator[tuple[str, Tensor]]:
+        now = [current(descriptor) for descriptor in self._varying]
+        for name, x, place in self._tensors:
+            yield name, x if place is None else TensorView(x.root, now[place])
+
+
 class LoadedPlan:
     def __init__(self, plan: Plan, arena: Arena) -> None:
         self.plan, self._varies = plan, plan.size_class.varies
         arena.house(plan)
         prepare(plan)
         self.replay: Replay = EXECUTORS[plan.executor](plan)
-        inputs = plan.inputs.items()
-        self._fed = [(name, x) for name, x in inputs if not isinstance(x.root, StateTensor)]
+        fed = {name: x for name, x in plan.inputs.items() if not isinstance(x.root, StateTensor)}
+        self._fed, self._outputs = _InLatestRun(fed), _InLatestRun(plan.outputs)
         self._observed: tuple[Observer, Replay] | None = None
 
     def feed(self, values: Mapping[str, Any], but: Container[RootTensor] = ()) -> None:
         """Needed before every replay, because steps reuse the inputs' memory."""
-        for name, tensor in self._fed:
+        arrays = defaultdict[Backend, list[tuple[Tensor, Any]]](list)
+        for name, tensor in self._fed():
             backend, value = self.plan.backends[tensor.root.backend], values[name]
             if tensor.root in but:
                 continue
@@ -52,9 +75,11 @@ class LoadedPlan:
             ):
                 value.copy_to(tensor)
             elif backend.takes_device_arrays and not isinstance(value, Resident | Stored):
-                backend.write_device_array(tensor, value)
+                arrays[backend].append((tensor, value))
             else:
                 backend.write(tensor, value.get())
+        for backend, pairs in arrays.items():
+            backend.write_device_arrays(pairs)
 
     def fetch(
         self, on_device: bool = False, written: Mapping[str, Any] = {}, keep: Keep | None = None
@@ -63,7 +88,8 @@ class LoadedPlan:
 
         `written` are those that the kernels wrote into arrays of their own.
         """
-        outputs, now = {}, Tensor.in_latest_run if self._varies else lambda tensor: tensor
+        outputs: dict[str, Any] = dict.fromkeys(self.plan.outputs)
+        staying = defaultdict[Backend, dict[str, Tensor]](dict)
         awaited = [
             backend
             for backend in self.plan.backends.values()
@@ -71,12 +97,18 @@ class LoadedPlan:
         ]
         for backend in awaited:
             backend.request_faults()
-        for name, tensor in self.plan.outputs.items():
+        for name, tensor in self._outputs():
             backend = self.plan.backends[tensor.root.backend]
-            read = backend.read if backend in awaited else backend.read_device_array
-            if keep and keep.wants(name, tensor):
-                read = functools.partial(keep.residents.keep, backend)
-            outputs[name] = written[name] if name in written else read(now(tensor))
+            if name in written:
+                outputs[name] = written[name]
+            elif keep and keep.wants(name, self.plan.outputs[name]):
+                outputs[name] = keep.residents.keep(backend, tensor)
+            elif backend in awaited:
+                outputs[name] = backend.read(tensor)
+            else:
+                staying[backend][name] = tensor
+        for backend, tensors in staying.items():
+            outputs |= zip(tensors, backend.read_device_arrays([*tensors.values()]), strict=True)
         for backend in awaited:
             backend.raise_faults()
         return outputs

@@ -1,6 +1,7 @@
 """One session's work on a CUDA device, in order with the caller's current stream."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -25,6 +26,8 @@ _COPIERS = {
     DOWNLOAD: driver.cuMemcpyDtoHAsync,
     COPY: driver.cuMemcpyAsync,
 }
+
+_Copy = tuple[int, int, int]  # to, from, and so many bytes
 
 
 class _PinnedMirror(Mirror):
@@ -121,7 +124,7 @@ class CudaQueue(Queue):
         return data
 
     def copy(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
-        self._copy(to.ptr + at, source.ptr + start, nbytes)
+        self._copy([(to.ptr + at, source.ptr + start, nbytes)])
 
     def mirror(self, device: Device, nbytes: int) -> Mirror:
         with self._device:
@@ -131,27 +134,32 @@ class CudaQueue(Queue):
     def mailbox(self, nbytes: int) -> Mailbox:
         return _PinnedMailbox(self, nbytes)
 
-    def write_device_array(self, tensor: Tensor, array: Any) -> None:
-        if not array.flags.c_contiguous:
-            with array.device:
-                array = cupy.ascontiguousarray(array)
-        with self._using_arrays_of(array.device.id):
-            self._copy(tensor.root.buffer.ptr + tensor.byte_offset, array.data.ptr, array.nbytes)
+    def write_device_arrays(self, pairs: Sequence[tuple[Tensor, Any]]) -> None:
+        copies = defaultdict[int, list[_Copy]](list)  # by the device that they come from
+        dense = [array if array.flags.c_contiguous else _dense(array) for _, array in pairs]
+        for (tensor, _), array in zip(pairs, dense, strict=True):
+            copies[array.data.device_id].append((_address(tensor), array.data.ptr, array.nbytes))
+        for index, own in copies.items():
+            with self._using_arrays_of(index):
+                self._copy(own)
 
     def new_array(self, like: Tensor) -> Any:
         with self._device:
             return cupy.empty(like.shape, like.dtype)
 
-    def read_device_array(self, tensor: Tensor) -> Any:
-        array = self.new_array(tensor)
+    def read_device_arrays(self, tensors: Sequence[Tensor]) -> list[Any]:
+        with self._device:
+            arrays = [cupy.empty(x.shape, x.dtype) for x in tensors]
+        pairs = zip(arrays, tensors, strict=True)
         with self._using_arrays_of(self.index):
-            self._copy(array.data.ptr, tensor.root.buffer.ptr + tensor.byte_offset, array.nbytes)
-        return array
+            self._copy([(array.data.ptr, _address(x), array.nbytes) for array, x in pairs])
+        return arrays
 
-    def _copy(self, to: int, source: int, nbytes: int) -> None:
-        if nbytes:
-            with self._device:
-                self._start_copy(COPY, to, source, nbytes)
+    def _copy(self, copies: Sequence[_Copy]) -> None:
+        with self._device:
+            for to, source, nbytes in copies:
+                if nbytes:
+                    self._start_copy(COPY, to, source, nbytes)
 
     @phase("copies")
     def _start_copy(self, direction: str, to: int, source: int, nbytes: int) -> None:
@@ -210,6 +218,15 @@ class CudaQueue(Queue):
 
     def labelled(self, name: str) -> AbstractContextManager[None]:
         return nvtx.in_range(name)
+
+
+def _address(tensor: Tensor) -> int:
+    return int(tensor.root.buffer.ptr + tensor.byte_offset)
+
+
+def _dense(array: Any) -> Any:
+    with array.device:
+        return cupy.ascontiguousarray(array)
 
 
 class _Replay(BorrowingReplay):

@@ -116,11 +116,11 @@ class GpuBackend(Backend):
     def mailbox(self, nbytes: int) -> Mailbox:
         return self.queue.mailbox(nbytes)
 
-    def write_device_array(self, tensor: Tensor, array: Any) -> None:
-        self.queue.write_device_array(tensor, array)
+    def write_device_arrays(self, pairs: Sequence[tuple[Tensor, Any]]) -> None:
+        self.queue.write_device_arrays(pairs)
 
-    def read_device_array(self, tensor: Tensor) -> Any:
-        return self.queue.read_device_array(tensor)
+    def read_device_arrays(self, tensors: Sequence[Tensor]) -> list[Any]:
+        return self.queue.read_device_arrays(tensors)
 
     def prepare(self, tasks: Sequence[Task]) -> None:
         sources = [source for task in tasks for _, source in self._sources_of(task)]

@@ -105,10 +105,10 @@ class Queue(ABC):
     def mailbox(self, nbytes: int) -> Mailbox:
         return Mailbox(nbytes, self.read)
 
-    def write_device_array(self, tensor: Tensor, array: Any) -> None:
+    def write_device_arrays(self, pairs: Sequence[tuple[Tensor, Any]]) -> None:
         raise NotImplementedError
 
-    def read_device_array(self, tensor: Tensor) -> Any:
+    def read_device_arrays(self, tensors: Sequence[Tensor]) -> list[Any]:
         raise NotImplementedError
 
 

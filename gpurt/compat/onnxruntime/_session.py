@@ -149,7 +149,7 @@ class InferenceSession:
         return ""
 
     def _compute(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
-        known = [y.name for y in self._session.outputs]
+        known = dict.fromkeys(y.name for y in self._session.outputs)
         if isinstance(names, str):
             raise InputError(f"output_names must be a list, such as [{names!r}], or None")
         for name in names or ():

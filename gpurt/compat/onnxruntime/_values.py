@@ -42,6 +42,8 @@ def on_device(array: Any, device_type: str = "cpu", device_id: int = 0) -> Any:
     if device_type.lower() == "cpu":
         return array if isinstance(array, np.ndarray) else array.get()
     cupy = _cupy(device_type)
+    if isinstance(array, cupy.ndarray) and array.data.device_id == device_id:
+        return array
     with cupy.cuda.Device(device_id):
         return cupy.asarray(array)
 
@@ -204,9 +206,10 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for the work of all streams on each device that holds a bound value."""
-        for value in map(array_of, (*self._inputs.values(), *self._outputs)):
-            if hasattr(device := getattr(value, "device", None), "synchronize"):
-                device.synchronize()  # type: ignore[union-attr]
+        values = map(array_of, (*self._inputs.values(), *self._outputs))
+        devices: list[Any] = [getattr(value, "device", None) for value in values]
+        for device in {x.id: x for x in devices if hasattr(x, "synchronize")}.values():
+            device.synchronize()
 
     synchronize_outputs = synchronize_inputs
 
