@@ -2,6 +2,7 @@
 
 from gpurt.compiler.rewrites.compose_views import compose_views
 from gpurt.compiler.rewrites.find_attention import find_attention, share_key_heads
+from gpurt.compiler.rewrites.find_kv_append import find_kv_appends
 from gpurt.compiler.rewrites.find_norms import find_norm
 from gpurt.compiler.rewrites.find_softmax import find_softmax
 from gpurt.compiler.rewrites.fold_batch_norm import fold_batch_norm
@@ -28,4 +29,4 @@ def simplify(graph: Graph, constants: Constants) -> Graph:
     graph = fuse_norms(rewrite(tie_embeddings(graph, constants), [fuse_gate], constants))
     graph = rewrite(graph, [compose_views], constants)
     graph = drop_redundancy(graph, constants)
-    return rewrite(graph, [share_key_heads], constants)
+    return find_kv_appends(rewrite(graph, [share_key_heads], constants), constants)
