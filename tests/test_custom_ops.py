@@ -144,3 +144,14 @@ def test_a_broken_ops_file_is_refused(model_file, tmp_path, capsys):
     (tmp_path / "ops.py").write_text("1 / 0")
     assert main(["validate", str(model_file), "--ops", str(tmp_path / "ops.py")]) == 2
     assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_profile_counts_the_flops_that_an_op_states(tmp_path):
+    model = split_signs(tmp_path, flops=lambda x, level: 1e6 * level * x[0] * x[1])
+    stated = gpurt.profile(model, backends=["cpu"])
+    assert [(row.flops, row.bound) for row in stated.steps] == [(500_000 * 3 * 99, "compute")]
+    assert "states no `flops`" not in str(stated)
+    unstated = gpurt.profile(split_signs(tmp_path), backends=["cpu"])
+    assert "SplitSigns states no `flops`" in str(unstated)
+    with pytest.raises(gpurt.ModelError, match="must give a count"):
+        gpurt.profile(split_signs(tmp_path, flops=lambda x, level: x), backends=["cpu"])

@@ -27,6 +27,11 @@ class Pair(NamedTuple):
     def exceeds_noise(self) -> bool:
         return abs(self.first_us - self.second_us) > self.noise_us
 
+    def __str__(self) -> str:
+        side = "beyond" if self.exceeds_noise else "within"
+        times = f"{self.first_us:,.1f} us against {self.second_us:,.1f} us"
+        return f"{self.name}: {times}, {side} a noise of {self.noise_us:,.1f} us"
+
 
 def noise_of(samples_us: np.ndarray) -> float:
     """The samples' interquartile range, and not the median's error: drift does not average out."""
@@ -67,8 +72,10 @@ def pairs(first: Profile, second: Profile, by_op: bool) -> list[Pair]:
 
 def totals(first: Profile, second: Profile) -> list[Pair]:
     def pair(name: str, key: str, noise_key: str) -> Pair:
-        noise = sum(_noise_of_total(x, noise_key) for x in (first, second))
-        return Pair(name, [], getattr(first, key), getattr(second, key), noise)
+        noises = [x.noise_us[noise_key] for x in (first, second) if noise_key in x.noise_us]
+        # A saved profile may not know its noise. Then the other's counts twice, or the rows' does.
+        noises = noises or [math.hypot(*(step.noise for step in x.steps)) for x in (first, second)]
+        return Pair(name, [], getattr(first, key), getattr(second, key), noises[0] + noises[-1])
 
     return [
         pair("sum of the rows", "total_us", "linear_us"),
@@ -77,19 +84,9 @@ def totals(first: Profile, second: Profile) -> list[Pair]:
     ]
 
 
-def _noise_of_total(profile: Profile, key: str) -> float:
-    """A saved profile may know only that of its rows."""
-    return profile.noise_us.get(key, math.hypot(*(step.noise for step in profile.steps)))
-
-
-def regressions(first: Profile, second: Profile, percent: float) -> list[str]:
-    """A sentence for each total in which the first is slower: by over `percent`, and the noise."""
-    return [
-        f"{x.name}: {x.first_us:,.1f} us against {x.second_us:,.1f} us, with {x.noise_us:,.1f} us "
-        "of noise"
-        for x in totals(first, second)
-        if x.exceeds_noise and x.first_us > x.second_us * (1 + percent / 100)
-    ]
+def slower_totals(first: Profile, second: Profile, percent: float) -> list[Pair]:
+    """Those in which the first is over `percent` slower, be it within the noise."""
+    return [x for x in totals(first, second) if x.first_us > x.second_us * (1 + percent / 100)]
 
 
 def as_dict(first: Profile, second: Profile, by_op: bool) -> dict[str, Any]:

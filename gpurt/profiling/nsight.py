@@ -7,6 +7,7 @@ from typing import Any
 
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.errors import InputError
+from gpurt.ops.movement import Permute
 from gpurt.profiling.latency import Feeds, visit_of
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.loaded_plan import LoadedPlan
@@ -57,6 +58,8 @@ def _number_of(steps: Sequence[Step], chosen: str) -> int:
         return int(chosen)
     found = [n for n, step in enumerate(steps) if step.name == chosen]
     found = found or [n for n, step in enumerate(steps) if chosen in step.source_names]
+    # A permute is named after the node that needs it.
+    found = [n for n in found if steps[n].op != Permute.name] or found
     if len(found) == 1:
         return found[0]
     if found:

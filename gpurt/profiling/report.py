@@ -32,6 +32,7 @@ def as_html(profile: Profile, validation: Validation | None) -> str:
     return string.Template((files / "report.html").read_text("utf-8")).substitute(
         title=text(profile.title),
         figures=_figures(profile, validation),
+        caveats="".join(f"<p>{text(line)}</p>" for line in tables.caveats(profile)),
         timeline=charts.timeline(profile, colour),
         roofline=charts.roofline(profile, colour),
         ops=_table("ops", ("op", "backend", "calls", "median us", "share"), ops, (2, 3, 4)),

@@ -87,6 +87,7 @@ class Profile:
     host: dict[str, float] = field(default_factory=dict)  # `end_to_end_us` by phase
     noise_us: dict[str, float] = field(default_factory=dict)  # of the totals, by their names
     timeline: list[Slice] = field(default_factory=list)
+    uncounted_ops: list[str] = field(default_factory=list)  # custom ops that state no FLOPs
 
     @property
     def total_us(self) -> float:

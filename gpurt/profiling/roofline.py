@@ -10,6 +10,7 @@ from gpurt.backends.gpu.launch import Variant
 from gpurt.backends.registry import open_backend
 from gpurt.compiler.plan import Step
 from gpurt.ir.types import FLOAT32, is_narrow_float, precision_name
+from gpurt.ops.custom import Custom
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.movement import Permute
 from gpurt.profiling import peaks
@@ -26,13 +27,16 @@ _TRIES = 5
 
 def arithmetic_of(step: Step) -> str:
     """Which of the device's ceilings on arithmetic applies to the step."""
-    if not step.node.op.head.matrix_inputs or not step.backend.info.is_gpu:
+    op = step.node.op.head  # a user's kernel may use the matrix units too
+    if not (op.matrix_inputs or isinstance(op, Custom)) or not step.backend.info.is_gpu:
         return "fp32"
     dtype = step.inputs[0].dtype
     if step.node.keeps_fp32 and step.node.inputs[0].dtype == FLOAT32:
         return "fp32"
+    if is_narrow_float(dtype):
+        return precision_name(dtype)
     if dtype.itemsize < 4:
-        return precision_name(dtype) if is_narrow_float(dtype) else "int8"
+        return "int8"
     return "tf32" if step.backend.options.precision == "tf32" else "fp32"
 
 

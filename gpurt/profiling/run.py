@@ -13,6 +13,7 @@ from gpurt.compiler.plan import Step, Transfer
 from gpurt.frontends.loader import Model
 from gpurt.generation.workloads import Phase, opened
 from gpurt.ir.types import format_shape
+from gpurt.ops.custom import Custom
 from gpurt.profiling import roofline
 from gpurt.profiling.clock import Stopwatch, Times
 from gpurt.profiling.comparison import noise_of
@@ -80,6 +81,7 @@ def profile_session(
     }
     medians = {key: float(sum(map(np.median, parts))) for key, parts in totals.items()}
     numbered = {step.task: (number, step.name) for number, step in [*enumerate(steps)][::-1]}
+    ops = (step.node.op.head for step in steps)
     return Profile(
         name,
         precision_of(session),
@@ -91,6 +93,7 @@ def profile_session(
         runs.host_us,
         {key: sum(map(noise_of, parts), 0.0) for key, parts in totals.items()},
         slices(runs.traced, numbered),
+        sorted({op.key for op in ops if isinstance(op, Custom) and not op.definition.flops}),
     )
 
 

@@ -29,6 +29,7 @@ HEADER = (
     "nodes",
 )
 NUMERIC_COLUMNS = {0, *range(5, 12), *range(13, 19)}
+_MOST_DISTORTION = 0.1
 _RESOURCES = {  # a launch's field, and its format
     "grid": "d",
     "workgroup": "d",
@@ -83,7 +84,22 @@ def summary(profile: Profile) -> list[str]:
         peaks = "".join(f", {rate(peak)} GFLOP/s in {kind}" for kind, peak in device.gflops.items())
         peaks += f", {device.launch_us:,.1f} us a launch" if device.launch_us else ""
         lines.append(f"roofline of {backend} ({device.name}): {rate(device.gbytes)} GB/s{peaks}")
-    return lines
+    return [*lines, *caveats(profile)]
+
+
+def caveats(profile: Profile) -> list[str]:
+    lines = [
+        f"{key} states no `flops`, so its roofline and bound leave its arithmetic out"
+        for key in profile.uncounted_ops
+    ]
+    sums = [("the rows", profile.total_us, "the replay in order", profile.linear_us)]
+    if profile.host:
+        sums += [("the host's phases", sum(profile.host.values()), "a run", profile.end_to_end_us)]
+    return lines + [
+        f"{parts} add up to {us / whole_us:.0%} of {whole}: the timers, or other load, distort them"
+        for parts, us, whole, whole_us in sums
+        if whole_us and abs(us / whole_us - 1) > _MOST_DISTORTION
+    ]
 
 
 def as_text(profile: Profile) -> str:

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import Backend, Replay, Task
-from gpurt.backends.tracing import COPIES, Span
+from gpurt.backends.base import Backend, Task
+from gpurt.backends.tracing import COPIES, Span, Trace
 from gpurt.profiling.clock import sample
 from gpurt.profiling.host import HostClock, Interval, shadowed, typical
 from gpurt.profiling.latency import Feeds, end_to_end_seconds
 from gpurt.profiling.results import Slice
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.loaded_plan import LoadedPlan
+from gpurt.runtime.runner import Runner
 from gpurt.runtime.segments import Segment
 from gpurt.runtime.session import Session
 
@@ -50,34 +51,40 @@ def time_runs(session: Session, feeds: Feeds, rounds: int, seconds: float) -> Ru
     pairs = sample(
         lambda: (1e6 * end_to_end_seconds(session, feeds), clock.microseconds()), rounds, seconds
     )
-    host, traced = typical([phases for _, phases in pairs]), _median_trace(session, clock)
+    host = typical([phases for _, phases in pairs])
+    traced = _median_trace(session, feeds, clock)
     copying = min(traced.copying_us(), host["waiting"])
     host |= {"copies": host["copies"] + copying, "waiting": host["waiting"] - copying}
     return Runs([us for us, _ in pairs], host, traced)
 
 
-def _median_trace(session: Session, clock: HostClock) -> TracedRun:
-    runner = session._open_runner()
-    load, replays = runner.load, dict[LoadedPlan, Replay]()
-    with contextlib.ExitStack() as stack:
+def _median_trace(session: Session, feeds: Feeds, clock: HostClock) -> TracedRun:
+    runner, stack = session._open_runner(), contextlib.ExitStack()
+    load, timed = runner.load, set[LoadedPlan]()
 
-        def load_with_timers(segment: Segment) -> LoadedPlan:
-            if (loaded := load(segment)) not in replays:
-                replays[loaded] = EXECUTORS[loaded.plan.executor](loaded.plan)
-                stack.enter_context(shadowed(loaded, "replay", replays[loaded]))
-            return loaded
+    def load_with_timers(segment: Segment) -> LoadedPlan:
+        if (loaded := load(segment)) not in timed:
+            timed.add(loaded)
+            replay = EXECUTORS[loaded.plan.executor](loaded.plan)
+            stack.enter_context(shadowed(loaded, "replay", replay))
+        return loaded
 
-        def run() -> TracedRun:
-            with contextlib.ExitStack() as tracing:
-                backends = runner.compiler.backends.values()
-                traces = {backend: tracing.enter_context(backend.tracing()) for backend in backends}
-                host = clock.run()
-                return TracedRun(host, {x: trace.take() for x, trace in traces.items() if trace})
+    def run() -> TracedRun:
+        with _tracing(runner) as traces:
+            host = clock.run()
+            return TracedRun(host, {x: trace.take() for x, trace in traces.items() if trace})
 
-        stack.enter_context(shadowed(runner, "load", load_with_timers))
-        run()  # a recording is made here, and its first launch is slow too
+    with stack, shadowed(runner, "load", load_with_timers):
+        with _tracing(runner):  # records the replays, which the host's clock then wraps
+            end_to_end_seconds(session, feeds)
         runs = sample(run, _TRACED_RUNS, _SECONDS_FOR_TRACES, fewest=1)
     return sorted(runs, key=lambda run: run.nanoseconds)[(len(runs) - 1) // 2]
+
+
+@contextlib.contextmanager
+def _tracing(runner: Runner) -> Iterator[dict[Backend, Trace | None]]:
+    with contextlib.ExitStack() as stack:
+        yield {x: stack.enter_context(x.tracing()) for x in runner.compiler.backends.values()}
 
 
 def slices(run: TracedRun, rows: Mapping[Task, tuple[int, str]]) -> list[Slice]:

@@ -14,11 +14,10 @@ FUNCTION void multiply(float* sums, const uint (&a)[4], const uint* b) {
 #endif
 
 KERNEL peak_mma(OUTPUT y, int rounds, int bits) {
-    const uint word = bits + (LID & 31);
-    const uint a[4] = {word, word + 1, word + 2, word + 3}, b[2] = {word + 4, word + 5};
+    const uint word = bits, a[4] = {word, word, word, word}, b[2] = {word, word};
     SUM sums[CHAINS * 4];
-    UNROLL for (int i = 0; i < CHAINS * 4; ++i) sums[i] = LID + i;
-    for (int done = 0; done < rounds; ++done)
+    UNROLL for (int i = 0; i < CHAINS * 4; ++i) sums[i] = i;  // unequal, or the chains could be merged
+    NO_UNROLL for (int done = 0; done < rounds; ++done)
         UNROLL for (int i = 0; i < CHAINS; ++i) multiply(sums + 4 * i, a, b);
     float total = 0.0f;
     UNROLL for (int i = 0; i < CHAINS * 4; ++i) total += sums[i];

@@ -29,5 +29,7 @@ KERNEL peak_matrices(OUTPUT y, int rounds, int bits) {
     EACH_ROW EACH_COL total = total + sums[i][j];
     STORE_SUMS(total, leaving, SUBGROUP * FRAGMENT_M * FRAGMENT_N, FRAGMENT_N);
     BARRIER();
-    y_store(GLOBAL_ID, leaving[LID]);
+    float share = 0.0f;
+    for (int at = LID; at < SUBGROUPS * FRAGMENT_M * FRAGMENT_N; at += WG) share += leaving[at];
+    y_store(GLOBAL_ID, share);
 }

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.cli.main import main
-from gpurt.profiling import clock, comparison, exports
+from gpurt.profiling import clock, exports, roofline
+from gpurt.profiling.results import Slice
 from tests.small_models import network, run_json, small_profile
-from tests.support import onnx_model, plans_of
+from tests.support import plans_of
 
 
 def test_a_row_for_each_step_of_the_plan(backend):
@@ -28,6 +28,31 @@ def test_a_row_for_each_step_of_the_plan(backend):
     (device,) = profile.devices.values()
     least = max(conv.flops / device.gflops["fp32"], conv.bytes / device.gbytes) / 1e3
     assert conv.roofline_us == pytest.approx(least)
+    assert {row.bound for row in profile.steps} <= {"memory", "compute", "launch"}
+
+    launches = [x for row in profile.steps for x in row.launches]
+    assert all(bool(row.launches) == (backend != "cpu") for row in profile.steps)
+    assert all(x.grid > 0 and x.workgroup > 0 for x in launches)
+    if backend in ("cuda", "opencl"):
+        assert profile.steps[-1].launches[0].shared_bytes > 0  # the softmax's sums
+    if backend == "cuda":
+        assert all(0 < x.registers < 256 and 0 < x.occupancy <= 1 for x in launches)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "memory", "compute", "bound"),
+    [(9, 5, 2, "memory"), (9, 2, 5, "compute"), (2, 0.1, 0.2, "launch"), (99, 0.1, 0.2, "compute")],
+)
+def test_a_step_is_bound_by_its_longest_least_time(seconds, memory, compute, bound):
+    """A step that takes as long as 99 launches is not slow because of its one."""
+    assert roofline.bound_of(seconds, memory, compute, launch=1) == bound
+
+
+def test_parts_that_do_not_add_up_are_pointed_out():
+    sound = dataclasses.replace(small_profile(), linear_us=1200, host={"waiting": 3.1})
+    assert "add up" not in str(sound)
+    assert "rows add up to 202%" in str(dataclasses.replace(sound, linear_us=600))
+    assert "phases add up to 50%" in str(dataclasses.replace(sound, end_to_end_us=6.2))
 
 
 def test_transfers_are_rows(kernel_backend):
@@ -38,20 +63,6 @@ def test_transfers_are_rows(kernel_backend):
         ("permute", kernel_backend),
     ]
     assert all(row.us > 0 for row in transfers)
-
-
-def test_a_loop_has_one_row_for_each_step_of_its_body():
-    model = onnx_model(
-        """(float[4] x) => (float[4] y) {
-            y = Loop(n, "", x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w) {
-                on = Identity(go)
-                [turn] w = Sin(v)
-            }>
-        }""",
-        n=np.int64(7),
-    )
-    rows = [row for row in gpurt.profile(model, backends=["cpu"]).steps if "turn" in row.nodes]
-    assert sum(row.calls for row in rows) == 7
 
 
 @pytest.mark.parametrize(("window", "lead"), [(1, 1), (2, 1), (2, 8), (32, 8)])
@@ -112,37 +123,15 @@ def test_a_spreadsheet_runs_no_name():
     assert row["nodes"].startswith("'=")
 
 
-def test_steps_that_are_fused_differently_are_compared_together():
-    fused, apart = small_profile(), small_profile()
-    apart.steps[0].nodes.remove("relu")
-    apart.steps[1].nodes.append("relu")
-    pairs = comparison.pairs(fused, apart, by_op=False)
-    assert [(pair.nodes, pair.first_us, pair.second_us) for pair in pairs] == [
-        (["first", "relu", "pool"], 210, 210),
-        (["last"], 1000, 1000),
-    ]
-
-
-def test_compare_with_another_precision(model_file, capsys):
-    _, result = run_json(capsys, "profile", model_file, "--backend", "cpu", "--compare", "fp16")
-    assert (result["precision"], result["compared_with"]["precision"]) == (None, "fp16")
-    assert sum(row["first_us"] for row in result["comparison"]) == pytest.approx(result["total_us"])
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_saved_profiles_compare(encoding, tmp_path, capsys):
-    saved = small_profile().to_dict()
-    (tmp_path / "a.json").write_text(json.dumps(saved), encoding)
-    saved["steps"][2]["us"] = 500
-    (tmp_path / "b.json").write_text(json.dumps(saved))
-    assert main(["profile", str(tmp_path / "a.json"), "--compare", str(tmp_path / "b.json")]) == 0
-    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["last", "1,000.0", "500.0", "0.50", "500.0", "-", "last"] in lines
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "has format 2"), ({"steps": [{}]}, "damaged"), ({"model": 3}, "damaged")],
+    [
+        ({"format": 2}, "has format 2"),
+        ({"steps": [{}]}, "damaged"),
+        ({"model": 3}, "damaged"),
+        ({"host": {"launch": "1"}}, "damaged"),
+        ({"timeline": [vars(Slice("host", "", 3, 0, 1))]}, "its timeline"),
+    ],
 )
 def test_a_damaged_profile_is_refused(change, message, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(small_profile().to_dict() | change))

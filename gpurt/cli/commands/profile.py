@@ -72,12 +72,15 @@ def profile(
         save(trace, exports.as_trace(first).encode())
     if html:
         save(html, report.as_html(first, validation).encode())
-    slower = []
+    is_slower = False
     if second and fail_if_slower is not None:
-        slower = comparison.regressions(first, second, fail_if_slower)
-        verdict = f"is{'' if slower else ' not'} over {fail_if_slower:g}% slower than {compare}"
-        note("\n  ".join([f"{options.model} {verdict}, beyond the noise", *slower]))
-    return 1 if slower or (validation is not None and not validation.ok) else 0
+        slower = comparison.slower_totals(first, second, fail_if_slower)
+        is_slower = any(x.exceeds_noise for x in slower)
+        verb = "is" if is_slower else "is not measurably" if slower else "is not"
+        note(f"{options.model} {verb} over {fail_if_slower:g}% slower than {compare}")
+        for total in slower:
+            note(str(total))
+    return 1 if is_slower or (validation is not None and not validation.ok) else 0
 
 
 def _for_nsight(options: ModelOptions, chosen: str | None) -> None:
