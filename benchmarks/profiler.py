@@ -4,11 +4,16 @@ python benchmarks/profiler.py resnet50-1.onnx --backend cuda --backend vulkan --
 """
 
 import argparse
+import statistics
 from pathlib import Path
 
 import gpurt
 from gpurt.profiling import comparison, roofline, tables
+from gpurt.profiling.host import HostClock
+from gpurt.profiling.latency import Feeds, end_to_end_seconds
 from gpurt.profiling.results import Profile
+from gpurt.profiling.run import profile_session
+from gpurt.runtime.sample_inputs import generate_inputs
 
 
 def sums(profile: Profile) -> str:
@@ -19,6 +24,16 @@ def sums(profile: Profile) -> str:
         f"traced run / end to end {traced_us / profile.end_to_end_us:.2f}"
     )
     return "\n  ".join([profile.title, *tables.summary(profile), ratios])
+
+
+def distortion(session: gpurt.Session, feeds: Feeds, runs: int = 90) -> str:
+    """The phases of the median timed run, which a profile does not choose to suit the plain one."""
+    clock = HostClock(session, feeds)
+    pairs = [(end_to_end_seconds(session, feeds), clock.microseconds()) for _ in range(runs)]
+    timed = statistics.median(sum(phases.values()) for _, phases in pairs)
+    return (
+        f"  median phases / end to end {timed / statistics.median(x for x, _ in pairs) / 1e6:.3f}"
+    )
 
 
 def false_marks(first: Profile, second: Profile) -> str:
@@ -44,6 +59,7 @@ if __name__ == "__main__":
     for backend in arguments.backend:
         print(ceilings(backend))
         for model in arguments.models:
-            options = {"backends": [backend], "precision": arguments.precision}
-            first, second = (gpurt.profile(model, **options) for _ in range(2))
-            print(sums(first), false_marks(first, second), sep="\n", flush=True)
+            with gpurt.Session(model, [backend], precision=arguments.precision) as session:
+                feeds = generate_inputs(session, None)
+                first, second = (profile_session(session, feeds, model.name) for _ in range(2))
+                print(sums(first), distortion(session, feeds), false_marks(first, second), sep="\n")

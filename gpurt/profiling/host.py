@@ -69,11 +69,18 @@ class HostClock:
         return totals
 
 
-def typical(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """The mean of the runs around the median one. Each phase's own median would add up to less."""
-    ordered, trimmed = sorted(runs, key=lambda run: sum(run.values())), (len(runs) - 1) * 9 // 20
-    middle = ordered[trimmed : len(runs) - trimmed]
-    return {phase: statistics.fmean(run[phase] for run in middle) for phase in runs[0]}
+def typical(runs: Sequence[Mapping[str, float]], total: float) -> dict[str, float]:
+    """The mean of the tenth of the runs that took nearest to `total`.
+
+    Each phase's own median would add up to less. So might their median run, on a busy machine:
+    there runs are either quick or slow, and a median can fall on either side.
+    """
+    ordered, count = sorted(runs, key=lambda run: sum(run.values())), max(len(runs) // 10, 1)
+    totals = [sum(run.values()) for run in ordered]
+    starts = range(len(runs) - count + 1)
+    first = min(starts, key=lambda i: abs(statistics.fmean(totals[i : i + count]) - total))
+    nearest = ordered[first : first + count]
+    return {phase: statistics.fmean(run[phase] for run in nearest) for phase in runs[0]}
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -51,11 +52,12 @@ def time_runs(session: Session, feeds: Feeds, rounds: int, seconds: float) -> Ru
     pairs = sample(
         lambda: (1e6 * end_to_end_seconds(session, feeds), clock.microseconds()), rounds, seconds
     )
-    host = typical([phases for _, phases in pairs])
+    plain = [us for us, _ in pairs]
+    host = typical([phases for _, phases in pairs], statistics.median(plain))
     traced = _median_trace(session, feeds, clock)
     copying = min(traced.copying_us(), host["waiting"])
     host |= {"copies": host["copies"] + copying, "waiting": host["waiting"] - copying}
-    return Runs([us for us, _ in pairs], host, traced)
+    return Runs(plain, host, traced)
 
 
 def _median_trace(session: Session, feeds: Feeds, clock: HostClock) -> TracedRun:

@@ -48,11 +48,12 @@ def test_the_phases_cover_a_run_and_leave_no_timer_behind(kernel_backend):
         np.testing.assert_array_equal(opened.run(FEEDS)["y"], expected)
 
 
-def test_the_typical_run_adds_up_to_the_median():
+def test_the_phases_are_those_of_a_real_run_of_the_usual_length():
     """Each phase's own median is 1."""
     runs = [{"a": 9, "b": 1, "c": 1}, {"a": 1, "b": 9, "c": 1}, {"a": 1, "b": 1, "c": 9}]
     runs += [dict.fromkeys("abc", 1), {"a": 1, "b": 1, "c": 500}]
-    assert sum(host.typical(runs).values()) == pytest.approx(11)
+    assert sum(host.typical(runs, total=12).values()) == 11
+    assert host.typical(runs, total=400) == runs[-1]
 
 
 def test_bench_breaks_the_run_down(model_file, capsys):

@@ -69,6 +69,14 @@ class _BoundKernel:
         self.arguments = (handle(self.kernel), 1, None, threads, workgroup, 0, None)
 
 
+def _timed(trace: Trace, track: str, works: Sequence[object]) -> list[cl.Event]:
+    """A list for the events of these works, which the trace reads."""
+    events: list[cl.Event] = []
+    pairs = zip(works, events, strict=True)
+    trace.add(lambda: (Span(track, x, e.profile.start, e.profile.end) for x, e in pairs))
+    return events
+
+
 class OpenClQueue(Queue):
     """Copies pass through pinned memory, so that writing does not wait for the device."""
 
@@ -101,7 +109,7 @@ class OpenClQueue(Queue):
     @phase("copies")
     def _start_upload(self, buffer: cl.Buffer, start: int, staged: np.ndarray) -> None:
         event = self.trace and ctypes.pointer(ctypes.c_void_p())
-        timed = self._timed(COPIES, [UPLOAD])
+        timed = _timed(self.trace, COPIES, [UPLOAD]) if self.trace else []
         status = library.clEnqueueWriteBuffer(
             handle(self._queue),
             handle(buffer),
@@ -125,13 +133,13 @@ class OpenClQueue(Queue):
 
     @phase("waiting")
     def _download(self, buffer: cl.Buffer, start: int, staged: np.ndarray) -> None:
-        timed = self._timed(COPIES, [DOWNLOAD])
+        timed = _timed(self.trace, COPIES, [DOWNLOAD]) if self.trace else []
         with reported("run a kernel or return its result"):
             timed.append(cl.enqueue_copy(self._queue, staged, buffer, src_offset=start))
 
     @phase("copies")
     def copy(self, source: cl.Buffer, start: int, to: cl.Buffer, at: int, nbytes: int) -> None:
-        timed = self._timed(COPIES, [COPY])
+        timed = _timed(self.trace, COPIES, [COPY]) if self.trace else []
         places = {"byte_count": nbytes, "src_offset": start, "dst_offset": at}
         with reported("copy a tensor"):
             timed.append(cl.enqueue_copy(self._queue, to, source, **places))
@@ -159,7 +167,7 @@ class OpenClQueue(Queue):
         enqueue, queue, events = library.clEnqueueNDRangeKernel, handle(self._queue), self._events
         timed: Container[_BoundKernel] = () if events is None else (kernels[0], kernels[-1])
         if self.trace:
-            events = self._timed(stream_track(0), [kernel.task for kernel in kernels])
+            events = _timed(self.trace, stream_track(0), [kernel.task for kernel in kernels])
             timed = set(kernels)
         for kernel in kernels:
             event = ctypes.pointer(ctypes.c_void_p()) if kernel in timed else None
@@ -195,16 +203,6 @@ class OpenClQueue(Queue):
     def tracing(self) -> Iterator[Trace]:
         with self._on_timing_queue(None), super().tracing() as trace:
             yield trace
-
-    def _timed(self, track: str, works: Sequence[object]) -> list[cl.Event]:
-        """A list for the events of these works, which a trace reads if there is one."""
-        events: list[cl.Event] = []
-        if self.trace:
-            pairs = zip(works, events, strict=True)
-            self.trace.add(
-                lambda: (Span(track, x, e.profile.start, e.profile.end) for x, e in pairs)
-            )
-        return events
 
     def time(self, replay: Replay) -> float:
         events: list[cl.Event] = []
