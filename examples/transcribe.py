@@ -13,6 +13,12 @@ import gpurt
 RATE, WINDOW, HOP = 16_000, 400, 160  # samples
 CLIP = 30 * RATE  # what Whisper hears at once
 MOST_TOKENS = 224  # for a clip; half of Whisper's context
+LANGUAGES = (  # any other would pass for text, and spoil the prompt
+    "af am ar as az ba be bg bn bo br bs ca cs cy da de el en es et eu fa fi fo fr gl gu ha haw "
+    "he hi hr ht hu hy id is it ja jw ka kk km kn ko la lb ln lo lt lv mg mi mk ml mn mr ms mt "
+    "my ne nl nn no oc pa pl ps pt ro ru sa sd si sk sl sn so sq sr su sv sw ta te tg th tk tl "
+    "tr tt uk ur uz vi yi yo yue zh"
+)
 
 
 def read_wav(path: Path) -> np.ndarray:
@@ -61,7 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wav", type=Path)
     parser.add_argument("--model", default="hf://Xenova/whisper-tiny", help="or a folder")
-    parser.add_argument("--language", default="en", help="the code of the spoken language")
+    parser.add_argument("--language", default="en", choices=LANGUAGES.split(), metavar="CODE")
     parser.add_argument("--mels", type=int, default=80, help="128 from large-v3 on")
     try:
         for position, piece in enumerate(transcribe(**vars(parser.parse_args()))):

@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 import huggingface_hub
+import huggingface_hub.errors
 import numpy as np
 import onnx
 import pytest
 
 import gpurt
+from tests.generation import exports
 from tests.support import normal, onnx_model
 
 GRAPH = "(float[300] x) => (float[300] y) { y = Add (x, w) }"
@@ -49,6 +51,8 @@ def repo(tmp_path, monkeypatch):
     def download(repo_id, filename, revision):
         if repo_id != "owner/repo" or revision not in (None, "v1"):
             raise OSError("404")
+        if not (served / filename).exists():
+            raise huggingface_hub.errors.EntryNotFoundError("404")
         return str(cached(tmp_path, filename, (served / filename).read_bytes()))
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
@@ -118,3 +122,10 @@ def test_other_links_in_the_cache_are_refused(tmp_path, location, links):
         link(repo / name, repo / target)
     with pytest.raises(gpurt.ModelError, match="within the model's folder"):
         gpurt.Session(path, ["cpu"])
+
+
+def test_a_generator_finds_a_repositorys_graphs_and_configs(repo, tmp_path):
+    for path in exports.export(tmp_path, "t5").iterdir():
+        path.rename(repo / ("onnx" if path.suffix == ".onnx" else "") / path.name)
+    own, fetched = (gpurt.Generator(x, backends=["cpu"]) for x in (repo, "hf://owner/repo"))
+    assert list(fetched.text("Hi", max_new_tokens=2)) == list(own.text("Hi", max_new_tokens=2))
