@@ -2,7 +2,7 @@
 // A thread takes eight along K. The result is [N, K] with any strides or, with RUN, the image that
 // ../cuda/wgmma_product.cu reads: [K-tile, column, 64], columns dealt out and chunks swizzled.
 
-#ifdef BITS
+#if scales_present
 #include "weights.h"
 #endif
 

@@ -21,8 +21,8 @@ from tests.backends.cuda_switches import NVIDIA, Branch, branches, configuration
 
 # What every built-in launch on CUDA defines, or what none does.
 CONSTANT = re.compile(
-    r"!?defined\((VULKAN|__OPENCL_VERSION__|__CUDACC__|NO_UNROLL|LEAVE|SHIFT|HAS_FLOAT_DIV"
-    r"|HAS_QUICK_FUNCTIONS|kept_present)\)"
+    r"!?defined\((VULKAN|__OPENCL_VERSION__|__CUDACC__|__CUDA_ARCH__|NO_UNROLL|LEAVE|SHIFT"
+    r"|HAS_FLOAT_DIV|HAS_QUICK_FUNCTIONS|kept_present)\)"
 )
 
 ADD_A_CASE = (

@@ -37,6 +37,7 @@ def linears() -> Iterator[Case]:
     yield with_epilogue(linear_case("8 bits", Linear(8, 64), (11, 320), 21))
     yield linear_case("float zeros", Linear(4, 16, True), (1, 96), 19, FLOAT32, FLOAT32)
     yield with_epilogue(linear_case("many rows", Linear(4, 32, True), (2, 35, 184), 72))
+    yield linear_case("float zeros fp16", Linear(8, 32, True), (2, 96), 19, zeros=FLOAT16)
     yield linear_case("deep fp16", Linear(epsilon=1e-6), (1, 2056), 11)
     yield linear_case("deep codes", Linear(4, 32), (1, 8224), 11)
     yield linear_case("tied", Linear(tied=True), (33, 8), 8200, FLOAT32)
