@@ -2,9 +2,7 @@
 // A thread takes eight along K. The result is [N, K] with any strides or, with RUN, the image that
 // ../cuda/wgmma_product.cu reads: [K-tile, column, 64], columns dealt out and chunks swizzled.
 
-#if scales_present
 #include "weights.h"
-#endif
 
 KERNEL lay_out(INPUT w, OPTIONAL scales, OPTIONAL zeros, OUTPUT y, int first, int N, int K, int rows, int depth, int chunks) {
     int row = ALONG_K != 0 ? DIVIDE(GLOBAL_ID, DIVIDE(depth, 8)) : MODULO(GLOBAL_ID, rows);

@@ -39,9 +39,8 @@ def made_on_device(packing: Tensor, filters: Tensor, run: int = 0) -> Tensor:
         w = ConstantTensor(y.root.backend, matrix.dtype, matrix if along_k else matrix.T)
         arguments: dict[str, Argument] = {"w": w if along_k else w.transposed((1, 0))}
         arguments |= {"first": 0, "N": n, "K": k, "chunks": 0}
-        return Variant(
-            "lay out", lay_out(y if run else y.reshaped((n, k)), run, along_k, arguments)
-        )
+        laid_out = y if run else y.reshaped((n, k))
+        return Variant("lay out", lay_out(laid_out, run, along_k, arguments, BITS=16))
 
     packing.on_device = task
     return packing
