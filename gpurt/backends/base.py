@@ -18,7 +18,7 @@ from gpurt.ir.codecs import NHWC, Codec
 from gpurt.ir.graph import Node, Operand, memory_of
 from gpurt.ir.mapped_files import unmapped
 from gpurt.ir.types import FLOAT32, NARROW_FLOATS, DType
-from gpurt.tensor.descriptor import Descriptor, Layout
+from gpurt.tensor.descriptor import ROOT_ALIGNMENT, Descriptor, Layout
 from gpurt.tensor.tensor import ConstantTensor, DeferredConstant, RootTensor, Tensor
 
 Precision = Literal["tf32", "fp16", "bf16"] | None
@@ -92,6 +92,7 @@ class Task(ABC):
     name: str
     label: str = ""  # its step's name, for other tools
     scratch: Sequence[RootTensor] = ()  # memory that it needs only while it runs
+    is_repeatable: bool = True  # the same inputs give the same bits, as they may not with atomics
 
     @property
     def kernel_files(self) -> list[str]:
@@ -107,6 +108,7 @@ class Backend(ABC):
     overlaps_steps: bool = False  # whether independent steps of a recording run at once
     takes_device_arrays: bool = False
     uploads_constants: bool = False  # else its runs read their arrays
+    root_alignment: int = ROOT_ALIGNMENT  # of the roots in its arena
     max_buffer_bytes: int = 1 << 62
 
     def __init__(self, options: BackendOptions) -> None:

@@ -14,7 +14,7 @@ from gpurt.compiler.plan import Transfer
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import current
 from gpurt.ir.types import round_up
-from gpurt.tensor.descriptor import ROOT_ALIGNMENT, Descriptor
+from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, Tensor
 from gpurt.validation.tolerance import Fault, count_of, index_of_largest
 
@@ -65,7 +65,7 @@ class Trial:
             first, second = map(attempt, _POISONS)
             if fault := first.fault or second.fault or _unwritten(first, second):
                 return Run(first.outputs, fault)
-            if (changed := _changed(first, second)) is None:
+            if (changed := _changed(first, second)) is None or not task.is_repeatable:
                 return first
             at = index_of_largest(changed)
             which = f"{count_of(changed)}, first {list(at)},"
@@ -120,7 +120,8 @@ class _Quarters:
         buffers = {}
         for root in self._homes:
             backend = self._backends[root.backend]
-            guard = min(max(round_up(root.nbytes, ROOT_ALIGNMENT), _SMALLEST_GUARD), _LARGEST_GUARD)
+            guard = min(max(root.nbytes, _SMALLEST_GUARD), _LARGEST_GUARD)
+            guard = round_up(guard, backend.root_alignment)
             if root.nbytes + 2 * guard > backend.max_buffer_bytes:
                 guard = 0
             self._sizes[root] = max(root.nbytes + 2 * guard, 1)

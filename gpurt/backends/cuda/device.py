@@ -6,18 +6,20 @@ from typing import Any
 import cupy
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.cuda import nvrtc
+from gpurt.backends.cuda import native, nvrtc
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.queue import CudaQueue
 from gpurt.backends.gpu import forks
-from gpurt.backends.gpu.codegen.dialect import Source
+from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
 from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
+from gpurt.backends.gpu.native import NativeLaunch, require_within
 from gpurt.backends.tracing import LaunchInfo
 from gpurt.errors import DeviceError
 from gpurt.ir.types import round_up
 
 _WARP = 32
+_LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 
 
 class CudaKernel:
@@ -32,6 +34,22 @@ class CudaKernel:
     def attribute(self, name: str) -> int:
         key = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(call(driver.cuFuncGetAttribute, key, self.function))
+
+
+class NativeCudaKernel(CudaKernel):
+    def __init__(self, compiled: native.Compiled, name: str, shared_limit: int) -> None:
+        super().__init__(compiled.binary, compiled.symbol, shared_limit)
+        self.name, self.parameters = name, compiled.parameters
+        self._most_threads = self.attribute("MAX_THREADS_PER_BLOCK")  # by its registers and bounds
+        self._most_shared = self.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+
+    def check(self, launch: NativeLaunch) -> None:
+        launch.bound(self.parameters)
+        require_within("blocks of {} threads", [launch.workgroup_size], [self._most_threads])
+        require_within("blocks of {}", launch.workgroup or (), _LARGEST_BLOCK)
+        require_within("a grid of {}", launch.grid, _LARGEST_GRID)
+        shared = "{} bytes of dynamic shared memory"
+        require_within(shared, [launch.shared_bytes], [self._most_shared])
 
 
 class CudaDevice(Device):
@@ -60,6 +78,7 @@ class CudaDevice(Device):
         self._threads_per_unit = properties["maxThreadsPerMultiProcessor"]
         self.compiler = f"NVRTC {nvrtc.version()}"
         self._kernels = functools.lru_cache(maxsize=2048)(self._load)
+        self._native_kernels = functools.lru_cache(maxsize=1024)(self._load_native)
 
     @functools.cached_property
     def context(self) -> Any:
@@ -93,6 +112,14 @@ class CudaDevice(Device):
             return CudaKernel(
                 binary, nvrtc.kernel_name(entry, text), self.capabilities.shared_bytes
             )
+
+    def build_native(self, program: NativeProgram) -> NativeCudaKernel:
+        return self._native_kernels(program)
+
+    def _load_native(self, program: NativeProgram) -> NativeCudaKernel:
+        compiled = native.compiled(program, self.capabilities.sm, self.keeps_line_numbers)
+        with self:
+            return NativeCudaKernel(compiled, program.name, self.capabilities.shared_bytes)
 
     def describe(self, command: Command) -> LaunchInfo:
         kernel, threads = command.kernel, command.launch.workgroup_size

@@ -16,8 +16,9 @@ from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command
 from gpurt.backends.gpu.lanes import assign_lanes
 from gpurt.backends.gpu.launch import TensorMap
+from gpurt.backends.gpu.native import NativeLaunch
 from gpurt.backends.tracing import Span, stream_track
-from gpurt.tensor.tensor import RootTensor
+from gpurt.tensor.tensor import RootTensor, Tensor
 
 _MAX_STREAMS = 8
 
@@ -137,7 +138,7 @@ def _launch(
     config = driver.CUlaunchConfig()
     _set_shape(config, command)
     config.hStream = driver.CUstream(stream)
-    if start_early:  # see wait_for_inputs() in kernels/prelude/cuda.h
+    if start_early and not command.source.native:  # see wait_for_inputs() in prelude/cuda.h
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
@@ -148,19 +149,26 @@ def _launch(
 
 def _set_shape(settings: Any, command: Command) -> None:
     launch = command.launch
-    settings.gridDimX, settings.gridDimY, settings.gridDimZ = command.grid, 1, 1
-    settings.blockDimX, settings.blockDimY, settings.blockDimZ = launch.workgroup_size, 1, 1
+    grid, block = command.extents
+    settings.gridDimX, settings.gridDimY, settings.gridDimZ = grid
+    settings.blockDimX, settings.blockDimY, settings.blockDimZ = block
     settings.sharedMemBytes = launch.shared_bytes
 
 
 def _arguments(command: Command, addresses: Mapping[Any, int]) -> ctypes.Array[ctypes.c_char_p]:
     """`addresses` are those of relocated roots, and of the descriptors that lie in memory."""
-    values = []
-    for x in (buffer.tensor for buffer in command.source.buffers):
+    source, launch = command.source, command.launch
+    given: list[Any] = [buffer.tensor for buffer in source.buffers]
+    given += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
+    if isinstance(launch, NativeLaunch):
+        given = launch.bound(command.kernel.parameters)
+
+    def packed(x: Tensor | bytes | None) -> bytes:
+        if not isinstance(x, Tensor):
+            return x or struct.pack("Q", 0)
         root = addresses.get(x.root, x.root.buffer.ptr + x.root.start)
         if not isinstance(x, TensorMap):
-            values.append(struct.pack("Q", root + x.descriptor.offset * x.dtype.itemsize))
-        else:
-            values.append(struct.pack("Q", addresses[x]) if x in addresses else encode(x, root))
-    values += [struct.pack(scalar.type[0], scalar.value) for scalar in command.source.scalars]
-    return (ctypes.c_char_p * len(values))(*values)
+            return struct.pack("Q", root + x.descriptor.offset * x.dtype.itemsize)
+        return struct.pack("Q", addresses[x]) if x in addresses else encode(x, root)
+
+    return (ctypes.c_char_p * len(given))(*map(packed, given))

@@ -1,6 +1,7 @@
 """Compiles CUDA source to a cubin. It needs no GPU and no driver."""
 
 import zlib
+from collections.abc import Mapping, Sequence
 
 from cuda.bindings import nvrtc
 
@@ -22,16 +23,20 @@ def kernel_name(entry: str, text: str) -> str:
     return f"{entry}_kernel_{zlib.crc32(text.encode()):08x}"
 
 
-def cubin(entry: str, text: str, sm: int, line_numbers: bool = False) -> bytes:
-    """For compute capability `sm`, from the disk cache if it is there."""
+def options_for(sm: int, line_numbers: bool) -> list[str]:
     architecture = "sm_90a" if sm == 90 else f"sm_{sm}"  # the "a" unlocks wgmma
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "-w", "-default-device"]
+    return options + ["--generate-line-info"] * line_numbers
+
+
+def cubin(entry: str, text: str, sm: int, line_numbers: bool = False) -> bytes:
+    """For compute capability `sm`, from the disk cache if it is there."""
+    options = options_for(sm, line_numbers)
     options.append(f"-D{entry}_kernel={kernel_name(entry, text)}")
-    options += ["--generate-line-info"] * line_numbers
     cache, key = BinaryCache("cuda"), f"{list(version())} {options}\n{text}"
     binary = cache.get(key)
     if binary is None:
-        binary = _compile(entry, text, options)
+        binary, _ = compile_program(entry, text, options)
         cache.put(key, binary)
     return binary
 
@@ -45,9 +50,19 @@ def check_architecture(sm: int) -> None:
         )
 
 
-def _compile(entry: str, text: str, options: list[str]) -> bytes:
-    program = call(nvrtc.nvrtcCreateProgram, text.encode(), b"kernel.cu", 0, [], [])
+def compile_program(
+    entry: str,
+    text: str,
+    options: Sequence[str],
+    headers: Mapping[str, str] = {},
+    names: Sequence[str] = (),
+) -> tuple[bytes, list[str]]:
+    """The cubin, and the symbol of each of the C++ `names`."""
+    included = [x.encode() for x in headers.values()], [x.encode() for x in headers]
+    program = call(nvrtc.nvrtcCreateProgram, text.encode(), b"kernel.cu", len(headers), *included)
     try:
+        for name in names:
+            call(nvrtc.nvrtcAddNameExpression, program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         if status:
             log = bytearray(call(nvrtc.nvrtcGetProgramLogSize, program))
@@ -56,6 +71,7 @@ def _compile(entry: str, text: str, options: list[str]) -> bytes:
             raise DeviceError(f"CUDA failed to compile the kernel {entry}:\n{details}")
         binary = bytearray(call(nvrtc.nvrtcGetCUBINSize, program))
         call(nvrtc.nvrtcGetCUBIN, program, binary)
-        return bytes(binary)
+        symbols = [call(nvrtc.nvrtcGetLoweredName, program, x.encode()).decode() for x in names]
+        return bytes(binary), symbols
     finally:
         nvrtc.nvrtcDestroyProgram(program)

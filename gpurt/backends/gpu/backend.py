@@ -20,6 +20,7 @@ from gpurt.backends.gpu.codegen.source_cache import SourceCache
 from gpurt.backends.gpu.device import Command, Device
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Launch, Variant
+from gpurt.backends.gpu.native import NativeLaunch
 from gpurt.backends.gpu.run_sizes import with_run_sizes
 from gpurt.backends.tracing import LaunchInfo, Trace, phase
 from gpurt.errors import UnsupportedError
@@ -40,6 +41,7 @@ class GpuBackend(Backend):
         self.name, self.device, self.info = name, device, device.info
         self.overlaps_steps = device.overlaps_commands
         self.max_buffer_bytes = device.capabilities.max_buffer_bytes
+        self.root_alignment = device.root_alignment
         self.files = KernelFiles(options.kernels)
         self.queue = device.queue()
         self._faults = Faults(name, device, self.queue)
@@ -128,17 +130,20 @@ class GpuBackend(Backend):
         if not missing:
             return
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            built = self.options.progress(
-                pool.map(self.device.build, missing.values()), len(missing)
-            )
+            built = self.options.progress(pool.map(self._built, missing.values()), len(missing))
             kernels = dict(zip(missing, built, strict=True))
         for text, kernel in kernels.items():
-            limit = self.device.max_workgroup_size(kernel, missing[text])
-            if limit < self.device.capabilities.max_workgroup_size:
+            source, most = missing[text], self.device.capabilities.max_workgroup_size
+            limit = most if source.native else self.device.max_workgroup_size(kernel, source)
+            if limit < most:
                 self._workgroup_limits[text] = limit
                 self._sources.clear()
             self._kernels[text] = kernel
         self.prepare(tasks)  # the launches that had to shrink
+
+    def _built(self, source: Source) -> Any:
+        device = self.device
+        return device.build_native(source.native) if source.native else device.build(source)
 
     def _sources_of(self, task: Task) -> list[tuple[Launch, Source]]:
         assert isinstance(task, Variant)
@@ -148,6 +153,8 @@ class GpuBackend(Backend):
 
     def _fitted(self, launch: Launch) -> tuple[Launch, Source]:
         """Within the workgroup limits of the device and, once it is built, of the kernel."""
+        if isinstance(launch, NativeLaunch):
+            return launch, launch.source
         limit = self.device.capabilities.max_workgroup_size
         while True:
             launch = workgroups.within(limit, launch, self.files)

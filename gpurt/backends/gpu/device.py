@@ -1,5 +1,6 @@
 """What a GPU API must offer: allocate, copy, compile, record and time."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,12 +10,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpurt.backends.base import DeviceInfo, Mailbox, Replay, Task
-from gpurt.backends.gpu.codegen.dialect import Dialect, Source
+from gpurt.backends.gpu.codegen.dialect import Dialect, NativeProgram, Source
 from gpurt.backends.gpu.launch import Launch
+from gpurt.backends.gpu.native import Extent, NativeKernel, NativeLaunch
 from gpurt.backends.tracing import LaunchInfo, Trace
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import bound
 from gpurt.ir.types import FLOAT16, DType
+from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import Tensor
 
 
@@ -59,6 +62,13 @@ class Command(NamedTuple):
     @property
     def grid(self) -> int:
         return bound(self.launch.workgroups)
+
+    @property
+    def extents(self) -> tuple[Extent, Extent]:
+        """Of the grid and of a workgroup. Only users' kernels have more than one axis."""
+        if isinstance(launch := self.launch, NativeLaunch):
+            return launch.grid, launch.workgroup or self.kernel.workgroup
+        return (self.grid, 1, 1), (launch.workgroup_size, 1, 1)
 
 
 class Queue(ABC):
@@ -140,6 +150,7 @@ class Device(ABC):
     keeps_line_numbers = False  # in its kernels, for a sanitizer. Set it before the first build
     overlaps_commands: bool = False
     is_integrated: bool = False  # a GPU that shares the host's memory
+    root_alignment: int = ROOT_ALIGNMENT
     compiler: str = ""  # its version and settings, where `info.driver` does not tell them
 
     @abstractmethod
@@ -149,14 +160,19 @@ class Device(ABC):
     def build(self, source: Source) -> Any:
         """A kernel, from the disk cache or the compiler. Called from many threads at once."""
 
+    def build_native(self, program: NativeProgram) -> NativeKernel:
+        """Likewise, for a user's kernel in the API's own language."""
+        raise NotImplementedError
+
     def max_workgroup_size(self, kernel: Any, source: Source) -> int:
         """A kernel that needs many registers may allow less than its device."""
         return self.capabilities.max_workgroup_size
 
     def describe(self, command: Command) -> LaunchInfo:
         """An API adds the resources that it tells."""
-        name = f"{command.source.entry}_kernel"
-        return LaunchInfo(name, command.grid, command.launch.workgroup_size)
+        source = command.source
+        name = source.native.name if source.native else f"{source.entry}_kernel"
+        return LaunchInfo(name, command.grid, math.prod(command.extents[1]))
 
     @abstractmethod
     def queue(self) -> Queue: ...

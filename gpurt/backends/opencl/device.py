@@ -10,15 +10,17 @@ from dataclasses import replace
 import pyopencl as cl
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.gpu.codegen.dialect import Source
+from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
 from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
 from gpurt.backends.gpu.nvidia.opencl import ptx_fragments
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import reported
+from gpurt.backends.opencl.native import NativeOpenClKernel
 from gpurt.backends.opencl.queue import OpenClQueue
 from gpurt.backends.tracing import LaunchInfo
 from gpurt.cache import BinaryCache
 from gpurt.errors import DeviceError
+from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 
 # NVIDIA's compiler leaves a remark on every kernel, even with -w.
 warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
@@ -56,6 +58,8 @@ class OpenClDevice(Device):
             cooperative_matrix=ptx_fragments(device),
             max_workgroup_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         )
+        # A user's kernel gets sub-buffers.
+        self.root_alignment = max(ROOT_ALIGNMENT, device.mem_base_addr_align // 8)
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -68,6 +72,7 @@ class OpenClDevice(Device):
         self._context: cl.Context | None = None
         self._lock = threading.Lock()
         self._programs = functools.lru_cache(maxsize=2048)(self._program)
+        self._native_kernels = functools.lru_cache(maxsize=1024)(self._native_kernel)
 
     @property
     def context(self) -> cl.Context:
@@ -96,9 +101,20 @@ class OpenClDevice(Device):
         cache.put(key, bytes(program.binaries[0]))
         return program
 
-    def _built(self, program: cl.Program) -> cl.Program:
+    def build_native(self, program: NativeProgram) -> NativeOpenClKernel:
+        return self._native_kernels(program)
+
+    def _native_kernel(self, program: NativeProgram) -> NativeOpenClKernel:
+        """From source every time, since a binary need not know its parameters."""
+        options = ["-w", "-cl-kernel-arg-info", *program.options]
+        options += [f"-DSETTINGS_OF_POCL={_pocl_settings()}"] * self._is_pocl
+        with reported(f"compile the kernel {program.entry}"):
+            built = self._built(cl.Program(self.context, program.text), options)
+            return NativeOpenClKernel(built, program.entry, self.device)
+
+    def _built(self, program: cl.Program, options: list[str] | None = None) -> cl.Program:
         try:
-            return program.build(self._options, cache_dir=False)
+            return program.build(options or self._options, cache_dir=False)
         except cl.Error as error:
             if self._is_pocl and "unknown target CPU" in str(error):
                 raise DeviceError(
@@ -118,8 +134,9 @@ class OpenClDevice(Device):
     def describe(self, command: Command) -> LaunchInfo:
         info, questions = super().describe(command), cl.kernel_work_group_info
         with reported(f"bind the kernel {command.source.entry}"):
-            ask = cl.Kernel(command.kernel, info.kernel).get_work_group_info
-            shared = ask(questions.LOCAL_MEM_SIZE, self.device)
+            program = command.kernel.program if command.source.native else command.kernel
+            ask = cl.Kernel(program, info.kernel).get_work_group_info
+            shared = ask(questions.LOCAL_MEM_SIZE, self.device) + command.launch.shared_bytes
             # A CPU keeps every private variable in memory.
             private = ask(questions.PRIVATE_MEM_SIZE, self.device) if self.info.is_gpu else None
         return replace(info, shared_bytes=shared, spilled_bytes=private)

@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from gpurt.backends.base import Mailbox, Replay
 from gpurt.backends.gpu import forks
+from gpurt.backends.gpu.codegen.dialect import Source
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
 from gpurt.backends.opencl.driver import failure, handle, library, reported
 from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase, stream_track
@@ -55,18 +56,28 @@ class _BoundKernel:
     def __init__(self, command: Command) -> None:
         source, launch, self.task = command.source, command.launch, command.task
         self._keep_alive = [buffer.tensor.root.buffer for buffer in source.buffers]
-        arguments: list[object] = []
-        for buffer in source.buffers:
-            arguments += [buffer.tensor.root.buffer, struct.pack("Q", buffer.tensor.byte_offset)]
-        arguments += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
-        with reported(f"bind the kernel {source.entry}"):
-            self.kernel = cl.Kernel(command.kernel, f"{source.entry}_kernel")
-            for position, argument in enumerate(arguments):
-                self.kernel.set_arg(position, argument)
-        sizes = (command.grid * launch.workgroup_size, launch.workgroup_size)
-        threads, workgroup = (ctypes.byref(ctypes.c_size_t(size)) for size in sizes)
+        if source.native:
+            self.kernel, self._sub_buffers = command.kernel.bound(launch)
+        else:
+            self.kernel = _with_arguments(command.kernel, source)
+        grid, size = command.extents
+        totals = [count * each for count, each in zip(grid, size, strict=True)]
+        axes = 3 if totals[2] > 1 else 2 if totals[1] > 1 else 1
+        threads, workgroup = ((ctypes.c_size_t * 3)(*x) for x in (totals, size))
         # Those of clEnqueueNDRangeKernel between the queue and the event.
-        self.arguments = (handle(self.kernel), 1, None, threads, workgroup, 0, None)
+        self.arguments = (handle(self.kernel), axes, None, threads, workgroup, 0, None)
+
+
+def _with_arguments(program: cl.Program, source: Source) -> cl.Kernel:
+    arguments: list[object] = []
+    for buffer in source.buffers:
+        arguments += [buffer.tensor.root.buffer, struct.pack("Q", buffer.tensor.byte_offset)]
+    arguments += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
+    with reported(f"bind the kernel {source.entry}"):
+        kernel = cl.Kernel(program, f"{source.entry}_kernel")
+        for position, argument in enumerate(arguments):
+            kernel.set_arg(position, argument)
+    return kernel
 
 
 def _timed(trace: Trace, track: str, works: Sequence[object]) -> list[cl.Event]:

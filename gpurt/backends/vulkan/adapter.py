@@ -1,6 +1,7 @@
 """What a physical device offers, and how to open it."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from gpurt.backends.gpu.device import CooperativeMatrix
@@ -19,6 +20,17 @@ _ENUMERATE_PORTABILITY = 0x1
 _LABELS, _STATISTICS = "VK_EXT_debug_utils", "VK_KHR_pipeline_executable_properties"
 # This extension is newer than the bindings. One number names its features and its component type.
 _BFLOAT16_EXTENSION, _BFLOAT16 = "VK_KHR_shader_bfloat16", 1000141000
+_FLOAT_ATOMICS = "VK_EXT_shader_atomic_float"
+# Enabled where they are offered. gpurt's own kernels need few of them, and users' may need any.
+_FOR_SHADERS = {
+    "Vulkan11Features": ("storageBuffer16BitAccess", "storagePushConstant16"),
+    "Vulkan12Features": (
+        *("storageBuffer8BitAccess", "storagePushConstant8", "scalarBlockLayout"),
+        *("shaderFloat16", "shaderInt8", "shaderSubgroupExtendedTypes"),
+        *("shaderBufferInt64Atomics", "shaderSharedInt64Atomics"),
+        *("vulkanMemoryModel", "vulkanMemoryModelDeviceScope"),
+    ),
+}
 _NO_DRIVER = (
     "no Vulkan driver has a device. Install your GPU's driver, "
     "or conda-forge's mesa-lavapipe to run on the CPU"
@@ -114,6 +126,10 @@ class Adapter:
         call("vkGetPhysicalDeviceFeatures2", self._physical, head)
         return answer
 
+    def _offered(self, name: str, wanted: Sequence[str]) -> Any:
+        offered = self._feature(name)
+        return getattr(vk, f"VkPhysicalDevice{name}")(**{x: getattr(offered, x) for x in wanted})
+
     @property
     def memory_bytes(self) -> int:
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
@@ -164,12 +180,7 @@ class Adapter:
     def open(self, matrix: CooperativeMatrix | None) -> Any:
         """A logical device with one queue."""
         matrices = matrix is not None
-        features = [
-            vk.VkPhysicalDeviceVulkan11Features(storageBuffer16BitAccess=True),
-            vk.VkPhysicalDeviceVulkan12Features(
-                storageBuffer8BitAccess=True, shaderFloat16=matrices, vulkanMemoryModel=matrices
-            ),
-        ]
+        features = [self._offered(name, wanted) for name, wanted in _FOR_SHADERS.items()]
         if matrices:
             features.append(vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(cooperativeMatrix=True))
             features.append(
@@ -179,6 +190,9 @@ class Adapter:
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
         )
         extensions = [*self._extensions & {_PORTABILITY_SUBSET}, *_MATRIX_EXTENSIONS * matrices]
+        if _FLOAT_ATOMICS in self._extensions:
+            features.append(self._feature("ShaderAtomicFloatFeaturesEXT"))
+            extensions.append(_FLOAT_ATOMICS)
         if matrix and BFLOAT16 in matrix.factors:
             features.append(_bfloat16_features())
             extensions.append(_BFLOAT16_EXTENSION)
@@ -189,9 +203,12 @@ class Adapter:
                 )
             )
             extensions.append(_STATISTICS)
+        core = query("vkGetPhysicalDeviceFeatures", self._physical)
         info = vk.VkDeviceCreateInfo(
             pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=extensions or None,
-            pEnabledFeatures=vk.VkPhysicalDeviceFeatures(shaderInt64=True),
+            pEnabledFeatures=vk.VkPhysicalDeviceFeatures(
+                shaderInt64=True, shaderInt16=core.shaderInt16, shaderFloat64=core.shaderFloat64
+            ),
         )
         return query("vkCreateDevice", self._physical, chained(info, *features), NULL)

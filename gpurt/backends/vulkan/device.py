@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpurt.backends.base import DeviceInfo
-from gpurt.backends.gpu.codegen.dialect import Source
+from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
 from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
 from gpurt.backends.tracing import LaunchInfo
 from gpurt.backends.vulkan import statistics
@@ -15,8 +15,10 @@ from gpurt.backends.vulkan.context import Context
 from gpurt.backends.vulkan.dialect import VulkanDialect
 from gpurt.backends.vulkan.glslang import Glslang
 from gpurt.backends.vulkan.memory import Allocator, Buffer
+from gpurt.backends.vulkan.native import NativePipeline
 from gpurt.backends.vulkan.pipeline import Pipeline
 from gpurt.backends.vulkan.queue import VulkanQueue
+from gpurt.backends.vulkan.spirv import adapted
 from gpurt.errors import DeviceError
 
 
@@ -46,6 +48,7 @@ class VulkanDevice(Device):
         self._opened: tuple[Context, Allocator] | None = None
         self._lock = threading.Lock()
         self._pipelines = functools.lru_cache(maxsize=2048)(self._pipeline)
+        self._native_pipelines = functools.lru_cache(maxsize=1024)(self._native_pipeline)
         self._resources = functools.lru_cache(maxsize=2048)(self._resources_of)
 
     def _open(self) -> tuple[Context, Allocator]:
@@ -76,10 +79,26 @@ class VulkanDevice(Device):
         spirv = self._compiler.spirv(entry, text, self.keeps_line_numbers)
         return Pipeline(context, spirv, tensors, "coopmat" in text, keeps_statistics)
 
+    def build_native(self, program: NativeProgram) -> NativePipeline:
+        return self._native_pipelines(program)
+
+    def _native_pipeline(
+        self, program: NativeProgram, keeps_statistics: bool = False
+    ) -> NativePipeline:
+        entry, text, options, constants, workgroup = program
+        spirv = self._compiler.spirv(entry, text, self.keeps_line_numbers, options)
+        shader = adapted(spirv, dict(constants), workgroup)
+        if (matrices := "coopmat" in text) and not self.capabilities.cooperative_matrix:
+            raise DeviceError(f"{self.info.name} has no cooperative matrices")
+        return NativePipeline(self._open()[0], shader, matrices, keeps_statistics)
+
     def describe(self, command: Command) -> LaunchInfo:
         info, source = super().describe(command), command.source
         if not self._adapter.has_statistics:
             return info
+        if source.native:
+            pipeline = self._native_pipelines(source.native, keeps_statistics=True)
+            return replace(info, **statistics.resources(self._open()[0], pipeline))
         return replace(info, **self._resources(source.entry, source.text, len(source.buffers)))
 
     def _resources_of(self, entry: str, text: str, tensors: int) -> dict[str, Any]:

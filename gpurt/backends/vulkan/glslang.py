@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,8 +43,10 @@ class Glslang:
     def knows_bfloat16(self) -> bool:
         return self.version[0] >= _KNOWN_TO_HAVE_BFLOAT16
 
-    def spirv(self, entry: str, text: str, line_numbers: bool = False) -> bytes:
-        options = ["--quiet", "--target-env", "vulkan1.2", *["-g"] * line_numbers]
+    def spirv(
+        self, entry: str, text: str, line_numbers: bool = False, more: Sequence[str] = ()
+    ) -> bytes:
+        options = ["--quiet", "--target-env", "vulkan1.2", *["-g"] * line_numbers, *more]
         cache, key = BinaryCache("spirv"), f"{self.version} {options}\n{text}"
         if cached := cache.get(key):
             return cached

@@ -65,6 +65,7 @@ class HostBlock(Block):
 class Buffer(NamedTuple):
     block: Block
     start: int
+    nbytes: int
 
 
 class Allocator:
@@ -86,13 +87,13 @@ class Allocator:
                 f"a tensor needs {nbytes:,} bytes, and {adapter.name} allows "
                 f"{adapter.max_buffer_bytes:,} in one buffer; use another backend"
             )
-        nbytes = round_up(nbytes, ROOT_ALIGNMENT)
-        if nbytes > _SHARED_BLOCK_BYTES // 4:
-            return Buffer(Block(self._context, nbytes), 0)
+        room = round_up(nbytes, ROOT_ALIGNMENT)
+        if room > _SHARED_BLOCK_BYTES // 4:
+            return Buffer(Block(self._context, room), 0, nbytes)
         with self._lock:
             block = self._newest() if self._newest else None
-            if block is None or self._taken + nbytes > _SHARED_BLOCK_BYTES:
+            if block is None or self._taken + room > _SHARED_BLOCK_BYTES:
                 block = Block(self._context, _SHARED_BLOCK_BYTES)
                 self._newest, self._taken = weakref.ref(block), 0
-            self._taken += nbytes
-            return Buffer(block, self._taken - nbytes)
+            self._taken += room
+            return Buffer(block, self._taken - room, nbytes)

@@ -23,6 +23,7 @@ class Pipeline(Owner):
         tensors: int,
         matrices: bool,
         keeps_statistics: bool = False,
+        pushed_bytes: int = 0,
     ) -> None:
         super().__init__(context.device)
         self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if keeps_statistics else 0
@@ -33,7 +34,12 @@ class Pipeline(Owner):
             for binding in range(1 + tensors)
         ]
         self.set_layout = self.create("DescriptorSetLayout", pBindings=bindings)
-        self.layout = self.create("PipelineLayout", pSetLayouts=[self.set_layout])
+        pushed = [vk.VkPushConstantRange(vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, pushed_bytes)]
+        self.layout = self.create(
+            "PipelineLayout",
+            pSetLayouts=[self.set_layout],
+            pPushConstantRanges=pushed if pushed_bytes else None,
+        )
         self.handle = self.adopt(self._compile(context, spirv, matrices), "vkDestroyPipeline")
 
     def _compile(self, context: Context, spirv: bytes, matrices: bool) -> Any:

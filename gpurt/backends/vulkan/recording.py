@@ -8,11 +8,13 @@ import numpy as np
 
 from gpurt.backends.gpu.codegen.dialect import BufferParameter
 from gpurt.backends.gpu.device import Command
+from gpurt.backends.gpu.native import NativeLaunch
 from gpurt.backends.tracing import Span, stream_track
 from gpurt.backends.vulkan.context import AFTER_ALL_WORK, BETWEEN_KERNELS, CommandPool, Context
 from gpurt.backends.vulkan.dialect import packed_numbers
 from gpurt.backends.vulkan.driver import NULL, call, ffi, query, vk
 from gpurt.backends.vulkan.memory import Buffer
+from gpurt.backends.vulkan.native import Arguments, NativePipeline
 from gpurt.backends.vulkan.pipeline import binding_type
 from gpurt.backends.vulkan.timestamps import Timestamps
 from gpurt.backends.vulkan.waves import Access, waves
@@ -32,12 +34,13 @@ class Recording(CommandPool):
     ) -> None:
         super().__init__(context, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self._workgroups_per_row = context.adapter.limits.maxComputeWorkGroupCount[0]
-        numbers = [packed_numbers(command.source) for command in commands]
+        arguments = list(map(_arguments, commands))
+        numbers = [x.uniform for x in arguments]
         table = upload(np.frombuffer(b"".join(numbers), np.uint8))
         edges = itertools.pairwise(itertools.accumulate(map(len, numbers), initial=table.start))
         bindings = [
-            [Access(table.block, start, end, False), *map(_access, command.source.buffers)]
-            for command, (start, end) in zip(commands, edges, strict=True)
+            [Access(table.block, start, end, False), *x.buffers]
+            for x, (start, end) in zip(arguments, edges, strict=True)
         ]
         self._keep_alive = (bindings, [command.kernel for command in commands])
         sizes = [
@@ -57,7 +60,7 @@ class Recording(CommandPool):
             for position in wave:
                 with context.labelled(self.handle, self._tasks[position].label):
                     self._bind(commands[position].kernel, bindings[position])
-                    self._dispatch(commands[position].grid)
+                    self._dispatch(commands[position], arguments[position].pushed)
                 if timers:
                     timers.write(self.handle, 1 + position)
         call("vkEndCommandBuffer", self.handle)
@@ -96,14 +99,28 @@ class Recording(CommandPool):
         sets = (0, 1, [descriptors], 0, NULL)
         call("vkCmdBindDescriptorSets", self.handle, _COMPUTE, pipeline.layout, *sets)
 
-    def _dispatch(self, workgroups: int) -> None:
+    def _dispatch(self, command: Command, pushed: bytes) -> None:
         """A grid that is too long is folded into rows, and the kernel's GROUP_ID unfolds it."""
-        rows, rest = divmod(workgroups, self._workgroups_per_row)
+        if pushed:
+            block = (vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(pushed), ffi.from_buffer(pushed))
+            call("vkCmdPushConstants", self.handle, command.kernel.layout, *block)
+        if command.source.native:
+            call("vkCmdDispatch", self.handle, *command.extents[0])
+            return
+        rows, rest = divmod(command.grid, self._workgroups_per_row)
         if rows:
             call("vkCmdDispatch", self.handle, self._workgroups_per_row, rows, 1)
             BETWEEN_KERNELS.record(self.handle)  # both parts bind the same outputs
         if rest:
             call("vkCmdDispatchBase", self.handle, 0, rows, 0, rest, 1, 1)
+
+
+def _arguments(command: Command) -> Arguments:
+    if isinstance(command.launch, NativeLaunch):
+        pipeline: NativePipeline = command.kernel
+        return pipeline.arguments(command.launch)
+    source = command.source
+    return Arguments(list(map(_access, source.buffers)), packed_numbers(source), b"")
 
 
 def _access(parameter: BufferParameter) -> Access:

@@ -16,7 +16,6 @@ from gpurt.errors import UnsupportedError
 from gpurt.ir.dims import bound
 from gpurt.ir.intervals import IntervalMap
 from gpurt.ir.types import byte_size, round_up
-from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import ConstantTensor, RootTensor, StateTensor, Tensor
 
 _THRIFTY = 1.1  # times the bytes that are live at once when the steps run in order
@@ -59,7 +58,8 @@ def plan_memory(
             if isinstance(root, ConstantTensor | StateTensor):
                 continue
             if (life := lives.get(root)) is None:
-                life = lives[root] = _Life(root, round_up(root.nbytes, ROOT_ALIGNMENT), moment)
+                nbytes = round_up(root.nbytes, backends[root.backend].root_alignment)
+                life = lives[root] = _Life(root, nbytes, moment)
             life.last = moment
             life.uses |= 1 << moment
             life.settled &= over
@@ -176,7 +176,7 @@ def _order_sharers(
 
 
 def _buffer_limit(lives: Sequence[_Life], backend: Backend) -> int:
-    limit = backend.max_buffer_bytes // ROOT_ALIGNMENT * ROOT_ALIGNMENT
+    limit = backend.max_buffer_bytes // backend.root_alignment * backend.root_alignment
     if (largest := max(life.nbytes for life in lives)) > limit:
         raise UnsupportedError(
             f"a tensor needs {largest:,} bytes, and {backend.name} allows {limit:,} in one "

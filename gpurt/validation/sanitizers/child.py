@@ -27,6 +27,11 @@ class _Labelling(GpuBackend):
     def _sources_of(self, task: Task) -> list[tuple[Launch, Source]]:
         def labelled(source: Source) -> Source:
             entry = f"job{self.numbers[task]}_{source.entry}"
+            if source.native:
+                program = source.native.renamed(
+                    f"job{self.numbers[task]}_{source.native.name}_kernel"
+                )
+                return source._replace(text=repr(program), native=program)
             text = source.text.replace(f" {source.entry}_kernel(", f" {entry}_kernel(")
             return source._replace(entry=entry, text=text)
 

@@ -1,5 +1,6 @@
 """A kernel's source and parameters, and what each API must say about spelling them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
@@ -28,6 +29,26 @@ Buffers = Sequence[BufferParameter]
 Scalars = Sequence[ScalarParameter]
 
 
+class NativeProgram(NamedTuple):
+    """All that is compiled. Its text has its macros and its own headers in place."""
+
+    entry: str
+    text: str
+    options: tuple[str, ...] = ()
+    constants: tuple[tuple[int, int | float], ...] = ()  # GLSL's, by constant_id
+    workgroup: tuple[int, int, int] | None = None  # GLSL compiles it in
+
+    @property
+    def name(self) -> str:
+        """Without namespaces and template arguments."""
+        return self.entry.partition("<")[0].rpartition(":")[2]
+
+    def renamed(self, name: str) -> "NativeProgram":
+        """With another name for the CUDA kernel, for tools that tell kernels by their names."""
+        entry = re.sub(rf"\b{self.name}\b", name, self.entry)
+        return self._replace(entry=entry, text=f"#define {self.name} {name}\n{self.text}")
+
+
 class Source(NamedTuple):
     """A launch as complete source text, and the values for its parameters."""
 
@@ -36,6 +57,7 @@ class Source(NamedTuple):
     buffers: list[BufferParameter]
     scalars: list[ScalarParameter]
     sizes: Sequence[Dim] = ()  # what it reads from its last buffer, which each recording supplies
+    native: NativeProgram | None = None  # a user's, in the API's own language
 
 
 class Dialect(ABC):
