@@ -16,8 +16,15 @@ from gpurt.frontends.onnx.operator import OPERATORS, OnnxNode
 from gpurt.ir.dims import mapped
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import DTYPES, Shape, format_shape
-from gpurt.ops.builder import Builder
-from gpurt.ops.custom import DEFINITIONS, Custom, CustomWithEpilogue, Definition
+from gpurt.ops.builder import Builder, forget_types
+from gpurt.ops.custom import (
+    DEFINITIONS,
+    REGISTERED,
+    Custom,
+    CustomWithEpilogue,
+    Definition,
+    Registered,
+)
 from gpurt.validation.cases.case import CASES, Case, Sample
 
 
@@ -41,42 +48,52 @@ def register_op(
         name: The domain and the op type, as "com.example.RmsNorm".
         shape: From the inputs' shapes to the output's, or to a list of several.
         reference: The op in numpy. It computes in the float type that it is given.
-        kernel: A file in the portable dialect.
-        launch: From the inputs' shapes to a dict of "groups", "group_size" and the kernel's
-            numbers. Without it, there is a thread for each of the output's `count` elements.
+        kernel: A file in the portable dialect. `gpurt.Kernel` takes each API's own language.
+        launch: From the inputs' shapes to a dict of "groups", "group_size", "defines" and the
+            kernel's numbers. Without it, there is a thread for each of the output's `count`
+            elements.
         attributes: All that a node may have, with their defaults.
         dtype: Of the outputs. By default it is the first input's.
         cases: Sets of shapes for float32 inputs, on which `gpurt check` tries it.
         flops: From the inputs' shapes to its arithmetic, for profiles. A multiply-add is two.
     """
-    if not re.fullmatch(r"(\w+\.)*\w+", name, re.ASCII):
-        raise InputError(f"an op's name is like 'com.example.RmsNorm', got {name!r}")
-    domain, _, op_type = name.rpartition(".")
-    if (domain, op_type) in OPERATORS and name not in DEFINITIONS:
-        raise InputError(f"{name} is built in; to change its kernel, use `kernels=`")
+    check_name(name)
     if dtype is not None and np.dtype(dtype) not in DTYPES:
         raise InputError(f"tensors of {dtype} are not supported")
     path = Path(kernel).absolute()
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a text as long as a kernel)
         raise InputError(f"`kernel` must name a file, and there is no {str(kernel)[:200]!r}")
-    fuses = any(kind == "RESULT" for kind, _ in KernelFiles().kernel(str(path)).parameters)
-    defaults = dict(attributes or {})
-
-    def op_with(values: Mapping[str, Any]) -> Custom:
-        pairs = ((key, tuple(x) if isinstance(x, list) else x) for key, x in values.items())
-        return (CustomWithEpilogue if fuses else Custom)(name, tuple(pairs))
-
-    def lower(b: Builder, node: OnnxNode) -> Sequence[Operand]:
-        return b.add(op_with({k: node.attribute(k, x) for k, x in defaults.items()}), *node.all)
-
+    parsed = KernelFiles().kernel(str(path))
+    fuses = any(kind == "RESULT" and not parsed.has_pointer(y) for kind, y in parsed.parameters)
+    made = Registered(CustomWithEpilogue if fuses else Custom, name, dict(attributes or {}))
     stored = None if dtype is None else np.dtype(dtype)
     launch = launch and _pinning(launch)
     DEFINITIONS[name] = Definition(_pinning(shape), reference, launch, path, stored, flops)
-    OPERATORS[domain, op_type] = lower
-    CASES[:] = [case for case in CASES if not (isinstance(case.op, Custom) and case.op.key == name)]
+    teach_frontends(made)
     for shapes in cases:
         title = " and ".join(map(format_shape, shapes))
-        CASES.append(Case(title, op_with(defaults), tuple(Sample(tuple(x)) for x in shapes)))
+        CASES.append(Case(title, made.op({}), tuple(Sample(tuple(x)) for x in shapes)))
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"(\w+\.)*\w+", name, re.ASCII):
+        raise InputError(f"an op's name is like 'com.example.RmsNorm', got {name!r}")
+    domain, _, op_type = name.rpartition(".")
+    if (domain, op_type) in OPERATORS and name not in REGISTERED:
+        raise InputError(f"{name} is built in; to change its kernel, use `kernels=`")
+
+
+def teach_frontends(made: Registered) -> None:
+    """It takes the place of any op of its name."""
+
+    def lower(b: Builder, node: OnnxNode) -> Sequence[Operand]:
+        values = {key: node.attribute(key, default) for key, default in made.defaults.items()}
+        return b.add(made.op(values), *node.all)
+
+    domain, _, op_type = made.key.rpartition(".")
+    REGISTERED[made.key], OPERATORS[domain, op_type] = made, lower
+    CASES[:] = [x for x in CASES if not (isinstance(x.op, Custom) and x.op.key == made.key)]
+    forget_types()
 
 
 def _pinning(rule: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +15,7 @@ from gpurt.ops.activations import ACTIVATIONS
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.conv import Conv
+from gpurt.ops.custom import REGISTERED, registered
 from gpurt.ops.pool import Pool, PoolKind
 from gpurt.ops.reduce import ReduceKind, Softmax
 from gpurt.ops.window import Padding, Window
@@ -130,6 +132,14 @@ class GraphBuilder:
     def slice(self, x: Operand, axis: int, part: slice, *, name: str | None = None) -> Operand:
         axis = normalize_axis(axis, x.rank)
         return self._at(name, "Slice").slice(x, {axis: range(x.shape[axis])[part]})
+
+    def custom(self, op: str, *inputs: Operand, name: str | None = None, **attributes: Any) -> Any:
+        """An op of `register_op` or `Kernel.register`. Several results come as a tuple."""
+        if (made := registered(op)) is None:
+            raise ModelError(f"no op {op!r} is registered; there are {list(REGISTERED)}")
+        require(inputs and all(isinstance(x, Operand) for x in inputs), f"{op} takes tensors")
+        results = self._at(name, op.rpartition(".")[2]).add(made.op(attributes), *inputs)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _at(self, name: str | None, op_type: str) -> Builder:
         self._counts[op_type] += 1

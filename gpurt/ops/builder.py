@@ -59,6 +59,11 @@ def _inferred(op: Op, inputs: tuple[TensorType, ...]) -> _Inferred:
     return _Inferred(types, is_identity, bool(dims_in(op)))
 
 
+def forget_types() -> None:
+    """For when a user's op gets a new definition."""
+    _inferred.cache_clear()
+
+
 class Constants:
     """Folds constants, and remembers them while any plan uses them, so that plans share weights."""
 

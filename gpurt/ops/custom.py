@@ -1,11 +1,11 @@
-"""Ops that users define with `gpurt.register_op`."""
+"""Ops that users define with `gpurt.register_op` or `gpurt.Kernel`."""
 
 import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpurt.errors import Error, ModelError, UnsupportedError
 from gpurt.ir.graph import Op
@@ -80,3 +80,57 @@ class CustomWithEpilogue(Custom):
     """Its kernel stores through RESULT."""
 
     takes_epilogue = True
+
+
+KERNELS: dict[str, Any] = {}  # each a gpurt.Kernel, which knows its own types and launches
+
+
+@dataclass(frozen=True)
+class UserKernel(Op):
+    key: str
+    attributes: tuple[tuple[str, Any], ...]
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.key.rpartition(".")[2].lower()
+
+    @property
+    def kernel(self) -> Any:
+        if self.key not in KERNELS:
+            raise UnsupportedError(f"the op {self.key} is not registered; pass its file as --ops")
+        return KERNELS[self.key]
+
+    def infer(self, *inputs: TensorType) -> list[TensorType]:
+        return list(self.kernel.output_types(self, inputs))
+
+    def reduction_length(self, *inputs: TensorType) -> int:
+        """A guess: it may sum along any one axis."""
+        return max((size for x in inputs for size in x.shape), default=1)
+
+    def flops(self, *inputs: TensorType) -> int:
+        return int(self.kernel.flops(self, inputs))
+
+
+class Registered(NamedTuple):
+    """How any frontend makes a user's op."""
+
+    kind: type[Custom] | type[UserKernel]
+    key: str
+    defaults: Mapping[str, Any]  # of all the attributes that a node may have. None leaves one out
+
+    def op(self, given: Mapping[str, Any]) -> Op:
+        if unknown := given.keys() - self.defaults.keys():
+            raise UnsupportedError(f"the attribute {min(unknown)!r} is not supported")
+        values = {**self.defaults, **given}
+        pairs = ((key, tuple(x) if isinstance(x, list) else x) for key, x in values.items())
+        kept = (pair for pair in pairs if pair[1] is not None or self.kind is not UserKernel)
+        return self.kind(self.key, tuple(kept))
+
+
+REGISTERED: dict[str, Registered] = {}
+
+
+def registered(name: str) -> Registered | None:
+    """By its whole name or, where only one op has that, by its op type."""
+    alike = [x for key, x in REGISTERED.items() if key.rpartition(".")[2] == name]
+    return REGISTERED.get(name, alike[0] if len(alike) == 1 else None)

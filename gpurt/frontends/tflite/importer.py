@@ -19,6 +19,7 @@ from gpurt.ir.types import INT8, UINT64, DType
 from gpurt.ops import control_flow
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
+from gpurt.ops.custom import registered
 from gpurt.ops.program import Computation, Program, Statement, blamed_on
 
 # How each becomes a statement, and the options that name its subgraphs.
@@ -62,7 +63,9 @@ class _Importer:
         if index not in self.imported:
             graph = self.model.subgraphs[index]
             refuse_unknown_operators(
-                _source(op) for op in graph.operators if op.type not in SUPPORTED
+                _source(op)
+                for op in graph.operators
+                if not (op.type in SUPPORTED or registered(op.type))
             )
             graph = with_plain_variables(self.model, graph, is_body=bool(callers))
             self.imported[index] = self.program(graph, (*callers, index))

@@ -18,6 +18,7 @@ from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT32, INT32, INT64, DType, Quantization
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
+from gpurt.ops.custom import registered
 from gpurt.ops.quantized import Scheme, checked_scheme
 
 _Number = TypeVar("_Number", bool, int, float)
@@ -178,7 +179,20 @@ def quantized_operator(
     return register
 
 
+def _users_op(b: Builder, node: TfliteNode) -> Sequence[Operand]:
+    """Its options are a FlexBuffers map of its attributes."""
+    made, options = registered(node.type), node.operator.custom_options
+    assert made is not None
+    try:
+        attributes = flexbuffers.GetRoot(options).AsMap.Value if options else {}
+    except (IndexError, ValueError, TypeError, OverflowError, RecursionError, struct.error):
+        raise ModelError("its options are no FlexBuffers map") from None
+    return b.add(made.op(attributes), *node.all)
+
+
 def lowering_of(node: TfliteNode) -> Lowering:
+    if node.type not in LOWERINGS.plain:
+        return _users_op
     position = LOWERINGS.data_inputs[node.type]
     if position is None or not node.is_quantized(position):
         return LOWERINGS.plain[node.type]

@@ -31,6 +31,14 @@ class Kernel(NamedTuple):
     body: str
     identifiers: frozenset[str]
 
+    def has_pointer(self, tensor: str) -> bool:
+        """Whether it uses the tensor's bare name, and not only its accessors."""
+        macros = " ".join(re.findall(r"^\s*#\s*define(?:\\\n|.)*", self.before, re.MULTILINE))
+        body = re.sub(r"^#line.*", "", _COMMENT.sub("", self.body), flags=re.MULTILINE)
+        return bool(
+            re.search(rf"(?<![\w.]){tensor}\b", body) or re.search(rf"\b{tensor}\s*\[", macros)
+        )
+
 
 class KernelFiles:
     def __init__(self, shadow: Path | None = None) -> None:
@@ -47,7 +55,10 @@ class KernelFiles:
             text = self.text(name)
             found = _SIGNATURE.search(text)
             if found is None:
-                raise DeviceError(f"{self.path(name)} has no line `KERNEL name(parameters) {{`")
+                raise DeviceError(
+                    f"{self.path(name)} has no line `KERNEL name(parameters) {{`; "
+                    "for plain OpenCL C, CUDA C++ or GLSL, use gpurt.Kernel"
+                )
             declared = [part.split() for part in _COMMENT.sub("", found[2]).split(",")]
             if any(len(words) != 2 for words in declared):
                 raise DeviceError(f"{self.path(name)}: write each parameter as `KIND name`")

@@ -26,12 +26,12 @@ def permute(op: Permute, context: LoweringContext) -> Iterator[Variant]:
     if y.descriptor.zero_padded:
         yield Variant("widen", _widen(x, y))
         return
-    if tiled := _tiled_copy(x, y):
+    if tiled := tiled_copy(x, y):
         yield Variant("tiled", tiled)
     yield Variant("copy", map_launch(y, None, x))
 
 
-def _tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
+def tiled_copy(x: Tensor, y: Tensor) -> Launch | None:
     """For tensors that are contiguous along different axes."""
     y, x = merge_axes([y, x])
     read_axis, write_axis = x.descriptor.inner_axis, y.rank - 1
@@ -104,7 +104,7 @@ def concat(op: Concat, context: LoweringContext) -> Iterator[Variant]:
     ]
     launches, pieces = [], []
     for x, slot in pairs:
-        if tiled := _tiled_copy(x, slot):
+        if tiled := tiled_copy(x, slot):
             launches.append(tiled)
         else:
             pieces.append(merge_axes([slot, x]))
