@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpurt.ir.graph import Graph
     from gpurt.profiling.run import profile
     from gpurt.runtime.session import Session
+    from gpurt.user_kernels.kernel import Kernel
     from gpurt.validation.run import validate
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Graph",
     "GraphBuilder",
     "InputError",
+    "Kernel",
     "ModelError",
     "Session",
     "UnsupportedError",
@@ -44,6 +46,7 @@ _MODULES = {
     "Generator": "gpurt.generation.generator",
     "Graph": "gpurt.ir.graph",
     "GraphBuilder": "gpurt.frontends.graph_builder",
+    "Kernel": "gpurt.user_kernels.kernel",
     "Session": "gpurt.runtime.session",
     "devices": "gpurt.backends.registry",
     "profile": "gpurt.profiling.run",

@@ -49,33 +49,33 @@ _SCORES_OFFSET = 300  # exp of it, and of its negative, is beyond fp32
 
 def domains_of(op: Op, types: Types) -> list[InputDomain]:
     """One for each input."""
-    return _rule(current(op), current(tuple(types)))
+    return rule(current(op), current(tuple(types)))
 
 
 @functools.singledispatch
-def _rule(op: Op, types: Types) -> list[InputDomain]:
+def rule(op: Op, types: Types) -> list[InputDomain]:
     general = InputDomain(terms=op.reduction_length(*types))
     return [general if is_float(x.dtype) else FIXED for x in types]
 
 
-@_rule.register
+@rule.register
 def _fused(op: Fused, types: Types) -> list[InputDomain]:
-    return _rule(op.first, types[: op.arity]) + [_SIDE] * (len(types) - op.arity)
+    return rule(op.first, types[: op.arity]) + [_SIDE] * (len(types) - op.arity)
 
 
-@_rule.register
+@rule.register
 def _map(op: Elementwise, types: Types) -> list[InputDomain]:
     """A fused multiply-add may survive a product that overflows, so expressions stay below it."""
     families = _ANY if op.function else (*GENERAL, "mixed magnitudes")
     return [InputDomain(families, largest=1e30)] * len(types)
 
 
-@_rule.register
+@rule.register
 def _movement(op: Movement, types: Types) -> list[InputDomain]:
     return [_MOVED] * len(types)
 
 
-@_rule.register
+@rule.register
 def _product(op: Conv | MatMul, types: Types) -> list[InputDomain]:
     """Kernels may skip a window's padding or multiply it, so a filter is finite."""
     terms = op.reduction_length(*types)
@@ -85,7 +85,7 @@ def _product(op: Conv | MatMul, types: Types) -> list[InputDomain]:
     return [whole, InputDomain(_FACTOR) if isinstance(op, Conv) else whole]
 
 
-@_rule.register
+@rule.register
 def _linear(op: Linear, types: Types) -> list[InputDomain]:
     """A kernel may narrow x times the gain before it divides by the norm."""
     largest = math.inf if op.epsilon is None else 1e4
@@ -93,7 +93,7 @@ def _linear(op: Linear, types: Types) -> list[InputDomain]:
     return [rows, *[FIXED] * (len(types) - 1)]
 
 
-@_rule.register
+@rule.register
 def _combination(op: Reduce | Pool | Scan, types: Types) -> list[InputDomain]:
     compares = op.kind in ("max", "min") or not is_float(types[0].dtype)
     families = _ANY if compares else (*GENERAL, "mixed magnitudes")
@@ -101,17 +101,17 @@ def _combination(op: Reduce | Pool | Scan, types: Types) -> list[InputDomain]:
     return [InputDomain((*families, *masks), terms=op.reduction_length(*types))]
 
 
-@_rule.register
+@rule.register
 def _comparison(op: Softmax | ArgReduce | Sort, types: Types) -> list[InputDomain]:
     return [InputDomain((*_ANY, *MASKS), terms=types[0].shape[op.axis])]
 
 
-@_rule.register
+@rule.register
 def _fixed_softmax(op: FixedSoftmax, types: Types) -> list[InputDomain]:
     return [InputDomain(_ANY), FIXED]
 
 
-@_rule.register
+@rule.register
 def _attention(op: Attention, types: Types) -> list[InputDomain]:
     """The queries' and the keys' offsets make all scores far above zero, or all far below."""
     keys, size = types[1].shape[2:]
@@ -127,14 +127,14 @@ def _attention(op: Attention, types: Types) -> list[InputDomain]:
     ]
 
 
-@_rule.register
+@rule.register
 def _indexing(op: Gather | Scatter, types: Types) -> list[InputDomain]:
     indices = InputDomain(INDICES, sizes=tuple(types[0].shape[axis] for axis in op.axes))
     data = _MOVED if op.only_moves else InputDomain((RANDOM, "ties", "integer ends", "NaN"))
     return [data, indices, data][: len(types)]
 
 
-@_rule.register
+@rule.register
 def _cell(op: Recurrent, types: Types) -> list[InputDomain]:
     steps, _, gates, units = types[0].shape
     families = (RANDOM, "large offsets", "negative offsets", "tiny values", "NaN")
@@ -142,12 +142,12 @@ def _cell(op: Recurrent, types: Types) -> list[InputDomain]:
     return [shares, FIXED, FIXED, *[InputDomain((RANDOM, "tiny values"))] * (len(types) - 3)]
 
 
-@_rule.register
+@rule.register
 def _regions(op: RoiAlign, types: Types) -> list[InputDomain]:
     """A region's size decides how long its kernel runs."""
     return [InputDomain((RANDOM, *OFFSETS, "large magnitudes")), FIXED, FIXED]
 
 
-@_rule.register
+@rule.register
 def _suppression(op: Suppress, types: Types) -> list[InputDomain]:
     return [FIXED, InputDomain((*_ANY, *MASKS)), FIXED]

@@ -14,6 +14,7 @@ RANDOM, BAD_INDICES = "random values", "bad indices"
 OFFSETS = ("large offsets", "negative offsets")
 NOT_FINITE = ("NaN", "infinities")
 RANGE_ENDS = ("lowest values", "highest values")
+SORTED = ("rising values", "falling values")  # a row's extremes lie at its ends
 MASKS = ("sparse masks", "empty masks")
 INDICES = (RANDOM, "negative indices", "large indices", "repeated indices", BAD_INDICES)
 # Those under which no sound sum, or sum of squares, leaves fp32's range.
@@ -140,6 +141,10 @@ def _end_of_range(d: _Draw) -> np.ndarray:
     return (0.5 + 0.5 * d.uniform().astype(np.float64)) * d.largest
 
 
+def _rising(d: _Draw) -> np.ndarray:
+    return np.sort(d.ordinary(), None).reshape(d.shape)
+
+
 def _infinities(d: _Draw) -> np.ndarray:
     return np.where(d.few(), np.copysign(np.inf, d.normal()), d.ordinary())
 
@@ -188,6 +193,8 @@ _FAMILIES = {
     ),
     "ties": _Family(lambda d: np.rint(3 * d.ordinary()) / 2 + 0, lambda d: d.between(-3, 3)),
     "equal values": _Family(lambda d: np.full(d.shape, 0.7), lambda d: d.between(3, 3)),
+    "rising values": _Family(_rising),
+    "falling values": _Family(lambda d: np.flip(_rising(d))),
     "integer ends": _Family(integers=_integer_ends),
     "lowest values": _Family(
         lambda d: -_end_of_range(d),

@@ -56,7 +56,7 @@ def estimate(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> li
     """`types` are those of the inputs, as the graph declares them."""
     with np.errstate(all="ignore"):
         op, types = current(op), current(tuple(types))
-        results = _rule(op, inputs, types, arithmetic)
+        results = rule(op, inputs, types, arithmetic)
         if isinstance(op, View | Elementwise | Fused) or all(x.unspecified is None for x in inputs):
             return results
         return [
@@ -80,32 +80,32 @@ def _tainted(op: Op, inputs: Inputs, types: Types) -> list[np.ndarray]:
 
 
 @functools.singledispatch
-def _rule(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+def rule(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     floats = [is_float(x.dtype) for x in (*types, *op.infer(*types))]
     if op.only_moves or not any(floats):
         return _monotonic(op, inputs, types)
     if op.matrix_inputs == len(inputs) == 2 and all(floats):
         return [_product(op, inputs, types, arithmetic)]
-    return _nudged(op, inputs, types, arithmetic)
+    return nudged(op, inputs, types, arithmetic)
 
 
-@_rule.register
+@rule.register
 def _view(op: View, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     return [inputs[0].mapped(lambda array: compute(op, array)[0])]
 
 
-@_rule.register
+@rule.register
 def _map(op: Elementwise, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     return [estimate_expression(op.expression, inputs, arithmetic)]
 
 
-@_rule.register
+@rule.register
 def _fused(op: Fused, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     (result,) = estimate(op.first, inputs[: op.arity], types[: op.arity], arithmetic)
     return [estimate_expression(op.epilogue, [result, *inputs[op.arity :]], arithmetic)]
 
 
-@_rule.register
+@rule.register
 def _reduction(
     op: Reduce | Pool | Scan, inputs: Inputs, types: Types, arithmetic: Arithmetic
 ) -> list[Estimate]:
@@ -127,7 +127,7 @@ def _reduction(
     return [y.unless(size * (1 if op.kind == "sum" else terms) > LARGEST)]
 
 
-@_rule.register
+@rule.register
 def _scan(op: Scan, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     if not is_float(types[0].dtype):
         return _monotonic(op, inputs, types)
@@ -139,10 +139,10 @@ def _scan(op: Scan, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> lis
     return [y.widened(unit * (np.abs(y.value) + 4) + arithmetic.function_error)]
 
 
-@_rule.register
+@rule.register
 def _norm(op: Norm, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     """Its mean errs in proportion to the spread, and so moves small results as much as large."""
-    (y,), sizes = _nudged(op, inputs, types, arithmetic), np.abs(inputs[0].value)
+    (y,), sizes = nudged(op, inputs, types, arithmetic), np.abs(inputs[0].value)
     terms = op.reduction_length(*types)
     y = y.widened(_BIAS * summing_error(terms)) if op.centred else y
     largest = sizes.max(op.axes, keepdims=True, initial=0, where=sizes < np.inf)
@@ -150,14 +150,14 @@ def _norm(op: Norm, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> lis
     return [y.unless((4 * terms * largest**2 > LARGEST) | flushed)]
 
 
-@_rule.register
+@rule.register
 def _attention(
     op: Attention, inputs: Inputs, types: Types, arithmetic: Arithmetic
 ) -> list[Estimate]:
     """Nudges can miss what a near tie of two large scores does. Bounds cannot, but are wide."""
     extreme = any(not np.abs(x.value).max(initial=0) < _LARGE_FACTOR for x in inputs[:3])
     if not (arithmetic.worst_case or extreme):
-        return _nudged(op, inputs, types, arithmetic)
+        return nudged(op, inputs, types, arithmetic)
     q, k, v, *masks = inputs
     heads = np.arange(types[0].shape[1]) * types[1].shape[1] // types[0].shape[1]
     k, v = (x.mapped(lambda array: array[:, heads]) for x in (k, v))
@@ -193,7 +193,7 @@ def _attention(
     return [y.mapped(lambda array: array.swapaxes(1, 2))]
 
 
-@_rule.register
+@rule.register
 def _softmax(op: Softmax, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     (x,) = inputs
     (logarithm,) = compute(Softmax(op.axis, log=True), x.value)
@@ -208,14 +208,14 @@ def _softmax(op: Softmax, inputs: Inputs, types: Types, arithmetic: Arithmetic) 
     return [Estimate(y).widened(np.fmin(np.exp(logarithm + radius) - y, 1) + TINY)]
 
 
-@_rule.register
+@rule.register
 def _cell(op: Recurrent, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     """Its gates' functions err at every step, as if their arguments had."""
     shares, *others = inputs
-    return _nudged(op, [shares.widened(arithmetic.function_error), *others], types, arithmetic)
+    return nudged(op, [shares.widened(arithmetic.function_error), *others], types, arithmetic)
 
 
-@_rule.register
+@rule.register
 def _linear(op: Linear, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     """As its parts. The codes stand for exact values, which a kernel rounds as any factor."""
     (x, weights, gain), rows = op.split(inputs), types[0]
@@ -282,7 +282,7 @@ def _product(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> Es
     return result.unless(doubtful)
 
 
-def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
+def nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
     values = _values(op, [x.value for x in inputs], types)
     in_fp32 = [x.value.astype(_at_least_fp32(t).dtype) for x, t in zip(inputs, types, strict=True)]
     trials = [evaluate(op, in_fp32, [_at_least_fp32(t) for t in op.infer(*types)])]
@@ -291,8 +291,8 @@ def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> lis
     roundings = [arithmetic.operand_rounding] * op.matrix_inputs + [0.0] * len(inputs)
     random, nudges = np.random.default_rng(0), []
     for _ in range(_NUDGES if any(y.dtype == FLOAT64 for y in values) else 0):
-        nudged = [_nudge(x, u + EPSILON, random) for x, u in zip(inputs, roundings, strict=False)]
-        nudges.append(_values(op, nudged, types))
+        shifted = [_nudge(x, u + EPSILON, random) for x, u in zip(inputs, roundings, strict=False)]
+        nudges.append(_values(op, shifted, types))
 
     own = arithmetic.function_error + _BIAS * summing_error(op.reduction_length(*types))
     own += _BIAS * arithmetic.operand_rounding
@@ -302,7 +302,7 @@ def _nudged(op: Op, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> lis
         seen = trials + nudges if y.dtype == FLOAT64 else trials
         moved = functools.reduce(np.fmax, (distance(y, trial[position]) for trial in seen))
         if y.dtype == FLOAT64:
-            moved = _NUDGE_MARGIN * _around(moved) + own * (np.abs(y) + _typical(y)) + TINY
+            moved = _NUDGE_MARGIN * around(moved) + own * (np.abs(y) + typical(y)) + TINY
         result = Estimate(y).widened(moved)
         for trial in seen if y.dtype == FLOAT64 else ():  # rounding decides whether it is finite
             result = result.unless(np.isfinite(trial[position]) != np.isfinite(y))
@@ -321,14 +321,14 @@ def _nudge(x: Estimate, relative: float, random: np.random.Generator) -> np.ndar
     return np.asarray(x.value + signs * x.widened(relative * np.abs(x.value)).spread)
 
 
-def _around(moved: np.ndarray) -> np.ndarray:
+def around(moved: np.ndarray) -> np.ndarray:
     """A few nudges can cancel in one element by chance, but not in its whole row."""
     finite = np.where(np.isfinite(moved), moved, 0.0)
     in_row = finite.max(-1, keepdims=True, initial=0) if moved.ndim else finite
-    return np.asarray(in_row + _typical(finite))
+    return np.asarray(in_row + typical(finite))
 
 
-def _typical(x: np.ndarray) -> float:
+def typical(x: np.ndarray) -> float:
     """The mean size, without the outliers that masks are made of."""
     sizes = np.abs(x[np.isfinite(x) & (x != 0)])
     return min(float(sizes.mean()), 16 * float(np.median(sizes))) if sizes.size else 0.0
