@@ -1,8 +1,10 @@
 """The options that commands share. A command takes them all as `options: ModelOptions`."""
 
+import contextlib
 import functools
 import re
 import runpy
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -177,7 +179,8 @@ class ModelOptions(SessionOptions):
 def load_ops(paths: list[Path] | None) -> None:
     for path in paths or ():
         try:
-            runpy.run_path(str(path))
+            with contextlib.redirect_stdout(sys.stderr):  # so that --json stays clean
+                runpy.run_path(str(path))
         except Exception as error:
             raise InputError(f"cannot run {path}: {type(error).__name__}: {error}") from error
 

@@ -1,7 +1,7 @@
 """Runs the case lists on backends, and reports as a support matrix or as JUnit XML."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 from xml.etree import ElementTree
@@ -35,9 +35,9 @@ class Check:
         return ", ".join(filter(None, (self.case, self.arrangement, self.variant)))
 
 
-def cases_of(ops: Sequence[str]) -> list[Case]:
-    """Those of the named ops, or all."""
-    known = sorted({case.op.name for case in CASES})
+def cases_of(ops: Sequence[str], others: Iterable[str] = ()) -> list[Case]:
+    """Those of the named ops, or all. An error lists the `others` as names too."""
+    known = sorted({*others, *(case.op.name for case in CASES)})
     wanted = [op.lower() for op in ops]
     for op in wanted:
         if op not in known:
@@ -56,7 +56,7 @@ def sweep(
         refusals = {case: backend.refusal(case.instantiate()[0]) for case in own}
         _compile_together([case for case in own if refusals[case] is None], backend)
         for case in show_progress(own, len(own), "Checking cases"):
-            about = _about(case, name)
+            about = about_case(case, name)
             if refusal := refusals[case]:
                 yield Check(*about, "", "", "refused", refusal)
                 continue
@@ -81,7 +81,7 @@ def sanitized(
             sanitizer.add(one.task, one.inputs, one.case.instantiate()[1], one.flops)
             added.append(one)
     for one, (fault, skipped, _) in zip(added, sanitizer.reports(until_fault), strict=True):
-        where = (*_about(one.case, name), one.arrangement, f"{one.task.name}, sanitized")
+        where = (*about_case(one.case, name), one.arrangement, f"{one.task.name}, sanitized")
         yield Check(
             *where, "failed" if fault else "refused" if skipped else "passed", str(fault or skipped)
         )
@@ -106,7 +106,7 @@ def _by_precision(
         yield open_backend(name, replace(options, precision=precision)), own
 
 
-def _about(case: Case, backend: str) -> tuple[str, str, str, str]:
+def about_case(case: Case, backend: str) -> tuple[str, str, str, str]:
     return backend, case.op.name, case.precision or str(case.inputs[0].dtype), case.name
 
 

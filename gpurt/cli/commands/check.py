@@ -15,7 +15,6 @@ from gpurt.cli.options import (
     PrecisionOption,
     QuickOption,
     SanitizeOption,
-    load_ops,
 )
 from gpurt.cli.output import print_json, save
 from gpurt.errors import InputError, printable_lines
@@ -40,20 +39,28 @@ def check(
     """Try every kernel variant on the ops' own cases. It needs no model."""
     from gpurt.backends.base import BackendOptions
     from gpurt.backends.registry import default_backends, open_backend
+    from gpurt.cli import user_kernels
     from gpurt.runtime.progress import show_progress
     from gpurt.validation.sanitizers.tools import tool_for
-    from gpurt.validation.sweep import Check, as_junit, cases_of, sanitized, support_matrix, sweep
+    from gpurt.validation.sweep import as_junit, sanitized, support_matrix, sweep
 
     if precision not in (None, "tf32", "fp16", "bf16"):
         raise InputError(f"precision must be 'tf32', 'fp16' or 'bf16', got {precision!r}")
-    load_ops(ops)
+    made, custom = user_kernels.loaded(ops)
+    made, cases = user_kernels.selected(made, custom, names or ())
+    if made and not cases and (precision or kernels):
+        raise InputError("--precision and --kernels do not apply to a Kernel; its cases give types")
+    made = user_kernels.placed(made, backends)
     chosen: Any = precision
     options = BackendOptions(precision=chosen, kernels=kernels, progress=show_progress)
-    cases, backends = cases_of(names or ()), backends or default_backends()[:1]
-    tools = [tool_for(open_backend(name, options)) for name in backends if sanitize]
-    checks: list[Check] = []
+    backends = (backends or default_backends()[:1]) if cases else []
+    used = dict.fromkeys([*backends, *(kernel.backend for kernel in made)])
+    tools = [tool_for(open_backend(name, options)) for name in used if sanitize]
+    checks = [x for kernel in made for x in user_kernels.kernel_checks(kernel, quick, sanitize)]
+    custom = [case for case in cases if case in custom]
     for name in dict.fromkeys(backends):
-        checks += sweep(cases, name, options, quick)
+        checks += sweep([case for case in cases if case not in custom], name, options, quick)
+        checks += user_kernels.contained_sweep(custom, ops or [], name, options, quick)
         checks += sanitized(cases, name, options) if sanitize else ()
     failed = [check for check in checks if check.status == "failed"]
     if json:
