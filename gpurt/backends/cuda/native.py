@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from cuda import pathfinder
 
 from gpurt.backends.cuda import nvrtc
 from gpurt.backends.gpu.codegen.dialect import NativeProgram
@@ -77,6 +76,8 @@ def _headers(text: str) -> dict[str, str]:
 @functools.cache
 def _toolkit_folders() -> list[str]:
     """Those of cuda_fp16.h, mma.h, libcu++ and CUB, as far as they are installed."""
+    from cuda import pathfinder
+
     found = (pathfinder.find_nvidia_header_directory(x) for x in ("cudart", "cccl", "nvcc"))
     return list(dict.fromkeys(str(Path(folder)) for folder in found if folder))
 
