@@ -32,6 +32,8 @@ class Peer:
             path = next((x for name in names if (x := folder / f"{name}.onnx").exists()), None)
             return path and onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
+        config = folder / "genai_config.json"  # whose graphs may leave the head's size open
+        self.genai = json.loads(config.read_text())["model"]["decoder"] if config.exists() else {}
         self.encoder = session("encoder_model")
         self.first = session("model", "decoder_model_merged", "decoder_model")
         is_merged = any(x.name == "use_cache_branch" for x in self.first.get_inputs())
@@ -44,7 +46,8 @@ class Peer:
         held: dict[str, np.ndarray] = {}
         for x in self.first.get_inputs():
             if x.name.startswith("past"):
-                held[x.name] = np.zeros((1, x.shape[1], 0, x.shape[3]), _TYPES[x.type])
+                shape = (1, x.shape[1], 0, self.genai.get("head_size", x.shape[3]))
+                held[x.name] = np.zeros(shape, _TYPES[x.type])
         if self.encoder:
             held["encoder_hidden_states"] = encoded = _run(self.encoder, sources)[0][1]
             held["encoder_attention_mask"] = np.ones(encoded.shape[:2], np.int64)
