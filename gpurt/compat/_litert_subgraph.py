@@ -111,8 +111,8 @@ class LoadedSubgraph:
     def get(self, tensor: Tensor) -> np.ndarray:
         if tensor in self._imported.variables:
             return self._variable(tensor)
-        if tensor.data is not None and tensor not in self.graph.inputs:
-            return tensor.data
+        if tensor not in self.graph.inputs and (value := tensor.value) is not None:
+            return value
         if not self.is_allocated:
             raise InputError("call allocate_tensors() first, and after every resize")
         if tensor not in self._values:

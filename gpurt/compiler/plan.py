@@ -73,7 +73,7 @@ class Step:
 
 
 def _plain(x: Operand) -> Operand:
-    return replace(x, shape=current(x.shape), sizes=current(x.sizes))
+    return x if x.is_constant else replace(x, shape=current(x.shape), sizes=current(x.sizes))
 
 
 class Address(NamedTuple):

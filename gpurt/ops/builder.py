@@ -3,6 +3,7 @@
 import functools
 import math
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -126,6 +127,25 @@ class ValueNeededError(Exception):
         self.is_input = is_input  # then it is to be known from the start, and joins no list
 
 
+class Compressed(Operand):
+    """A constant that some ops can read as it is stored. Its `value` is made on demand."""
+
+    def __init__(self, name: str, dtype: DType, stored: np.ndarray) -> None:
+        self.name, self.dtype, self.shape, self.stored = name, dtype, stored.shape, stored
+
+    @property
+    def is_constant(self) -> bool:
+        return True
+
+    @abstractmethod
+    def applied(self, b: "Builder", op: Op, inputs: Sequence[Operand]) -> Operand | None:
+        """The result of an op whose last input it is, or None if that takes its value."""
+
+    @abstractmethod
+    def rows(self, b: "Builder", indices: Operand) -> Operand | None:
+        """Likewise, of a gather along its first axis."""
+
+
 class Builder:
     def __init__(
         self, constants: Constants | None, needed_values: Sequence[NeededValue] | None = None
@@ -143,6 +163,11 @@ class Builder:
 
     def add(self, op: Op, *inputs: Operand) -> Sequence[Operand]:
         types, is_identity, varies = _inferred(op, tuple(operand.type for operand in inputs))
+        last = inputs[-1] if inputs else None
+        if isinstance(last, Compressed) and (
+            y := last if is_identity else last.applied(self, op, inputs)
+        ):
+            return [y]
         if self._constants is not None and not varies:
             if all(operand.is_constant for operand in inputs):
                 return self._constants.fold(op, inputs)

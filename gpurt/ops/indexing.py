@@ -8,7 +8,7 @@ from gpurt.errors import InputError
 from gpurt.ir.graph import Op, Operand
 from gpurt.ir.ranges import Range
 from gpurt.ir.types import Shape, TensorType, format_shape
-from gpurt.ops.builder import Builder
+from gpurt.ops.builder import Builder, Compressed
 from gpurt.ops.checks import (
     broadcast_shapes,
     normalize_axes,
@@ -94,6 +94,8 @@ def gather(b: Builder, x: Operand, indices: Operand, axis: int, batch_axes: int 
         0 <= batch_axes <= axis and indices.shape[:batch_axes] == x.shape[:batch_axes],
         f"{x!r} and {indices!r} do not share {batch_axes} leading axes",
     )
+    if isinstance(x, Compressed) and axis == 0 and (rows := x.rows(b, indices)):
+        return rows
     before, after, picked = x.shape[:axis], x.shape[axis + 1 :], indices.shape[batch_axes:]
     if indices.value is not None and indices.size == 1 and indices.dtype.kind in "iu":
         index, size = int(indices.value.item()), x.shape[axis]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from gpurt.errors import DeviceError
 from gpurt.ir.mapped_files import MappedFile, file_of
+from gpurt.ops.builder import Compressed
 from gpurt.ops.program import Computation, ControlFlow, Program
 
 _FILES = weakref.WeakKeyDictionary[Program, frozenset[MappedFile]]()
@@ -15,7 +16,8 @@ _FILES = weakref.WeakKeyDictionary[Program, frozenset[MappedFile]]()
 def files_of(program: Program) -> frozenset[MappedFile]:
     """Those in which its weights lie, and its bodies' weights."""
     if program not in _FILES:
-        own = {file_of(x.value) for x in program.constants.values()}
+        constants = program.constants.values()
+        own = {file_of(x.stored if isinstance(x, Compressed) else x.value) for x in constants}
         callers = (s for s in program.statements if isinstance(s, Computation | ControlFlow))
         inner = (files_of(body) for caller in callers for body in caller.bodies)
         _FILES[program] = frozenset(file for file in own if file is not None).union(*inner)

@@ -77,7 +77,8 @@ class _Importer:
 
         def read(tensor: Tensor) -> str:
             if tensor not in current:
-                constants[tensor.name] = constant_operand(tensor.name, _first_value(tensor))
+                first = tensor.scaled or constant_operand(tensor.name, _first_value(tensor))
+                constants[tensor.name] = first
                 current[tensor] = tensor.name
             return current[tensor]
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.ir.types import DType, Quantization, Shape
+from gpurt.ops.block_scaled import BlockScaled
 
 DETECTION = "TFLite_Detection_PostProcess"
 
@@ -21,6 +22,11 @@ class Tensor:
     quantization: Quantization | None
     data: np.ndarray | None
     is_variable: bool
+    scaled: BlockScaled | None = None  # the floats that `data` stands for, if it lies in blocks
+
+    @property
+    def value(self) -> np.ndarray | None:
+        return self.scaled.value if self.scaled else self.data
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import flatbuffers
-import numpy as np
 import tflite
 from flatbuffers.number_types import (
     Int32Flags,
@@ -215,12 +214,13 @@ def _at(items: Sequence[_Item], index: int, what: str) -> _Item:
     return items[index]
 
 
-def _as_floats(tensor: Tensor, data: np.ndarray | None = None) -> Tensor:
-    return replace(tensor, type_name="FLOAT32", dtype=FLOAT32, quantization=None, data=data)
+def _as_floats(tensor: Tensor) -> Tensor:
+    floats = replace(tensor, type_name="FLOAT32", dtype=FLOAT32)
+    return replace(floats, quantization=None, data=None, scaled=None)
 
 
 def _widened(tensor: Tensor, scheme: Any, tensors: list[Tensor]) -> Tensor:
-    """Weights that have a scale for each block become floats."""
+    """Weights that have a scale for each block pass for floats."""
     details = scheme.Details()
     if scheme.DetailsType() != _BLOCKWISE or details is None or tensor.data is None:
         raise UnsupportedError(
@@ -232,7 +232,8 @@ def _widened(tensor: Tensor, scheme: Any, tensors: list[Tensor]) -> Tensor:
     listed = details.GetVectorAsNumpy(Int32Flags, at).tolist() if at else []
     block = listed or [*(1,) * (tensor.data.ndim - 1), size]
     zeros = None if zero_points < 0 else _at(tensors, zero_points, "tensor")
-    return _as_floats(tensor, from_blocks(tensor, block, _at(tensors, scales, "tensor"), zeros))
+    scaled = from_blocks(tensor, block, _at(tensors, scales, "tensor"), zeros)
+    return replace(_as_floats(tensor), data=tensor.data, scaled=scaled)
 
 
 def _quantization(table: Any, name: str) -> Quantization | None:

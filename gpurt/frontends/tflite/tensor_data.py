@@ -11,6 +11,7 @@ from gpurt.frontends.tflite.model import Tensor
 from gpurt.ir import types
 from gpurt.ir.codecs import inverse_permutation
 from gpurt.ir.types import FLOAT32, INT8, UINT8, Shape, format_shape
+from gpurt.ops.block_scaled import BlockScaled
 from gpurt.ops.checks import require
 
 DTYPES = {dtype.name.upper(): dtype for dtype in types.DTYPES} | {"INT4": INT8}
@@ -50,7 +51,7 @@ def decode(
 
 def from_blocks(
     tensor: Tensor, block: list[int], scales: Tensor, zeros: Tensor | None
-) -> np.ndarray:
+) -> BlockScaled:
     """The real values, where each block has a scale and perhaps a zero point."""
     shape, name = tensor.shape, tensor.name
     fits = len(block) == len(shape) and min(block) > 0 and not np.remainder(shape, block).any()
@@ -58,16 +59,13 @@ def from_blocks(
     counts = [size // length for size, length in zip(shape, block, strict=True)]
 
     def per_block(given: Tensor) -> np.ndarray:
-        if given.data is None or given.data.size not in (1, math.prod(counts)):
+        if (value := given.value) is None or value.size not in (1, math.prod(counts)):
             raise ModelError(f"{given.name!r} has no constant for each block of {name!r}")
-        spread = [size for count in counts for size in (count, 1)] if given.data.size != 1 else []
-        return given.data.astype(FLOAT32).reshape(spread)
+        return value.reshape(counts if value.size != 1 else ())
 
     assert tensor.data is not None
-    steps = tensor.data.astype(FLOAT32).reshape(np.stack([counts, block], axis=1).reshape(-1))
-    steps = steps if zeros is None else steps - per_block(zeros)
-    with np.errstate(all="ignore"):
-        return np.asarray(steps * per_block(scales)).reshape(shape)
+    offsets = np.zeros((), INT8) if zeros is None else per_block(zeros)
+    return BlockScaled(name, FLOAT32, tensor.data, per_block(scales), offsets, block)
 
 
 def _dense(values: np.ndarray, shape: Shape, sparsity: Any) -> np.ndarray:

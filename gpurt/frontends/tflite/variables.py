@@ -23,7 +23,8 @@ def with_plain_variables(model: ModelFile, graph: Subgraph, is_body: bool) -> Su
             variables |= _initialised(model.subgraphs[index])
         elif op.type in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
             name, value = _access(op, handles)
-            variable = variables.setdefault(name, _variable(name, replace(value, data=None)))
+            unset = replace(value, data=None, scaled=None)
+            variable = variables.setdefault(name, _variable(name, unset))
             if op.type == "READ_VARIABLE":
                 operators.append(replace(op, inputs=(variable,)))
             else:

@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 
 import gpurt
-from tests.support import assert_close, normal, onnx_model, onnxruntime_outputs, plans_of
+from gpurt.ops.block_scaled import BlockScaled
+from tests.support import (
+    assert_close,
+    compiles_slowly,
+    normal,
+    onnx_model,
+    onnxruntime_outputs,
+    plans_of,
+)
 
 U8, I8, F32 = np.uint8, np.int8, np.float32
 X = {"x": normal(2, 3, 40)}  # the last block of 16 is not full
@@ -106,6 +114,55 @@ def test_dequantized_weights_of_4_bits(dtype, attributes, shape):
     }}"""
     w, zeros = codes(40, 5, dtype=dtype), codes(*shape, dtype=dtype, seed=1)
     check(onnx_model(graph, 21, w=w, scales=shape, zeros=zeros), X)
+
+
+READERS = {
+    "MatMul": ("y = MatMul (x, wide)", 0),
+    "Gemm": ("y = Gemm <transB = 1> (x, wide)", 1),
+    "tied": ("e = Gather (wide, ids) t = Transpose (wide) y = MatMul (e, t)", 1),
+}
+
+
+@pytest.mark.parametrize(
+    ("reader", "dtype", "zeros", "bits"),
+    [
+        ("MatMul", ml_dtypes.int4, None, 4),
+        ("MatMul", ml_dtypes.uint4, None, 4),
+        ("MatMul", U8, "own", 8),
+        ("Gemm", ml_dtypes.int4, "own", 4),
+        ("Gemm", I8, None, 8),
+        ("tied", ml_dtypes.uint4, "own", 4),
+    ],
+)
+def test_blocks_of_dequantize_linear_stay_packed(backend, monkeypatch, reader, dtype, zeros, bits):
+    if reader != "tied" and compiles_slowly(backend):
+        pytest.skip("the cases cover its kernels")
+    (nodes, axis), order = READERS[reader], 1 if READERS[reader][1] else -1
+    inputs = "w, scales, zeros" if zeros else "w, scales"
+    graph = f"""(float[3, 88] x, int64[1, 3] ids) => (float[] y) {{
+        wide = DequantizeLinear <axis = {axis}, block_size = 32> ({inputs})
+        {nodes}
+    }}"""
+    given = {"zeros": codes(*(6, 3)[::order], dtype=dtype, seed=1)} if zeros else {}
+    model = onnx_model(
+        graph, 21, w=codes(*(6, 88)[::order], dtype=dtype), **given, scales=(6, 3)[::order]
+    )
+    monkeypatch.setattr(BlockScaled, "value", property(lambda _: pytest.fail("it was widened")))
+    session = check(model, feeds := {"x": normal(3, 88)} | IDS, backend)
+    (plan,) = plans_of(session, feeds)
+    (product,) = (node for node in plan.graph.nodes if node.op.head.name == "linear")
+    assert product.inputs[1].nbytes == 6 * 96 * bits // 8
+
+
+def test_other_readers_of_blocks_get_their_floats():
+    graph = """(float[3, 6] x) => (float[] y, float[] z, float[] wide) {
+        wide = DequantizeLinear <axis = 1, block_size = 32> (w, scales)
+        y = MatMul (x, wide)
+        z = Neg (wide)
+    }"""
+    model = onnx_model(graph, 21, w=codes(6, 88, dtype=ml_dtypes.int4), scales=(6, 3))
+    check(model, {"x": normal(3, 6)})
+    assert gpurt.validate(model, backends=["cpu"]).ok
 
 
 def test_a_quantiser_to_4_bits_is_refused_and_not_widened():

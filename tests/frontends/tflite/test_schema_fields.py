@@ -6,7 +6,7 @@ from flatbuffers import flexbuffers
 
 import gpurt
 from tests.frontends.tflite.test_detection import detector
-from tests.support import assert_close
+from tests.support import assert_close, plans_of
 from tests.tflite_support import (
     RELU,
     Graph,
@@ -51,13 +51,15 @@ def int4_dense(size=32):
     return in_blocks(dense(w), 1, weights((8, 2), np.float16, values=(0.01, 0.1)), size=size)
 
 
-def test_int4_weights_with_block_scales():
+def test_int4_weights_with_block_scales(backend):
     """LiteRT runs them only in its optimised kernel, which rounds the input to these steps."""
     x = np.random.default_rng(0).integers(-127, 128, (3, 64)).astype(np.float32)
     x[:, :2] = -128, 127
     oracle = reference_interpreter(int4_dense(), "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
-    found = gpurt.Session(int4_dense(), ["cpu"]).run({"t0": x})
-    assert_close(found, invoke(oracle, {"t0": x}), 1e-5)
+    session = gpurt.Session(int4_dense(), [backend])
+    assert_close(session.run({"t0": x}), invoke(oracle, {"t0": x}), 1e-5)
+    (node,) = (node for node in plans_of(session)[0].graph.nodes if node.op.head.name == "linear")
+    assert node.inputs[1].nbytes == 8 * 64 // 2  # still packed
 
 
 def test_blocks_of_any_shape_with_zero_points():

@@ -7,6 +7,7 @@ from gpurt.frontends.onnx.operator import OnnxNode, operator
 from gpurt.frontends.onnx.operators.norm import MICROSOFT
 from gpurt.ir.graph import Operand
 from gpurt.ir.types import FLOAT32, UINT8, ceil_div
+from gpurt.ops.block_scaled import dequantized
 from gpurt.ops.blocks import blocked_product, blocked_rows, dequantize_blocks, unpack
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
@@ -75,7 +76,7 @@ def gather_block_quantized(b: Builder, node: OnnxNode) -> Operand:
     if not by_rows:
         codes = unpack(b, codes, bits) if is_packed else codes
         zeros = zeros or b.constant(1 << bits - 1 if is_packed else 0, codes.dtype)
-        codes = dequantize_blocks(b, codes, scales, zeros, axis, block, scales.dtype)
+        codes = dequantized(b, codes, scales, zeros, axis, block, scales.dtype)
     inside = b.clip(indices, -codes.shape[at], codes.shape[at] - 1)
     found = b.call("equal", inside, indices)  # any other index gives zeros
     found = b.reshape(found, (*indices.shape, *(1,) * (codes.rank - 1 - at)))

@@ -12,7 +12,7 @@ from gpurt.ir.graph import Operand
 from gpurt.ir.ranges import Range
 from gpurt.ir.types import FLOAT32, INT32, UINT8, DType, ceil_div, is_narrow_float
 from gpurt.ops import quantized
-from gpurt.ops.blocks import dequantize_blocks
+from gpurt.ops.block_scaled import dequantized
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import normalize_axis, require
 from gpurt.ops.reduce import ReduceKind
@@ -106,7 +106,7 @@ def dequantize_linear(b: Builder, node: OnnxNode) -> Operand:
     if block > 0 and node[1].size > 1:
         axis = normalize_axis(node.attribute("axis", 1), x.rank)
         zeros = node.optional(2) or b.constant(0, x.dtype)
-        return dequantize_blocks(b, x, node[1], zeros, axis, block, dtype)
+        return dequantized(b, x, node[1], zeros, axis, block, dtype)
     return b.cast(_spread(b, node, Parameters.at(b, node, 1, x.dtype)).dequantize(b, x), dtype)
 
 
