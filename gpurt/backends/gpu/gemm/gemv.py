@@ -21,6 +21,7 @@ from gpurt.tensor.tensor import Tensor
 _FEWEST_WEIGHTS = 1 << 18
 _FEW_FP32_ROWS = 2
 _MOST_ROWS = 4  # of a workgroup
+_MANY_COLUMNS = 256  # for each compute unit
 _STATIC_SHARED_BYTES = 48 << 10
 
 
@@ -110,10 +111,14 @@ def _tiles(gemv: Gemv, k_last: bool, device: Capabilities) -> list[_Tile]:
         return [_Tile(64, 16, min(cols, 2) if k_last else cols, 1)]
     if not k_last:
         return [_Tile(256, team, cols, 2) for team in (64, 32)]
+    if gemv.op.bits:  # widening codes takes much code, and a short kernel spends its time fetching it
+        if gemv.chunks >= 256:
+            return [_Tile(64, 64, cols, 1), _Tile(128, 64, cols // 2, 1)]
+        depth = min(ceil_div(gemv.chunks, 32), 2)
+        tiles = [_Tile(256, 32, cols // 2, depth), _Tile(128, 32, cols, depth)]
+        return tiles[::-1] if gemv.n >= _MANY_COLUMNS * device.compute_units else tiles
     if gemv.chunks >= 256:
-        return [
-            _Tile(threads, 128, cols, 2) for threads in ((256, 128) if gemv.op.bits else (128, 256))
-        ]
+        return [_Tile(threads, 128, cols, 2) for threads in (128, 256)]
     team = 64 if gemv.chunks >= 64 else 32
     return [_Tile(256, team, cols, depth) for depth in (2, 1) if depth == 1 or gemv.chunks > team]
 

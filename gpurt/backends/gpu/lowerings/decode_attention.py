@@ -9,20 +9,23 @@ from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.ir.dims import bound, minimum, same
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT32, ceil_div
+from gpurt.ir.types import FLOAT32, ceil_div, round_up
 from gpurt.ops.attention import Attention
 
-_WORKGROUP_SIZE = 128
+# Small workgroups of one query head keep the kernel's code short, which matters most at short contexts.
+_WORKGROUP_SIZE = 64
 _OWN_KEYS = 4  # of a thread, in a chunk
-_MOST_ROWS = 4  # query heads, whose sums a thread keeps
-_RESIDENT = 2  # workgroups on a compute unit
+_MOST_ROWS = 1  # query heads, whose sums a thread keeps
+_RESIDENT = 8  # workgroups on a compute unit
 _MOST_SPLITS = 64
+_MERGED_AT_ONCE = 8
+_WIDEST_HEAD = 256
 
 
 def decodes(node: Node) -> bool:
     """Then it takes its inputs in any format, so a cache is never copied for it."""
     q, k, v = node.inputs[:3]
-    fits = same(k.shape[3], v.shape[3]) and 2 <= bound(k.shape[3]) <= 2 * _WORKGROUP_SIZE
+    fits = same(k.shape[3], v.shape[3]) and 2 <= bound(k.shape[3]) <= _WIDEST_HEAD
     return same(q.shape[2], 1) and fits and k.size > 0
 
 
@@ -32,7 +35,8 @@ def decode_attention(op: Attention, context: LoweringContext) -> Iterator[Varian
         return
     (q, k, v), (y,), device = context.inputs[:3], context.outputs, context.device
     (batch, heads, _, _), keys, size = q.shape, k.shape[2], int(k.shape[3])
-    threads, vector = min(_WORKGROUP_SIZE, device.max_workgroup_size), widest_vector(k, v)
+    vector = widest_vector(k, v)
+    threads = min(round_up(size // vector, _WORKGROUP_SIZE), device.max_workgroup_size)
     if size > threads * vector:
         return
     rows = math.gcd(heads // k.shape[1], _MOST_ROWS)
@@ -63,6 +67,6 @@ def decode_attention(op: Attention, context: LoweringContext) -> Iterator[Varian
             "splits": splits,
             "count": y.size,
         },
-        defines | {"AT_ONCE": min(bound(splits), 16 if device.is_gpu else 2)},
+        defines | {"AT_ONCE": min(bound(splits), _MERGED_AT_ONCE if device.is_gpu else 2)},
     )
     yield Variant("split-K decode", attend, merge, scratch=[partials])
