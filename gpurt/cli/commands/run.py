@@ -9,7 +9,6 @@ from gpurt.cli.app import command
 from gpurt.cli.options import ModelOptions
 from gpurt.cli.output import note, print_json, print_table
 from gpurt.errors import InputError
-from gpurt.ir.types import is_float
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,6 +56,8 @@ def run(
 
 def _tell_of_non_finite(outputs: "dict[str, np.ndarray]", options: ModelOptions) -> None:
     import numpy as np
+
+    from gpurt.ir.types import is_float
 
     floats = (name for name, y in outputs.items() if is_float(y.dtype))
     if names := [repr(name) for name in floats if not np.isfinite(outputs[name]).all()]:
