@@ -42,6 +42,13 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def assert_as_expected(case, actual, expected):
+    rtol = case.rtol
+    if actual.dtype == expected.dtype == BFLOAT16:  # as ONNX's own runner has it
+        actual, expected, rtol = np.float32(actual), np.float32(expected), 2**-6
+    np.testing.assert_allclose(actual, expected, rtol, case.atol, err_msg=case.name, strict=True)
+
+
 def outcome(case, backend):
     """One of SOUND, or what went wrong."""
     # These expect numpy's own draws. tests/frontends/onnx/test_random.py has the distributions.
@@ -54,10 +61,7 @@ def outcome(case, backend):
                 if is_random:
                     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
                     continue
-                rtol = case.rtol
-                if actual.dtype == expected.dtype == BFLOAT16:  # as ONNX's own runner has it
-                    actual, expected, rtol = np.float32(actual), np.float32(expected), 2**-6
-                np.testing.assert_allclose(actual, expected, rtol, case.atol, strict=True)
+                assert_as_expected(case, actual, expected)
     except gpurt.UnsupportedError as error:
         is_listed = case.name in may_be_refused(backend)
         return REFUSED if is_listed else f"refused, and not in {REFUSALS.name}: {error}"

@@ -13,6 +13,7 @@ PATTERNS = [
     transformers.group_norm,
     transformers.softmax,
     transformers.projections,
+    transformers.gated_products,
     convolutions.batch_norm,
     convolutions.padding,
     convolutions.averaging,

@@ -158,3 +158,19 @@ def projections(d):
             y = d.either_way(d.usual("Add", "Sub", "Mul"), y, bias)
         results.append(viewed(d, y))
     return results
+
+
+def gated_products(d):
+    """A token's RMS norm, and the two products and the SiLU gate that follow it."""
+    depth, width = d.usual(8, 6, 16), d.size()
+    x = d.input(*d.usual((1, 1), (2,), (3, 3)), depth)
+    if d.chance(0.6):
+        squares = _reduced(d, "ReduceMean", d.op("Mul", x, x), d.usual([-1], [0]))
+        root = d.op("Sqrt", d.op("Add", squares, d.number(d.pick(1e-5, 0.1), x)))
+        gain = d.weights(*d.usual((depth,), (1,), x.shape))
+        x = d.either_way(d.usual("Mul", "Add"), d.op("Div", x, root), gain)
+    gate = d.op("MatMul", x, d.weights(depth, width))
+    up = d.op("MatMul", d.usual(x, d.input(*x.shape)), d.weights(depth, d.usual(width, 1)))
+    squashed = d.op(d.usual("Sigmoid", "Tanh"), d.usual(gate, up))
+    silu = d.either_way(d.usual("Mul", "Add"), gate, squashed)
+    return [d.either_way(d.usual("Mul", "Sub"), silu, d.usual(up, gate))]

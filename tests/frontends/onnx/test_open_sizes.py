@@ -10,7 +10,7 @@ from gpurt import Session
 from tests import symbolic
 from tests.frontends.onnx.contrib_cases import CASES, Refused
 from tests.frontends.onnx.test_contrib_schemas import WITHOUT_CPU_KERNEL, node_model, oracle
-from tests.node_tests import _array, may_be_refused, node_cases
+from tests.node_tests import _array, assert_as_expected, may_be_refused, node_cases
 from tests.support import assert_close, compiles_slowly, normal, onnx_model, onnxruntime_outputs
 
 # With every axis of their data and of their weights open. None pins a batch, a length or a side.
@@ -37,7 +37,7 @@ def test_these_operators_pin_a_size():
         results = session.run(dict(zip(names, map(np.asarray, map(_array, inputs)), strict=True)))
         for y, expected in zip(results.values(), map(_array, outputs), strict=True):
             if not case.name.startswith("test_bernoulli"):
-                np.testing.assert_allclose(y, expected, case.rtol, case.atol, err_msg=case.name)
+                assert_as_expected(case, y, expected)
             assert (y.dtype, y.shape) == (expected.dtype, expected.shape), case.name
         assert symbolic.obstacles(session) == [], case.name
         pinning |= {model.graph.node[0].op_type} if symbolic.pins(session) else set()
