@@ -1,5 +1,6 @@
 """Runs a program as segments. One without control flow or data-dependent sizes is a single one."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -36,7 +37,7 @@ class Runner:
     def __init__(self, segments: Segments, state: State | None = None) -> None:
         self.segments, self.compiler, self._state = segments, segments.compiler, state
         self._keys, self._loans, self._residents = Keys(), Loans(), Residents()
-        self._repeat: Repeat | None = None  # of the latest run
+        self._repeat: Callable[[], Repeat] | None = None  # of the latest run
         self._only: Segment | None = None  # that every run is, whatever its inputs
 
     def run(
@@ -81,7 +82,7 @@ class Runner:
             if state and not execute:
                 state.commit(outputs)
                 if not own and len(ran) == 1 and _is_whole(ran[0], program):
-                    self._repeat = Repeat(ran[0], types, state)
+                    self._repeat = functools.cache(functools.partial(Repeat, ran[0], types, state))
             elif not state and len(ran) == 1 and _is_every_run(ran[0], program):
                 self._only = ran[0]
             return own
@@ -93,7 +94,7 @@ class Runner:
 
     def repeat(self, feeds: Mapping[str, np.ndarray]) -> bool:
         """The latest run again, if that is quick. `feeds` must have that run's shapes."""
-        return self._repeat is not None and self._repeat(feeds)
+        return self._repeat is not None and self._repeat()(feeds)
 
     def _kept(self, is_last: bool) -> Keep | None:
         if not is_last:

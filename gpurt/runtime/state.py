@@ -120,11 +120,15 @@ class State:
         """For a run. A state that the caller feeds takes that value first."""
         shapes = {name: x.shape for name, x in feeds.items()}
         values, checked, self._shapes = {}, set(), {}
+        zeros: dict[tuple[object, DType], np.ndarray] = {}  # most caches are alike
         for name, slot in self.slots.items():
             if name in feeds:
                 self._assign(slot, feeds[name])
             elif slot.shape is None:
-                self._assign(slot, np.zeros(self.first_shape(slot, shapes), slot.info.dtype))
+                kind = (slot.info.shape, self.axes.get(name)), slot.info.dtype
+                if kind not in zeros:
+                    zeros[kind] = np.zeros(self.first_shape(slot, shapes), slot.info.dtype)
+                self._assign(slot, zeros[kind])
             elif (slot.info.shape, slot.shape) not in checked:
                 checked.add((slot.info.shape, slot.shape))
                 self._check_batch(slot, shapes)

@@ -111,7 +111,9 @@ def _tiles(gemv: Gemv, k_last: bool, device: Capabilities) -> list[_Tile]:
         return [_Tile(64, 16, min(cols, 2) if k_last else cols, 1)]
     if not k_last:
         return [_Tile(256, team, cols, 2) for team in (64, 32)]
-    if gemv.op.bits:  # widening codes takes much code, and a short kernel spends its time fetching it
+    if (
+        gemv.op.bits
+    ):  # widening codes takes much code, and a short kernel spends its time fetching it
         if gemv.chunks >= 256:
             return [_Tile(64, 64, cols, 1), _Tile(128, 64, cols // 2, 1)]
         depth = min(ceil_div(gemv.chunks, 32), 2)
