@@ -12,7 +12,7 @@ from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT32, ceil_div, round_up
 from gpurt.ops.attention import Attention
 
-# Small workgroups of one query head keep the kernel's code short, which matters most at short contexts.
+# Small workgroups of one query head keep the code short, which matters most at short contexts.
 _WORKGROUP_SIZE = 64
 _OWN_KEYS = 4  # of a thread, in a chunk
 _MOST_ROWS = 1  # query heads, whose sums a thread keeps
