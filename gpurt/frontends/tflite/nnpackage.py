@@ -19,7 +19,7 @@ def model_in_folder(folder: Path) -> bytes:
     if len(manifests) != 1:
         raise ModelError(
             f"{folder} is a folder, and no nnpackage, since it has no {_MANIFEST} of its own; "
-            "name a model's file"
+            "name a model's file, or give validate and profile a decoder's --context"
         )
     return _model(lambda name: (manifests[0].parents[1] / name).read_bytes(), str(folder))
 
