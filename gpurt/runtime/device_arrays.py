@@ -14,6 +14,12 @@ _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 _MOST_LOANS = 16  # beyond it a run waits, so that a fast caller does not fill the device
 
 
+def is_cupy(value: Any) -> bool:
+    """Without importing it, which takes a while even when it is loaded."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
 def is_on_device(value: Any) -> bool:
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
@@ -24,8 +30,6 @@ def as_cupy(value: Any) -> Any:
     """With no copy. Both protocols order CuPy's current stream after the producer's work."""
     import cupy
 
-    if isinstance(value, cupy.ndarray):
-        return value
     return cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
 
 

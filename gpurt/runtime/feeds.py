@@ -1,6 +1,7 @@
 """Checks the caller's inputs against the model's."""
 
 import difflib
+import functools
 import operator
 import sys
 from collections.abc import Container, Iterable, Mapping
@@ -10,9 +11,9 @@ import numpy as np
 
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import BFLOAT16, DType, format_shape
+from gpurt.ir.types import BFLOAT16, DType, Shape, format_shape
 from gpurt.ops.program import Program
-from gpurt.runtime.device_arrays import as_cupy, is_on_device
+from gpurt.runtime.device_arrays import as_cupy, is_cupy, is_on_device
 
 
 class Feeds(dict[str, Any]):
@@ -60,6 +61,8 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
 def _as_array(info: ValueInfo, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+    if is_cupy(value):
+        return value
     if getattr(value, "requires_grad", False):  # no output takes part in autograd
         value = value.detach()
     try:
@@ -103,13 +106,18 @@ def _checked(info: ValueInfo, array: Any) -> Any:
         )
     if info.shape is None or info.shape == array.shape:
         return array
-    fixed = zip(info.shape, array.shape, strict=False)
-    if len(info.shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in fixed):
+    if not _fits(info.shape, array.shape):
         raise InputError(
             f"the input {info.name!r} must have the shape {format_shape(info.shape)}, "
             f"got {format_shape(array.shape)}"
         )
     return array
+
+
+@functools.lru_cache(maxsize=64)  # a decoder's caches are all alike
+def _fits(declared: tuple[int | str | None, ...], shape: Shape) -> bool:
+    pairs = zip(declared, shape, strict=False)
+    return len(declared) == len(shape) and not any(isinstance(a, int) and a != b for a, b in pairs)
 
 
 def _listed(inputs: Iterable[ValueInfo]) -> str:

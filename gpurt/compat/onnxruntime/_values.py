@@ -1,6 +1,7 @@
 """Tensors on the host or on a CUDA device, and their binding to a session's inputs and outputs."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ from gpurt.backends.registry import absence
 from gpurt.errors import DeviceError, InputError
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.types import DType, format_shape
+from gpurt.runtime.device_arrays import is_cupy
 
 if TYPE_CHECKING:
     from gpurt.compat.onnxruntime._session import InferenceSession
 
 
+@functools.cache
 def type_name(dtype: DType) -> str:
     element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
     return f"tensor({element.lower()})"
@@ -41,9 +44,9 @@ def on_device(array: Any, device_type: str = "cpu", device_id: int = 0) -> Any:
     """The array itself, if it is there already."""
     if device_type.lower() == "cpu":
         return array if isinstance(array, np.ndarray) else array.get()
-    cupy = _cupy(device_type)
-    if isinstance(array, cupy.ndarray) and array.data.device_id == device_id:
+    if device_type == "cuda" and is_cupy(array) and array.data.device_id == device_id:
         return array
+    cupy = _cupy(device_type)
     with cupy.cuda.Device(device_id):
         return cupy.asarray(array)
 
@@ -206,10 +209,9 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for the work of all streams on each device that holds a bound value."""
-        values = map(array_of, (*self._inputs.values(), *self._outputs))
-        devices: list[Any] = [getattr(value, "device", None) for value in values]
-        for device in {x.id: x for x in devices if hasattr(x, "synchronize")}.values():
-            device.synchronize()
+        arrays = filter(is_cupy, map(array_of, (*self._inputs.values(), *self._outputs)))
+        for array in {x.data.device_id: x for x in arrays}.values():
+            array.device.synchronize()
 
     synchronize_outputs = synchronize_inputs
 
