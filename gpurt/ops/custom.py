@@ -2,13 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpurt.errors import Error, ModelError, UnsupportedError
-from gpurt.ir.graph import Op
+from gpurt.ir.graph import Op, Source
 from gpurt.ir.types import DType, Shape, TensorType
 
 
@@ -82,7 +82,7 @@ class CustomWithEpilogue(Custom):
     takes_epilogue = True
 
 
-KERNELS: dict[str, Any] = {}  # each a gpurt.Kernel, which knows its own types and launches
+KERNELS: dict[str, Any] = {}  # each a Registration of user_kernels/op.py
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,17 @@ class Registered(NamedTuple):
 
 
 REGISTERED: dict[str, Registered] = {}
+
+
+def backends_of_kernels(sources: Iterable[Source]) -> list[str]:
+    """Of the Kernels among these nodes that only one API can compile."""
+    types = {source.op_type.rpartition(".")[2] for source in sources}
+    used = (
+        key
+        for key, x in REGISTERED.items()
+        if x.kind is UserKernel and key.rpartition(".")[2] in types
+    )
+    return list(filter(None, (KERNELS[key].only_backend for key in used)))
 
 
 def registered(name: str) -> Registered | None:

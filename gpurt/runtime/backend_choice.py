@@ -8,6 +8,7 @@ from gpurt.backends import registry
 from gpurt.backends.base import Backend, BackendOptions
 from gpurt.errors import InputError
 from gpurt.ir.codecs import NCHW, NHWC, Codec
+from gpurt.ops.custom import backends_of_kernels
 from gpurt.ops.program import Program
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.node_keys import check_keys, inherited_keys
@@ -37,7 +38,7 @@ def choose_backends(
     placement = {
         name: placement[key] for name, key in inherited_keys(program, placement)
     } | placement
-    listed = list(backends or registry.default_backends())
+    listed = list(backends or _defaults(program))
     names: dict[str, str] = {}
     for name in [*listed, *placement.values()]:
         names.setdefault(_device_of(name), name)
@@ -50,6 +51,16 @@ def choose_backends(
         list(dict.fromkeys(names[_device_of(name)] for name in listed)),
         {key: names[_device_of(name)] for key, name in placement.items()},
     )
+
+
+def _defaults(program: Program) -> list[str]:
+    """A user's kernel in another API's language brings that API, or numpy would stand in for it."""
+    listed = registry.default_backends()
+    for name in backends_of_kernels(program.sources()):
+        api = name.partition(":")[0]
+        if all(x.partition(":")[0] != api for x in listed) and not registry.absence(api):
+            listed = [*listed[:-1], name, listed[-1]]
+    return listed
 
 
 def _device_of(name: str) -> str:

@@ -90,6 +90,8 @@ class Bench:
             cases, quick, sanitize
         )
         self._failed.update(name_of(x.configuration) for x in validation.failures)
+        if validation.failures:
+            self._winners().forget(self._failed)
         self._last = None
         return validation
 

@@ -194,7 +194,8 @@ class Kernel:
         """Makes it an op, such as "com.example.RmsNorm", of ONNX, TFLite and `GraphBuilder`."""
         check_name(name)
         reference, self._op_name = self._definition.reference, name
-        KERNELS[name] = Registration(self._current, self._variant)
+        only = self.backend if self._definition.file.api else None
+        KERNELS[name] = Registration(self._current, self._variant, only)
         defaults = {key: reference.default(key) for key in reference.attribute_names}
         teach_frontends(Registered(UserKernel, name, defaults))
 
@@ -212,7 +213,8 @@ class Kernel:
         """A file that has been edited is read again."""
         if (file := self._definition.file).is_stale:
             edited = KernelFile(file.path, self._entry, file.options)
-            self._definition, self._benches = replace(self._definition, file=edited), {}
+            self._definition = replace(self._definition, file=edited)
+            self._benches = self._benches if edited.digest == file.digest else {}
         return self._definition
 
     def _bench(self, backend: str | None = None) -> Bench:

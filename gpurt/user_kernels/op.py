@@ -31,6 +31,7 @@ class Registration:
     definition: Callable[[], Definition]
     # From a backend's name, a signature and the tensors, in the best configuration that runs.
     variant: Callable[[str, Signature, Sequence[Tensor], Sequence[Tensor]], Variant]
+    only_backend: str | None  # None for the dialect, which all can compile
     seen: dict[Signature, Case] | None = None  # if a dict, it gains the reference's calls
 
     def output_types(self, op: UserKernel, inputs: Sequence[TensorType]) -> list[TensorType]:

@@ -1,7 +1,7 @@
 """Times configurations, and keeps each case's winner in the cache."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,13 @@ class Winners:
             "shapes": [list(x.shape) for x in signature.types],
         }
         self.file.put(self._backend, f"{self._kernel}{signature}", entry)
+        self.file.save()
+
+    def forget(self, names: Container[str]) -> None:
+        """A winner that has since failed must not serve later processes."""
+        for key, entry in list(self.file.of(self._backend).items()):
+            if key.startswith(self._kernel) and entry["configuration"] in names:
+                self.file.put(self._backend, key, entry | {"configuration": ""})
         self.file.save()
 
     def nearest(self, signature: Signature) -> Iterator[str]:

@@ -195,7 +195,8 @@ def test_glsl_with_push_and_specialisation_constants_and_a_uniform_block(kernel_
     np.testing.assert_array_equal(kernel(x, shift=0.5, ROWS=3), -(2 * x.T + 1))
 
 
-def test_a_shaders_stray_write_is_seen(kernel_of, tmp_path):
+@pytest.mark.parametrize("api", ["vulkan"])  # which a software driver thins out
+def test_a_shaders_stray_write_is_seen(api, kernel_of, tmp_path):
     text = SHADER.replace(" && at.x < size.y", "")
     (first, _) = shader(kernel_of, tmp_path, text).validate([(11, 13)]).failures
     assert first.fault.kind == "stray write"

@@ -113,9 +113,12 @@ def test_a_bug_in_one_tile_of_the_gemm(kernel_of):
 
 def test_a_bug_in_one_configuration_keeps_that_one_from_winning(kernel_of):
     text = changed("rmsnorm.cl", "apart = TILE / 2", "apart = min(TILE, 128) / 2")
-    kernel = rmsnorm(kernel_of, text, tiles=(256, 128))
+    kernel, short = rmsnorm(kernel_of, text, tiles=(128, 256)), ((2, 100), (100,))
+    bench = kernel._bench()
+    bench._winners().keep(bench.case(short).signature, {"TILE": 256})
     assert [x.configuration for x in kernel.validate().failures] == [{"TILE": 256}]
-    tuning = kernel.tune([((2, 100), (100,))], quick=True)  # too short a row to show it
+    assert rmsnorm(kernel_of, text, (128, 256)).profile(short).configuration == {"TILE": 128}
+    tuning = kernel.tune([short], quick=True)  # too short a row to show it
     assert [x.configuration for x in tuning.timings] == [{"TILE": 128}]
     assert "fails on another case" in str(tuning)
 

@@ -85,6 +85,14 @@ def test_a_wrong_kernel_fails_in_a_model_and_another_api_refuses_it(kernel_of):
         gpurt.Session(model, [require_backend("vulkan")])
 
 
+def test_a_default_session_takes_the_kernels_api(kernel_of, monkeypatch):
+    monkeypatch.setattr("gpurt.backends.registry.default_backends", lambda: ["cpu"])
+    shift(kernel_of).register("com.example.Shift")
+    b = gpurt.GraphBuilder()
+    graph = b.build({"y": b.custom("Shift", b.input("x", (9,)))})
+    assert [step.backend for step in gpurt.validate(graph, quick=True).steps] == ["opencl"]
+
+
 def test_it_is_a_custom_operator_of_tflite(kernel_of):
     from tests.tflite_support import Tensor, one_op, tflite_file
 
