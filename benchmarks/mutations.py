@@ -71,6 +71,8 @@ def kernel_mutants(file: str, text: str) -> list[Mutant]:
             code = line.partition("//")[0]
             for kind, pattern, new in () if _NOT_CODE.match(code) else _CHANGES:
                 for found in re.finditer(pattern, code):
+                    if code.count('"', 0, found.start()) % 2:  # within an instruction's text
+                        continue
                     part = new(found) if callable(new) else found.expand(new)
                     yield number, kind, line, line[: found.start()] + part + line[found.end() :]
 

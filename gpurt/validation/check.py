@@ -1,14 +1,18 @@
 """Runs a case through every kernel variant of a backend, and compares with the reference."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import Backend, StorageFormat
+from gpurt.backends.base import Backend, StorageFormat, Task
+from gpurt.backends.cpu.reference import evaluate
+from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.types import DType
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.tensor import SubTensor, Tensor
 from gpurt.validation.arrangements import ARRANGEMENTS, dense, in_format
 from gpurt.validation.cases.case import Case
 from gpurt.validation.families.reach import Reach
@@ -16,6 +20,8 @@ from gpurt.validation.families.trials import FamilyTrials, first_fault
 from gpurt.validation.rounding.estimate import Arithmetic, Estimate
 from gpurt.validation.rounding.rules import estimate
 from gpurt.validation.trial import Trial
+
+_SMALL_GPU = 2  # compute units; so few that a small case fills them with large tiles
 
 
 class Outcome(NamedTuple):
@@ -47,7 +53,20 @@ def arrange(
     if make is dense and case.output_layout is not None:
         storage = StorageFormat(stored(node.output), case.output_layout)
         return inputs, [in_format(backend.name, storage, node.output.shape)]
-    return inputs, [make(backend.name, stored(y), y.shape, True) for y in node.outputs]
+    outputs = [make(backend.name, stored(y), y.shape, True) for y in node.outputs]
+    for position, y in enumerate(outputs[: case.in_place]):
+        inputs[position] = SubTensor(y, (0,) * y.rank, inputs[position].shape)
+    return inputs, outputs
+
+
+def tasks_of(
+    case: Case, node: Node, backend: Backend, inputs: list[Tensor], outputs: list[Tensor]
+) -> list[Task]:
+    if case.as_on_gpu and isinstance(backend, GpuBackend) and not backend.info.is_gpu:
+        backend = copy.copy(backend)
+        device = replace(backend.target.device, is_gpu=True, compute_units=_SMALL_GPU)
+        backend.target = replace(backend.target, device=device)
+    return backend.tasks(node, inputs, outputs)
 
 
 def check_case(
@@ -60,7 +79,7 @@ def check_case(
     """`backend` must have the case's precision. Unless `quick`, the op's families run too."""
     node, values = case.instantiate()
     inputs, outputs = arrange(case, node, backend, arrangement)
-    tasks = backend.tasks(node, inputs, outputs)[variants]
+    tasks = tasks_of(case, node, backend, inputs, outputs)[variants]
     if not tasks:
         return
     backend.prepare(tasks)
@@ -69,6 +88,13 @@ def check_case(
         values = [value.astype(x.dtype) if x.value is None else value for x, value in pairs]
     arithmetic = Arithmetic.of(node, backend, inputs, outputs)
     expected = estimate(node.op, list(map(Estimate.exact, values)), node.input_types, arithmetic)
+    if case.is_exact:
+        rounded = evaluate(
+            node.op,
+            values,
+            [y.type._replace(dtype=x.dtype) for y, x in zip(node.outputs, outputs, strict=True)],
+        )
+        expected = list(map(Estimate.exact, rounded))
     trial = Trial({backend.name: backend}, inputs, values, outputs)
     sound = []
     for task in tasks:
@@ -77,7 +103,7 @@ def check_case(
             yield Outcome(task.name, str(fault))
         else:
             sound.append(task)
-    if sound and not quick:
+    if sound and not (quick or case.is_long):
         trials = FamilyTrials(
             {backend.name: backend}, backend, node, inputs, values, outputs, Reach()
         )

@@ -12,9 +12,9 @@ from gpurt.errors import InputError, printable
 from gpurt.runtime.feeds import suggestion
 from gpurt.runtime.progress import show_progress
 from gpurt.text import aligned
-from gpurt.validation.arrangements import ARRANGEMENTS
 from gpurt.validation.cases.case import CASES, THOROUGH_CASES, Case
-from gpurt.validation.check import arrange, check_case
+from gpurt.validation.check import arrange, check_case, tasks_of
+from gpurt.validation.families.domains import with_bad_indices
 from gpurt.validation.sanitizers.choice import chosen
 from gpurt.validation.sanitizers.sanitizer import Sanitizer
 
@@ -60,7 +60,7 @@ def sweep(
             if refusal := refusals[case]:
                 yield Check(*about, "", "", "refused", refusal)
                 continue
-            for arrangement in ARRANGEMENTS:
+            for arrangement in case.arrangements:
                 plain = quick or arrangement != "dense"
                 for variant, fault in check_case(case, backend, arrangement, quick=plain):
                     status: Literal["passed", "failed"] = "failed" if fault else "passed"
@@ -78,7 +78,8 @@ def sanitized(
     sanitizer, added = Sanitizer(open_backend(name, options)), []
     for backend, own in runnable_cases(cases, name, options):
         for one in chosen(own, backend, fewest):
-            sanitizer.add(one.task, one.inputs, one.case.instantiate()[1], one.flops)
+            node, values = one.case.instantiate()
+            sanitizer.add(one.task, one.inputs, with_bad_indices(node, values), one.flops)
             added.append(one)
     for one, (fault, skipped, _) in zip(added, sanitizer.reports(until_fault), strict=True):
         where = (*about_case(one.case, name), one.arrangement, f"{one.task.name}, sanitized")
@@ -114,8 +115,8 @@ def _compile_together(cases: Sequence[Case], backend: Backend) -> None:
     tasks = []
     for case in cases:
         node, _ = case.instantiate()
-        for arrangement in ARRANGEMENTS:
-            tasks += backend.tasks(node, *arrange(case, node, backend, arrangement))
+        for arrangement in case.arrangements:
+            tasks += tasks_of(case, node, backend, *arrange(case, node, backend, arrangement))
     backend.prepare(tasks)
 
 

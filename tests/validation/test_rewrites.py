@@ -103,6 +103,21 @@ def test_a_wrong_fusion_of_a_decoder_is_named(rule, sound, faulty, monkeypatch):
     assert [name for name, _ in blamed(validation)] == [rule]
 
 
+def test_a_wrong_tie_of_an_embedding_is_named(monkeypatch):
+    plant(monkeypatch, "tied_embeddings", "b.transpose(w, (1, 0))", "w")
+    model = onnx_model(
+        """(int64[3] tokens) => (float[3, 16] y) {
+            x = Gather(table, tokens)
+            w = Transpose(table)
+            y = MatMul(x, w)
+        }""",
+        table=(16, 16),
+    )
+    assert [name for name, _ in blamed(gpurt.validate(model, backends=["cpu"]))] == [
+        "tie_embedding"
+    ]
+
+
 @pytest.mark.parametrize("quick", [False, True])
 def test_the_verdict_names_the_pass_and_its_nodes(quick, monkeypatch):
     plant(monkeypatch, *NO_AVERAGE)

@@ -1,7 +1,6 @@
 from xml.etree import ElementTree
 
 from gpurt.cli.main import main
-from gpurt.validation.arrangements import ARRANGEMENTS
 from gpurt.validation.sweep import Check, as_junit, cases_of, support_matrix
 from tests.small_models import run_json
 
@@ -16,7 +15,10 @@ def test_every_case_runs_in_every_arrangement(capsys):
     status, result = run_json(capsys, "check", "Pool", "--backend", "cpu")
     assert (status, result["ok"]) == (0, True)
     assert [(check["case"], check["arrangement"]) for check in result["checks"]] == [
-        (case.name, name) for case in cases_of(["pool"]) if not case.apis for name in ARRANGEMENTS
+        (case.name, name)
+        for case in cases_of(["pool"])
+        if not case.apis
+        for name in case.arrangements
     ]
 
 

@@ -41,6 +41,7 @@ def check(
     from gpurt.backends.registry import default_backends, open_backend
     from gpurt.cli import user_kernels
     from gpurt.runtime.progress import show_progress
+    from gpurt.validation.cases.case import THOROUGH_CASES
     from gpurt.validation.sanitizers.tools import tool_for
     from gpurt.validation.sweep import as_junit, sanitized, support_matrix, sweep
 
@@ -50,6 +51,7 @@ def check(
     made, cases = user_kernels.selected(made, custom, names or ())
     if made and not cases and (precision or kernels):
         raise InputError("--precision and --kernels do not apply to a Kernel; its cases give types")
+    cases = [case for case in cases if not (quick and case in THOROUGH_CASES)]
     made = user_kernels.placed(made, backends)
     chosen: Any = precision
     options = BackendOptions(precision=chosen, kernels=kernels, progress=show_progress)

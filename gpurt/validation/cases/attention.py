@@ -7,7 +7,7 @@ import numpy as np
 from gpurt.backends.base import Precision
 from gpurt.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType, Shape
 from gpurt.ops.attention import Attention
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 
 def _qkv(
@@ -96,3 +96,21 @@ def decoding_on_tensor_cores() -> Iterator[Case]:
     }
     for name, (op, inputs) in listed.items():
         yield Case(f"decoding {name} fp16", op, inputs, apis=("cuda",))
+
+
+@thorough_cases
+def more_attentions() -> Iterator[Case]:
+    masks = (Sample((2, 3, 70, 64)), Sample((2, 3, 70, 64), BOOL))
+    inputs = (*_qkv((2, 3, 70, 33), 64, FLOAT32, value_size=65), *masks)
+    yield Case("wide", Attention(0.2, zero_rows="undefined", fill=-np.inf), inputs)
+    yield Case("causal", Attention(0.3, causal_offset=1), _qkv((1, 2, 129, 32), 130, FLOAT32))
+    yield Case(
+        "no key in sight", Attention(0.3, causal_offset=-70), _qkv((1, 2, 75, 32), 9, FLOAT32)
+    )
+    yield Case("many splits", Attention(0.3), _qkv((1, 1, 1, 64), 230, FLOAT32), as_on_gpu=True)
+    yield Case("no keys", Attention(0.3), _qkv((1, 2, 3, 8), 0, FLOAT32))
+    for heads, size, keys in ((4, 8, 1500), (2, 132, 70), (1, 4, 1)):
+        masks = (Sample((1, heads, 1, keys)), Sample((1, heads, 1, keys), BOOL))
+        inputs = (*_qkv((1, heads, 1, size), keys, FLOAT32, key_heads=1), *masks)
+        op = Attention(0.2, zero_rows="undefined", fill=-np.inf)
+        yield Case(f"decoding {heads} heads of {size}", op, inputs)

@@ -1,15 +1,16 @@
 """Cases for bfloat16's loads, stores and range. `check --precision bf16` narrows all the others."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from gpurt.ir.types import BFLOAT16, FLOAT16, FLOAT32, DType
+from gpurt.ir.types import BFLOAT16, FLOAT16, FLOAT32, DType, float_limits
 from gpurt.ops.attention import Attention
 from gpurt.ops.elementwise import Call, Elementwise, Input
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.norm import Norm
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
@@ -33,3 +34,12 @@ def bfloat16() -> Iterator[Case]:
     k = Sample((2, 9, 70, 64), BFLOAT16, low=-1e-6, high=1e-6)
     v = Sample(k.shape, BFLOAT16, low=-1e9, high=1e9)
     yield Case("range bf16", Attention(0.125), (q, k, v), apis=("cuda",))
+
+
+@thorough_cases
+def ties() -> Iterator[Case]:
+    """A narrow float rounds to the nearest, and ties to even. Vulkan leaves that open for fp16."""
+    for dtype, apis in ((BFLOAT16, ()), (FLOAT16, ("cuda", "opencl"))):
+        steps = np.arange(64, dtype=FLOAT32) / 4 * np.float32(float_limits(dtype).eps)
+        case = _cast(Sample.of(np.stack([1 + steps, steps - 2])), dtype)
+        yield replace(case, name=f"ties of {dtype}", apis=apis, is_exact=True)

@@ -10,6 +10,7 @@ from gpurt.backends.base import Precision
 from gpurt.ir.graph import Node, Op, Operand, Source, constant_operand
 from gpurt.ir.types import FLOAT32, Domain, DType, Shape, is_float
 from gpurt.tensor.descriptor import Layout
+from gpurt.validation.arrangements import ARRANGEMENTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +50,18 @@ class Case:
     precision: Precision = None
     apis: tuple[str, ...] = ()  # if it aims at the fast kernels of only some APIs
     output_layout: Layout | None = None  # in place of the dense arrangement's
+    in_place: int = 0  # how many of the first inputs lie at the start of their outputs
+    is_long: bool = False  # then it runs once: dense, and on its own values
+    is_exact: bool = False  # it must round just as numpy does
+    as_on_gpu: bool = False  # a CPU device gets a GPU's tiles for it, which are slow to compile
 
     @property
     def id(self) -> str:
         return f"{self.op.name}-{self.name}"
+
+    @property
+    def arrangements(self) -> list[str]:
+        return ["dense"] if self.is_long or self.as_on_gpu else list(ARRANGEMENTS)
 
     def instantiate(self) -> tuple[Node, list[np.ndarray]]:
         """The node, and the same values for its inputs every time."""
@@ -80,6 +89,6 @@ def cases(listing: Callable[[], Iterable[Case]]) -> Callable[[], Iterable[Case]]
 
 
 def thorough_cases(listing: Callable[[], Iterable[Case]]) -> Callable[[], Iterable[Case]]:
-    """For those that `check` runs too, but that are too many for every run of the tests."""
+    """For those that `check --quick` and the tests leave out."""
     THOROUGH_CASES.extend(listing())
     return listing

@@ -9,8 +9,14 @@ import numpy as np
 from gpurt.ir.types import FLOAT16, FLOAT32, Domain, DType, Shape
 from gpurt.ops.conv import Conv
 from gpurt.ops.window import Window
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 from gpurt.validation.cases.elementwise import with_epilogue
+
+UNEVEN_VOLUME: dict[str, Any] = {
+    "strides": (2, 3, 2),
+    "dilations": (3, 2, 2),
+    "padding": [(1, 2), (2, 3), (3, 1)],
+}
 
 
 def conv_case(
@@ -45,3 +51,20 @@ def depthwise() -> Iterator[Case]:
     image[0, 0, 0], image[0, -1, -1] = np.inf, -np.inf
     feature = replace(Sample.of(image), domain=Domain.FEATURE)
     yield replace(wide, inputs=(feature, wide.inputs[1]))
+
+
+@thorough_cases
+def uneven_volumes() -> Iterator[Case]:
+    """No two sizes are alike, so that none can stand in for another."""
+    x = (2, 7, 9, 12, 8)
+    yield conv_case("uneven volume", x, (140, 2, 3, 4, 4), **UNEVEN_VOLUME)
+    yield conv_case("depthwise volume", x, (8, 2, 3, 4, 1), **UNEVEN_VOLUME)
+    blocks = conv_case(
+        "a GPU's blocks",
+        (2, 7, 9, 8),
+        (8, 3, 3, 1),
+        strides=(1, 1),
+        dilations=(1, 2),
+        padding="same",
+    )
+    yield replace(blocks, as_on_gpu=True)

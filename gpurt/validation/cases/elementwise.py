@@ -1,6 +1,6 @@
 """Cases for elementwise expressions, and an epilogue for the cases of other ops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from gpurt.ir import types
 from gpurt.ir.types import BOOL, FLOAT16, FLOAT32, DType
 from gpurt.ops.elementwise import Call, Elementwise, Fused, Input, Literal, Term
 from gpurt.ops.functions import FUNCTIONS, result_dtype
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 _RANGES: dict[str, tuple[float, float]] = {
     "log": (0.1, 9.0),
@@ -84,3 +84,39 @@ def edges() -> Iterator[Case]:
     ):
         sample = Sample((3, 8), source, low=-999, high=999)
         yield _call(f"cast {source} to {target}", "cast", sample, to=target)
+
+
+@thorough_cases
+def other_integers() -> Iterator[Case]:
+    """Each width and sign has functions of its own."""
+    for dtype in (types.INT64, types.UINT32, types.UINT64):
+        for function, signature in FUNCTIONS.items():
+            if dtype.kind in signature.kinds and signature.only is None and function != "where":
+                inputs = (Sample((9, 31), dtype, low=-9, high=9),) * signature.arity
+                if "shift" in function:
+                    inputs = (inputs[0], Sample((9, 31), dtype, low=-2, high=66))
+                yield _call(f"{function} of {dtype}", function, *inputs)
+
+
+@thorough_cases
+def tables() -> Iterator[Case]:
+    """Every pair of some numbers at which a function's formula changes."""
+
+    def pairs(function: str, dtype: DType, left: Sequence[float], right: Sequence[float]) -> Case:
+        a, b = np.array(left, dtype)[:, None], np.array(right, dtype)
+        return _call(f"{function} table {dtype}", function, Sample.of(a), Sample.of(b))
+
+    halves = [x / 2 for x in range(-9, 10)]
+    for function in ("mod", "rem", "pow"):
+        yield pairs(function, FLOAT32, halves, halves)
+    small = [-(2**31), *range(-4, 5), 30, 31, 32, 33, 2**31 - 1]
+    for function in ("div", "mod", "pow", "shift_left", "shift_right"):
+        yield pairs(function, types.INT32, small, small)
+    words = [0, 1, 2, 9, 2**32 - 1, 2**32, 3**40, 2**63, 2**64 - 1]
+    for function in ("mul_high", "wide_sqrt"):
+        yield pairs(function, types.UINT64, words, words)
+    bases = [-1, 0, 1, 2, 3, 9, 10, 49, 1000, 3**30, 2**53, 2**62]
+    exponents = [-1, 1, *(int(x * 2**56) for x in (0, 0.1, 0.5, 1, 1.5, 2, 7.3, 31, 62, 63, 127))]
+    yield pairs("fixed_pow", types.INT64, bases, exponents)
+    sizes = [sign * x * 10.0**n for n in range(-36, 38, 6) for x, sign in ((1, 1), (7.3, -1))]
+    yield pairs("div", FLOAT32, [*sizes, 0, 3e38, np.inf], [*sizes, 0, 3e38, np.inf])

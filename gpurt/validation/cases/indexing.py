@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpurt.ir.types import FLOAT16, INT32, INT64
 from gpurt.ops.indexing import Gather, Scatter
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 
 @cases
@@ -23,3 +23,13 @@ def scatters() -> Iterator[Case]:
     yield Case("the last wins", Scatter((0, 1)), inputs)
     elements = Sample((2, 9, 3, 1), INT32, low=0, high=3)
     yield Case("add", Scatter((1,), "add"), (Sample((3, 4, 3)), elements, Sample((2, 9, 3))))
+
+
+@thorough_cases
+def more_indexing() -> Iterator[Case]:
+    columns = Sample((1, 1, 90, 1), INT32, low=-7, high=6)
+    yield Case("columns", Gather((2,)), (Sample((3, 5, 7)), columns))
+    indices = Sample((3, 70, 2, 1), INT64, low=-4, high=3)
+    for combination in ("replace", "mul", "max", "min"):
+        inputs = (Sample((3, 4, 2)), indices, Sample((3, 70, 2), low=0.5, high=1.5))
+        yield Case(f"{combination} in rows", Scatter((1,), combination), inputs)

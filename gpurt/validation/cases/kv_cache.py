@@ -6,7 +6,7 @@ import numpy as np
 
 from gpurt.ir.types import FLOAT16, FLOAT32, DType
 from gpurt.ops.kv_cache import KvAppend
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 
 def _inputs(
@@ -25,3 +25,11 @@ def kv_appends() -> Iterator[Case]:
     yield Case("rotary in vectors", KvAppend(8), _inputs(FLOAT16, 5, [5, 1], pairs=4))
     yield Case("no new tokens", KvAppend(5), _inputs(FLOAT32, 5, [5, 2], tokens=0))
     yield Case("first, partly rotated", KvAppend(3, True), _inputs(FLOAT32, 0, [0], pairs=4))
+
+
+@thorough_cases
+def more_kv_appends() -> Iterator[Case]:
+    starts = [5, 2, 0, -1, -3, -4, 7, 9, 10, -(2**40)]
+    yield Case("interleaved", KvAppend(9, True), _inputs(FLOAT32, 5, starts, pairs=5))
+    yield Case("partly rotated", KvAppend(9), _inputs(FLOAT32, 5, starts, pairs=5))
+    yield Case("in place", KvAppend(9), _inputs(FLOAT32, 6, starts, pairs=5), in_place=2)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from gpurt.ir.types import BFLOAT16, FLOAT16, FLOAT32, UINT8, DType, Shape, ceil_div
 from gpurt.ops.linear import Inputs, Linear, Weights
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
@@ -66,3 +68,23 @@ def linears_on_tensor_cores() -> Iterator[Case]:
         linear_case("8 bits with zeros", Linear(8, 16, True, 1e-5, True), (7, 1040), 40),
     ):
         yield replace(case, apis=("cuda",))
+
+
+@thorough_cases
+def more_linears() -> Iterator[Case]:
+    """In fp32, whose bounds are the tightest, and with more rows than one workgroup takes."""
+    token = Linear(epsilon=0.1, gated=True)
+    yield linear_case("gate", token, (7, 328), 40, FLOAT32)
+    yield linear_case("ragged gate", token, (7, 328), 37, FLOAT32)
+    coded = replace(token, bits=4, block=16, has_zeros=True)
+    yield linear_case("gate of 4 bits", coded, (7, 1112), 37, FLOAT32)
+    yield linear_case("float zeros, 8 bits", Linear(8, 32, True), (19, 296), 21, FLOAT32, FLOAT32)
+    yield linear_case("many rows of 8 bits", Linear(8, 16), (70, 104), 37, FLOAT32)
+    for op, n in ((token, 24), (replace(coded, block=32), 7)):
+        case = linear_case(f"a GPU's tiles for {n} columns", op, (2, 2312), n, FLOAT32)
+        yield replace(case, as_on_gpu=True)
+    # Loads beyond K repeat the last weights, and a zero in x does not hide an infinity.
+    weights = np.random.default_rng(0).uniform(-1, 1, (5, 264)).astype(FLOAT16)
+    weights[::2, -1] = np.inf
+    inputs = (Sample((2, 264), FLOAT16), Sample.of(weights, constant=True))
+    yield Case("infinite weights", Linear(tied=True), inputs)

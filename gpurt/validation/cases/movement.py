@@ -7,7 +7,7 @@ from gpurt.ir.types import FLOAT16, FLOAT32, INT64, UINT8
 from gpurt.ops.elementwise import Literal
 from gpurt.ops.movement import Concat, Pad, PadMode, Permute
 from gpurt.tensor.descriptor import Layout
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 
 @cases
@@ -33,3 +33,19 @@ def pads() -> Iterator[Case]:
         yield Case(mode, op, (Sample((2, 4, 3)),))
     op = Pad(((1, 2), (0, 0)), "constant", Literal.of(200, UINT8))
     yield Case("vectors uint8", op, (Sample((3, 16), UINT8, high=255),))
+
+
+@thorough_cases
+def more_movements() -> Iterator[Case]:
+    for shape in ((3, 136, 72), (2, 67, 131)):
+        yield Case(
+            f"{shape[1]} rows turned", Permute(), (Sample(shape),), output_layout=Layout((0, 2, 1))
+        )
+    for depth, spare in ((9, 7), (3, 2)):
+        widened = Layout((0, 1, 2), ((0, 0), (1, 3), (0, spare)), zero_padded=True)
+        yield Case(f"{depth} widened", Permute(), (Sample((5, 19, depth)),), output_layout=widened)
+    yield Case("four wide parts", Concat(1), tuple(Sample((19, n)) for n in (8, 40, 16, 24)))
+    everywhere = ((1, 1), (2, 0), (1, 2), (0, 3), (3, 1), (2, 2))
+    for mode in typing.get_args(PadMode):
+        op = Pad(everywhere, mode, Literal.of(1.5, FLOAT32))
+        yield Case(f"{mode} on six axes", op, (Sample((2, 3, 1, 2, 4, 5)),))

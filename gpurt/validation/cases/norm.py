@@ -6,7 +6,7 @@ import numpy as np
 
 from gpurt.ir.types import FLOAT16
 from gpurt.ops.norm import Norm
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
@@ -21,3 +21,10 @@ def norms() -> Iterator[Case]:
     yield with_epilogue(Case("interleaved", Norm((1, 2), 1e-5), (pixels,)))
     yield Case("groups fp16", Norm((1, 3), 1e-5), (Sample((2, 601, 3, 4), FLOAT16),))
     yield Case("long and level", Norm((1,), 1e-12), (Sample.of(np.full((1, 40_000), 0.7, "f4")),))
+
+
+@thorough_cases
+def more_norms() -> Iterator[Case]:
+    for rows, length in ((70, 1), (67, 3), (9, 64), (5, 1023), (5, 8195)):
+        yield Case(f"rows of {length}", Norm((1,), 1e-3), (Sample((rows, length)),))
+    yield with_epilogue(Case("rms of planes", Norm((1, 2), 1e-3, False), (Sample((5, 3, 8)),)))

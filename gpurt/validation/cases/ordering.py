@@ -6,7 +6,7 @@ import numpy as np
 
 from gpurt.ir.types import FLOAT32, INT8
 from gpurt.ops.ordering import ArgReduce, Sort
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 
 def _with_ties_and_nan(rows: int, cols: int) -> Sample:
@@ -26,3 +26,11 @@ def arg_reductions() -> Iterator[Case]:
 def sorts() -> Iterator[Case]:
     yield Case("top 70", Sort(1, 70, descending=True), (_with_ties_and_nan(2, 4200),))
     yield Case("columns int8", Sort(0, 37), (Sample((37, 5), INT8),))
+
+
+@thorough_cases
+def more_orderings() -> Iterator[Case]:
+    yield Case("short rows", ArgReduce("min", 1), (Sample((300, 5)),))
+    yield Case("one long row", ArgReduce("min", 1), (Sample((1, 5000)),))
+    for cols, kept in ((64, 64), (65, 1), (513, 513)):
+        yield Case(f"{kept} of {cols}", Sort(1, kept), (Sample((3, cols)),))

@@ -14,7 +14,9 @@ from gpurt.ops.matmul import MatMul
 from gpurt.ops.pool import Pool
 from gpurt.ops.reduce import Reduce
 from gpurt.ops.window import Window
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
+
+POWERS = Sample.of((np.exp(np.arange(256) * -0.05) * (2**31 - 1)).astype(INT32), constant=True)
 
 
 def full_range(
@@ -73,10 +75,9 @@ def sums() -> Iterator[Case]:
 
 @cases
 def softmax() -> Iterator[Case]:
-    powers = Sample.of((np.exp(np.arange(256) * -0.05) * (2**31 - 1)).astype(INT32), constant=True)
-    yield Case("fixed point", FixedSoftmax(8), (full_range((3, 2, 11), INT8), powers))
+    yield Case("fixed point", FixedSoftmax(8), (full_range((3, 2, 11), INT8), POWERS))
     flat = Sample((2, 5000), UINT8, low=200, high=201)
-    yield Case("fixed point saturated", FixedSoftmax(16), (flat, powers))
+    yield Case("fixed point saturated", FixedSoftmax(16), (flat, POWERS))
 
 
 def _calls(name: str, dtype: DType, calls: list[tuple[str, tuple[int, ...]]], *x: Any) -> Case:
@@ -100,3 +101,10 @@ def rounding() -> Iterator[Case]:
     factors = np.linspace(1000, 2000, 24, dtype=FLOAT32)
     calls: list[tuple[str, tuple[int, ...]]] = [("strict_mul", (0, 0)), ("sub", (2, 1))]
     yield _calls("strict_mul is not fused", FLOAT32, calls, factors, factors * factors)
+
+
+@thorough_cases
+def more_softmaxes() -> Iterator[Case]:
+    for bits, shape in ((16, (70, 3)), (16, (5, 300)), (8, (9, 600)), (8, (300, 1))):
+        name = f"fixed point, {bits} bits, rows of {shape[1]}"
+        yield Case(name, FixedSoftmax(bits), (full_range(shape, INT8), POWERS))

@@ -1,9 +1,10 @@
 """Cases for Recurrent."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpurt.ops.recurrent import GATES, Activation, Recurrent
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 
 
 def _case(name: str, op: Recurrent) -> Case:
@@ -20,3 +21,13 @@ def cells() -> Iterator[Case]:
     yield _case("lstm", Recurrent("lstm", (sigmoid, tanh, Activation("softsign")), clip=1.5))
     hard_sigmoid = Activation("hardsigmoid", 0.2, 0.5)
     yield _case("gru", Recurrent("gru", (hard_sigmoid, tanh), resets_first=True))
+
+
+@thorough_cases
+def more_cells() -> Iterator[Case]:
+    sigmoid, tanh = Activation("sigmoid"), Activation("tanh")
+    yield _case("plain gru", Recurrent("gru", (sigmoid, tanh)))
+    yield _case("coupled lstm", Recurrent("lstm", (sigmoid, tanh, tanh), couples_gates=True))
+    yield replace(_case("a GPU's teams", Recurrent("gru", (sigmoid, tanh))), as_on_gpu=True)
+    for name in ("relu", "affine", "leakyrelu", "thresholdedrelu", "scaledtanh", "elu", "softplus"):
+        yield _case(f"rnn with {name}", Recurrent("rnn", (Activation(name, 0.3, 0.6),), clip=3))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpurt.ir.types import BOOL, FLOAT16, INT64
 from gpurt.ops.reduce import Reduce, Softmax
-from gpurt.validation.cases.case import Case, Sample, cases
+from gpurt.validation.cases.case import Case, Sample, cases, thorough_cases
 from gpurt.validation.cases.elementwise import with_epilogue
 
 
@@ -29,3 +29,12 @@ def softmaxes() -> Iterator[Case]:
     yield Case("large logits", Softmax(1), (Sample((3, 1000), low=100, high=120),))
     yield Case("middle axis fp16", Softmax(1), (Sample((5, 21, 21), FLOAT16),))
     yield Case("log", Softmax(2, log=True), (Sample((7, 41, 3), low=-30, high=30),))
+
+
+@thorough_cases
+def more_reductions() -> Iterator[Case]:
+    yield Case("min", Reduce("min", (1,)), (Sample((70, 5)),))
+    yield Case("long prod", Reduce("prod", (1,)), (Sample((3, 90), low=0.8, high=1.2),))
+    yield Case("mean int64", Reduce("mean", (1,)), (Sample((5, 37), INT64, low=-99, high=99),))
+    yield Case("short rows", Softmax(1), (Sample((300, 3)),))
+    yield Case("log of long rows", Softmax(1, log=True), (Sample((3, 300)),))

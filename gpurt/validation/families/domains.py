@@ -8,8 +8,10 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from gpurt.ir.dims import current
-from gpurt.ir.graph import Op
+from gpurt.ir.graph import Node, Op
 from gpurt.ir.types import TensorType, is_float
 from gpurt.ops.attention import Attention
 from gpurt.ops.conv import Conv
@@ -35,6 +37,7 @@ from gpurt.validation.families.values import (
     OFFSETS,
     RANDOM,
     RANGE_ENDS,
+    SORTED,
     InputDomain,
 )
 
@@ -50,6 +53,20 @@ _SCORES_OFFSET = 300  # exp of it, and of its negative, is beyond fp32
 def domains_of(op: Op, types: Types) -> list[InputDomain]:
     """One for each input."""
     return rule(current(op), current(tuple(types)))
+
+
+def with_bad_indices(node: Node, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For a sanitizer: the first index lies before its axis, and the last one beyond it."""
+    spoiled = list(values)
+    for position, domain in enumerate(domains_of(node.op, node.input_types)):
+        x = values[position]
+        if domain.sizes and x.size and not node.inputs[position].is_constant:
+            sizes, limits = np.array(domain.sizes), np.iinfo(x.dtype)
+            rows = x.reshape(-1, len(sizes)).copy()
+            rows[0] = np.maximum(-sizes - 1, limits.min)
+            rows[-1] = np.minimum(sizes, min(limits.max, 2**62))
+            spoiled[position] = rows.reshape(x.shape)
+    return spoiled
 
 
 @functools.singledispatch
@@ -103,7 +120,7 @@ def _combination(op: Reduce | Pool | Scan, types: Types) -> list[InputDomain]:
 
 @rule.register
 def _comparison(op: Softmax | ArgReduce | Sort, types: Types) -> list[InputDomain]:
-    return [InputDomain((*_ANY, *MASKS), terms=types[0].shape[op.axis])]
+    return [InputDomain((*_ANY, *MASKS, *SORTED), terms=types[0].shape[op.axis])]
 
 
 @rule.register

@@ -12,7 +12,7 @@ from gpurt.ir.types import FLOAT32, DType, Shape, float_limits, is_float
 
 RANDOM, BAD_INDICES = "random values", "bad indices"
 OFFSETS = ("large offsets", "negative offsets")
-NOT_FINITE = ("NaN", "infinities")
+NOT_FINITE = ("NaN", "infinities", "infinite ends")
 RANGE_ENDS = ("lowest values", "highest values")
 SORTED = ("rising values", "falling values")  # a row's extremes lie at its ends
 MASKS = ("sparse masks", "empty masks")
@@ -149,6 +149,13 @@ def _infinities(d: _Draw) -> np.ndarray:
     return np.where(d.few(), np.copysign(np.inf, d.normal()), d.ordinary())
 
 
+def _infinite_ends(d: _Draw) -> np.ndarray:
+    """A clamped load repeats the first or the last element, and a zero does not hide this."""
+    x = d.ordinary().reshape(-1)
+    x[[0, -1]] = np.inf if d.high == math.inf else -np.inf
+    return x.reshape(d.shape)
+
+
 _Maker = Callable[[_Draw], Any]
 
 
@@ -210,6 +217,7 @@ _FAMILIES = {
     ),
     "NaN": _Family(lambda d: np.where(d.few(), np.nan, d.ordinary()), fits=lambda d: d.domain.nan),
     "infinities": _Family(_infinities, fits=lambda d: max(-d.low, d.high) == math.inf),
+    "infinite ends": _Family(_infinite_ends, fits=lambda d: max(-d.low, d.high) == math.inf),
     "sparse masks": _Family(
         lambda d: np.where(d.hidden(0.7), -np.inf, d.ordinary()),
         flags=lambda d: ~d.hidden(0.7),

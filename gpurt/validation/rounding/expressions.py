@@ -106,6 +106,9 @@ def _call(call: Call, arguments: list[Estimate], arithmetic: Arithmetic) -> Esti
     value = function(*(x.value for x in arguments))
     exact = all(x.radius is None for x in arguments)
     inherited = None if exact else _inherited(name, function, arguments, value)
+    if name == "fixed_pow":  # numpy's goes through float64, and the kernels' has more digits
+        is_rounded = (value > 2**24) & (value < np.iinfo(value.dtype).max)
+        return Estimate(value, inherited).widened(np.where(is_rounded, 1 + value * 2.0**-44, 0))
     if not gives_float or name in _NEVER_ROUND:
         return Estimate(value) if inherited is None else Estimate(value).widened(inherited)
 

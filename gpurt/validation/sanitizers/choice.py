@@ -7,9 +7,8 @@ from typing import NamedTuple
 from gpurt.backends.base import Backend
 from gpurt.backends.gpu.launch import Variant
 from gpurt.tensor.tensor import Tensor
-from gpurt.validation.arrangements import ARRANGEMENTS
 from gpurt.validation.cases.case import Case
-from gpurt.validation.check import arrange
+from gpurt.validation.check import arrange, tasks_of
 from gpurt.validation.sanitizers.sanitizer import work_of
 
 _SMALL_WORK = 300_000
@@ -39,11 +38,11 @@ def chosen(cases: Sequence[Case], backend: Backend, fewest: bool = False) -> Ite
 
 
 def _candidates(cases: Sequence[Case], backend: Backend) -> Iterator[Candidate]:
-    for case in cases:
+    for case in (case for case in cases if not case.is_long):
         node, _ = case.instantiate()
-        for arrangement in ARRANGEMENTS:
+        for arrangement in case.arrangements:
             inputs, outputs = arrange(case, node, backend, arrangement)
-            for task in backend.tasks(node, inputs, outputs):
+            for task in tasks_of(case, node, backend, inputs, outputs):
                 if isinstance(task, Variant):
                     yield Candidate(case, arrangement, task, inputs, node.flops)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpurt.backends.base import Backend
 from gpurt.compiler.plan import Step
+from gpurt.validation.families.domains import with_bad_indices
 from gpurt.validation.sanitizers.sanitizer import Report, Sanitizer
 from gpurt.validation.sanitizers.tools import Tool
 
@@ -22,6 +23,7 @@ class StepSanitizers:
         name = step.backend.name
         if step.task.kernel_files and launch not in self._steps[name]:
             self._steps[name][launch] = step
+            values = with_bad_indices(step.node, values)
             self._sanitizers[name].add(step.task, step.inputs, values, step.node.flops)
 
     def reports(self) -> Iterator[tuple[Tool, Step, Report]]:
