@@ -120,6 +120,7 @@ def parsed_options() -> argparse.Namespace:
     parser.add_argument("--files", nargs="+", default=[""], help="those whose path holds one")
     parser.add_argument("--count", type=int, default=420)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ids", nargs="+", help="try only these of the sample")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--stages", nargs="*", choices=STAGES, default=list(STAGES))
     parser.add_argument("--retry", nargs="*", default=["undecided"], help="outcomes to try again")
@@ -175,7 +176,7 @@ def main() -> None:
                 print(json.dumps({"version": 1, **entry}), file=file)
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(work, mutants))
+        list(pool.map(work, (x for x in mutants if not options.ids or x.id in options.ids)))
     report(mutants, results, {"validate": ["rewrite"]} if options.rewrites else TOOLS)
 
 

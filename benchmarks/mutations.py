@@ -65,13 +65,26 @@ _NOT_CODE = re.compile(
 )
 
 
+_ARRAYS = re.compile(
+    r"\s*(const )?(\w+_type|float|u?int|bool|Chunk|Corner|SUM) \w+\[[^=]*(= \{.*)?;\s*"
+)
+
+
+def _is_idle(kind: str, code: str, found: re.Match[str]) -> bool:
+    """Within an instruction's text, a larger array, or a small number in 16 bits."""
+    before = code[: found.start()]
+    is_size = before.count("[") > before.count("]") and _ARRAYS.fullmatch(code)
+    is_number = kind == "type" and found[2].isdigit() and int(found[2]) < 1 << 15
+    return bool(before.count('"') % 2 or (kind == "constant" and is_size) or is_number)
+
+
 def kernel_mutants(file: str, text: str) -> list[Mutant]:
     def changes() -> Iterator[tuple[int, str, str, str]]:
         for number, line in enumerate(text.split("\n"), start=1):
             code = line.partition("//")[0]
             for kind, pattern, new in () if _NOT_CODE.match(code) else _CHANGES:
                 for found in re.finditer(pattern, code):
-                    if code.count('"', 0, found.start()) % 2:  # within an instruction's text
+                    if _is_idle(kind, code, found):
                         continue
                     part = new(found) if callable(new) else found.expand(new)
                     yield number, kind, line, line[: found.start()] + part + line[found.end() :]

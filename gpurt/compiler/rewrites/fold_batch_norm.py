@@ -53,11 +53,13 @@ def fold_batch_norm(conv: Node, matcher: Matcher) -> Match | None:
 
 
 def _scales_safely(w: Operand, steps: list[tuple[str, Operand]]) -> bool:
-    """Whether the constants are finite, and no filter's largest weight overflows or vanishes."""
-    largest = largest_weights(w)
+    """Whether the bias stays finite, and no filter's largest weight overflows or vanishes."""
+    largest, bias = largest_weights(w), np.zeros(1, FLOAT32)
     for function, constant in steps:
         assert constant.value is not None
-        if not np.isfinite(constant.value).all():
+        with np.errstate(all="ignore"):
+            bias = (np.multiply if function == "mul" else np.add)(bias, constant.value.ravel())
+        if not np.isfinite(bias).all():
             return False
         if function == "mul":
             with np.errstate(invalid="ignore"):

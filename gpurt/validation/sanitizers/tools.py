@@ -89,7 +89,7 @@ def _compute_sanitizer() -> Tool:
             Wrapping([program, "--tool", tool, *common, "--log-file", str(log)], {})
             for tool in ("memcheck", "racecheck")
         ],
-        re.compile(rf"^=+ (?:Error: )?((?:{kinds}).*)$", re.MULTILINE),
+        re.compile(rf"^=+ (?:Error: |Warning: )?((?:{kinds}).*)$", re.MULTILINE),
         re.compile(r" in (?P<file>[^\n]+?):(?P<line>\d+)"),
     )
 
