@@ -29,7 +29,10 @@ def sums(profile: Profile) -> str:
 def distortion(session: gpurt.Session, feeds: Feeds, runs: int = 90) -> str:
     """The phases of the median timed run, which a profile does not choose to suit the plain one."""
     clock = HostClock(session, feeds)
-    pairs = [(end_to_end_seconds(session, feeds), clock.microseconds()) for _ in range(runs)]
+    pairs = [
+        ([end_to_end_seconds(session, feeds) for _ in range(2)][-1], clock.microseconds())
+        for _ in range(runs)
+    ]
     timed = statistics.median(sum(phases.values()) for _, phases in pairs)
     return (
         f"  median phases / end to end {timed / statistics.median(x for x, _ in pairs) / 1e6:.3f}"

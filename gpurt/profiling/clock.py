@@ -1,5 +1,6 @@
 """Times steps where they run: after their real predecessors, on real data, with real caches."""
 
+import functools
 import itertools
 import time
 from abc import ABC, abstractmethod
@@ -12,14 +13,13 @@ from gpurt.backends.base import Replay
 from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.profiling.latency import host_seconds
+from gpurt.profiling.timer import Timer, timer_for
 from gpurt.runtime.loaded_plan import LoadedPlan
 from gpurt.runtime.recordings import in_sequence, record
 
 _WINDOW = 32  # steps; recording every prefix of a window costs its length squared
 _LEAD = 8  # steps before a window, which take the cost of the launch and may overlap its own
 _LONG_STEP = 200e-6  # seconds, beside which a timer's few microseconds do not matter
-_HEAD_START = 200e-6  # seconds of queued work that let the host get ahead of the device
-_LONGEST_LEAD_IN = 32
 
 _Result = TypeVar("_Result")
 
@@ -49,11 +49,11 @@ class _Part(ABC):
 class _Alone(_Part):
     """A step that the host carries out."""
 
-    def __init__(self, step: Step) -> None:
-        self._step, self.advance = step, record([step])
+    def __init__(self, step: Step, timer: Timer) -> None:
+        self._timer, self.advance = timer, record([step])
 
     def seconds(self, restart: Replay) -> list[float]:
-        return [_time([self._step], self.advance)]
+        return [self._timer.time(self.advance)]
 
 
 class _Stamped(_Part):
@@ -83,9 +83,9 @@ class _Prefixes(_Part):
     A timer between two small kernels would take longer than they do, and stop their overlap.
     """
 
-    def __init__(self, stretch: Sequence[Step], first: int) -> None:
+    def __init__(self, stretch: Sequence[Step], first: int, timer: Timer) -> None:
         end, start = min(first + _WINDOW, len(stretch)), max(first - _LEAD, 0)
-        self._backend, self._is_first = stretch[0].backend, first == 0
+        self._timer, self._is_first = timer, first == 0
         self._prefixes = [record(stretch[start:n]) for n in range(max(first, 1), end + 1)]
         passed = stretch[start : end if end == len(stretch) else max(end - _LEAD, 0)]
         self.advance = record(passed) if passed else in_sequence([])
@@ -94,7 +94,7 @@ class _Prefixes(_Part):
         ends = [0.0] * self._is_first
         for prefix in self._prefixes:
             restart()
-            ends.append(self._backend.time(prefix))
+            ends.append(self._timer.time(prefix))
         return [later - earlier for earlier, later in itertools.pairwise(ends)]
 
     def medians(self, samples: np.ndarray) -> np.ndarray:
@@ -107,16 +107,17 @@ class _Prefixes(_Part):
 class Stopwatch:
     def __init__(self, loaded: LoadedPlan, values: Mapping[str, Any]) -> None:
         self._loaded, self._values = loaded, values
-        self._steps = loaded.plan.steps
-        runs = itertools.groupby(self._steps, lambda step: step.launcher)
+        runs = itertools.groupby(loaded.plan.steps, lambda step: step.launcher)
         self._stretches = [list(run) for _, run in runs]
         self._linear = [record(stretch) for stretch in self._stretches]
-        self._lead_in = 0  # replays
-        self._first_step = record(self._steps[:1])
-        if len(self._stretches) == 1 and _clock_sees_the_launch(self._steps[0]):
-            replay = min(sum(self._in_order()) for _ in range(3))
-            feed = min(self._on_host(lambda: loaded.feed(values)) for _ in range(3))
-            self._lead_in = min(int((_HEAD_START + 2 * feed) / replay) + 1, _LONGEST_LEAD_IN)
+        of_backend = functools.cache(timer_for)
+        self._timers = [
+            _TransferTimer(step.task)
+            if isinstance(step.task, Transfer)
+            else of_backend(step.backend)
+            for step, *_ in self._stretches
+        ]
+        self._fills_caches = False
 
     def times(self, rounds: int, seconds: float) -> Times:
         """It stops early once `seconds` have passed. Rows and totals take turns, as load varies."""
@@ -133,26 +134,27 @@ class Stopwatch:
 
     def _in_order(self) -> list[float]:
         self._start()
-        return list(map(_time, self._stretches, self._linear))
+        return [x.time(replay) for x, replay in zip(self._timers, self._linear, strict=True)]
 
     def _as_executed(self) -> float:
         self._start()
         if len(self._stretches) == 1:
-            return _time(self._stretches[0], self._loaded.replay)
-        return self._on_host(self._loaded.replay)
+            return self._timers[0].time(self._loaded.replay)
+        return host_seconds(self._loaded.replay, self._loaded.plan.backends.values())
 
     def _parts(self) -> Iterator[_Part]:
-        shortest = np.min([self._in_order() for _ in range(2)], axis=0)
-        for stretch, replay, seconds in zip(self._stretches, self._linear, shortest, strict=True):
-            backend = stretch[0].backend
+        shortest = np.min([self._in_order() for _ in range(3)], axis=0)
+        for i, stretch in enumerate(self._stretches):
+            backend, timer = stretch[0].backend, self._timers[i]
             if isinstance(stretch[0].task, Transfer):
-                yield _Alone(stretch[0])
-            elif backend.info.is_gpu and seconds < _LONG_STEP * len(stretch):
-                yield from (_Prefixes(stretch, first) for first in range(0, len(stretch), _WINDOW))
+                yield _Alone(stretch[0], timer)
+            elif backend.info.is_gpu and shortest[i] < _LONG_STEP * len(stretch):
+                self._fills_caches = len(self._stretches) == 1
+                yield from (_Prefixes(stretch, n, timer) for n in range(0, len(stretch), _WINDOW))
             elif isinstance(backend, GpuBackend):
-                yield _Stamped(stretch, replay)
+                yield _Stamped(stretch, self._linear[i])
             else:
-                yield from map(_Alone, stretch)
+                yield from (_Alone(step, timer) for step in stretch)
 
     def _round(self, parts: Sequence[_Part]) -> list[list[float]]:
         times: list[list[float]] = []
@@ -168,16 +170,19 @@ class Stopwatch:
         return times
 
     def _start(self) -> None:
-        """Keeps the device busy, so that its clock does not count the host's time to launch."""
-        for _ in range(self._lead_in):
+        if self._fills_caches:  # or a prefix would find the weights that the last one left there
             self._linear[0]()
         self._loaded.feed(self._values)
-        if self._lead_in:
-            # On a shared GPU, the turn from copying to computing can wait for another process.
-            self._first_step()
 
-    def _on_host(self, replay: Replay) -> float:
-        return host_seconds(replay, self._loaded.plan.backends.values())
+
+class _TransferTimer:
+    """It passes through the host, so no device's clock sees all of it."""
+
+    def __init__(self, transfer: Transfer) -> None:
+        self._backends = transfer.origin, transfer.target
+
+    def time(self, replay: Replay) -> float:
+        return host_seconds(replay, self._backends)
 
 
 def sample(
@@ -191,20 +196,3 @@ def sample(
             break
         results.append(measure())
     return results
-
-
-def _clock_sees_the_launch(step: Step) -> bool:
-    """CUDA's first event passes while Python still launches. The other APIs start with a kernel."""
-    return step.backend.name.partition(":")[0] == "cuda" and not isinstance(step.task, Transfer)
-
-
-def _time(steps: Sequence[Step], replay: Replay) -> float:
-    task = steps[0].task
-    if not isinstance(task, Transfer):
-        return steps[0].backend.time(replay)
-    # It passes through the host, so no device's clock sees all of it.
-    task.origin.finish()
-    start = time.perf_counter()
-    replay()
-    task.target.finish()
-    return time.perf_counter() - start

@@ -47,7 +47,9 @@ def ncu_command(steps: Sequence[Step], chosen: str, program: Sequence[str]) -> s
             f"ncu profiles CUDA kernels, and step {number} ({step.name!r} on {step.backend.name}) "
             "launches none"
         )
-    kernels = "|".join(dict.fromkeys(launch.kernel for launch in launches))
+    # ncu matches a user's C++ kernel without its namespace and its template's arguments.
+    names = (launch.kernel.partition("<")[0].rpartition("::")[2].strip() for launch in launches)
+    kernels = "|".join(dict.fromkeys(names))
     filters = ["--nvtx", "--nvtx-include", f"step {number}/", "--kernel-name", f"regex:{kernels}"]
     once = ["--launch-count", str(len(launches))]
     return shlex.join(["ncu", "--set", "full", *filters, *once, *program])

@@ -35,7 +35,16 @@ def peaks(device: Capabilities, arithmetic: str) -> Iterator[Peak]:
 
 def multiply_adds(device: Capabilities) -> Peak:
     workgroups, rounds = (32 * device.compute_units, 256) if device.is_gpu else (64, 32)
-    chains, passes, threads = 32, 4, 256
+    return _multiply_adds(workgroups, 256, rounds)
+
+
+def spin() -> Launch:
+    """Keeps a GPU busy for about 0.1 ms, and leaves its caches alone."""
+    return _multiply_adds(1, _WARP, 1024).launch
+
+
+def _multiply_adds(workgroups: int, threads: int, rounds: int) -> Peak:
+    chains, passes = 32, 4
     defines = {"CHAINS": chains, "PASSES": passes}
     launch = _launch("portable/peak_arithmetic.c", workgroups, threads, rounds, defines)
     return Peak(launch, 2 * workgroups * threads * rounds * chains * passes)
@@ -71,5 +80,5 @@ def _launch(
     file: str, workgroups: int, threads: int, rounds: int, defines: Mapping[str, int | str]
 ) -> Launch:
     y = RootTensor("", FLOAT32, (workgroups * threads,))
-    arguments: dict[str, Argument] = {"y": y, "rounds": rounds, "gain": 0.5, "bits": _BITS}
+    arguments: dict[str, Argument] = {"y": y, "rounds": rounds, "bits": _BITS}
     return Launch(file, workgroups, threads, arguments, dict(defines))

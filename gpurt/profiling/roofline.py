@@ -14,7 +14,9 @@ from gpurt.ops.custom import Custom
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.movement import Permute
 from gpurt.profiling import peaks
+from gpurt.profiling.clock import sample
 from gpurt.profiling.results import Bound
+from gpurt.profiling.timer import timer_for
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.cases.case import Case, Sample
 from gpurt.validation.check import arrange
@@ -22,7 +24,7 @@ from gpurt.validation.check import arrange
 _COPIED_ON_GPU, _COPIED_ON_CPU = 256 << 20, 32 << 20  # bytes; more than the caches hold
 _NUMPY_SIDE = 512
 _LAUNCHES, _LAUNCHES_IN_A_SHORT_STEP = 64, 10
-_TRIES = 5
+_MOST_TRIES, _SECONDS_FOR_TRIES = 30, 0.1  # enough to find a shared GPU free once
 
 
 def arithmetic_of(step: Step) -> str:
@@ -96,10 +98,5 @@ def _seconds_of(case: Case, backend: Backend, repeats: int = 1) -> float:
 def _seconds(backend: Backend, task: Task, written: list[Tensor], repeats: int = 1) -> float:
     for root in (tensor.root for tensor in written):
         root.buffer = backend.allocate(root.nbytes)
-    replay = backend.record([task] * repeats)
-
-    def once() -> float:
-        replay()  # the device is busy while the host launches the timed one
-        return backend.time(replay)
-
-    return min(once() for _ in range(_TRIES))
+    replay, timer = backend.record([task] * repeats), timer_for(backend)
+    return min(sample(lambda: timer.time(replay), _MOST_TRIES, _SECONDS_FOR_TRIES))

@@ -21,6 +21,7 @@ from gpurt.runtime.segments import Segment
 from gpurt.runtime.session import Session
 
 _TRACED_RUNS, _SECONDS_FOR_TRACES = 9, 0.2
+_SHORT_RUN = 0.01  # seconds
 
 
 class TracedRun(NamedTuple):
@@ -49,9 +50,14 @@ class Runs(NamedTuple):
 def time_runs(session: Session, feeds: Feeds, rounds: int, seconds: float) -> Runs:
     """Plain runs take turns with those that time the host, so that any other load falls on both."""
     clock = HostClock(session, feeds)
-    pairs = sample(
-        lambda: (1e6 * end_to_end_seconds(session, feeds), clock.microseconds()), rounds, seconds
-    )
+    is_short = end_to_end_seconds(session, feeds) < _SHORT_RUN
+
+    def pair() -> tuple[float, dict[str, float]]:
+        if is_short:  # the run after a timed one finds the caches cold
+            end_to_end_seconds(session, feeds)
+        return 1e6 * end_to_end_seconds(session, feeds), clock.microseconds()
+
+    pairs = sample(pair, rounds, seconds)
     plain = [us for us, _ in pairs]
     host = typical([phases for _, phases in pairs], statistics.median(plain))
     traced = _median_trace(session, feeds, clock)

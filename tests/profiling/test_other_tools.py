@@ -9,6 +9,7 @@ import pytest
 import gpurt
 from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.cli.main import main
+from gpurt.profiling import nsight
 from tests import absent_devices
 from tests.small_models import network, run_json
 from tests.support import normal, plans_of, require_backend
@@ -52,6 +53,18 @@ def test_the_ncu_command_runs_the_same_model(chosen, cuda, tmp_path, monkeypatch
 def test_what_ncu_cannot_profile_is_refused(options, message, cuda, model_file, capsys):
     assert main(["profile", str(model_file), *options]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_run_in_ranges_computes_the_outputs(kernel_backend):
+    with gpurt.Session(network(), [kernel_backend]) as session:
+        feeds, backend = (
+            {"x": normal(1, 8, 13, 13)},
+            session._runner.compiler.backends[kernel_backend],
+        )
+        expected = session.run(feeds)["y"]
+        session.run({"x": normal(1, 8, 13, 13, seed=5)})
+        steps = nsight.run_in_ranges(session, feeds)
+        assert (backend.read(steps[-1].outputs[0]).ravel() == expected.ravel()).all()
 
 
 def test_each_cuda_source_has_a_name_of_its_own():

@@ -1,12 +1,13 @@
 import csv
 import dataclasses
 import json
+import time
 
 import numpy as np
 import pytest
 
 import gpurt
-from gpurt.profiling import clock, exports, roofline
+from gpurt.profiling import clock, exports, roofline, timer
 from gpurt.profiling.results import Slice
 from tests.small_models import network, run_json, small_profile
 from tests.support import plans_of
@@ -34,7 +35,8 @@ def test_a_row_for_each_step_of_the_plan(backend):
     assert all(bool(row.launches) == (backend != "cpu") for row in profile.steps)
     assert all(x.grid > 0 and x.workgroup > 0 for x in launches)
     if backend in ("cuda", "opencl"):
-        assert profile.steps[-1].launches[0].shared_bytes > 0  # the softmax's sums
+        assert max(x.shared_bytes for x in launches) >= 256
+    assert all((x.spilled_bytes or 0) < 1024 for x in launches)
     if backend == "cuda":
         assert all(0 < x.registers < 256 and 0 < x.occupancy <= 1 for x in launches)
 
@@ -73,9 +75,16 @@ def test_small_steps_are_timed_by_their_prefixes(window, lead, monkeypatch):
     def execute(loaded, values):
         (backend,) = loaded.plan.backends.values()
         costs = {step.task: i + 1 for i, step in enumerate(loaded.plan.steps)}
-        ran = []
+        ran, whole = [], []
+
+        def feed(values):
+            whole.append(len(ran) == len(costs))
+            ran.clear()
 
         def replay(tasks):
+            if costs[tasks[0]] == 1:
+                assert ran or len(tasks) == len(costs) or whole[-1], "the caches hold a prefix"
+                ran.clear()
             ran.extend(map(costs.get, tasks))
             assert ran == list(range(1, len(ran) + 1)), "a step did not follow its predecessors"
             return 1e-6 * (10 + sum(map(costs.get, tasks)))
@@ -83,7 +92,7 @@ def test_small_steps_are_timed_by_their_prefixes(window, lead, monkeypatch):
         backend.info = dataclasses.replace(backend.info, is_gpu=True)
         backend.record = lambda tasks, after=None: lambda: replay(tasks)
         backend.time = lambda replay: replay()
-        loaded.feed, loaded.replay = lambda values: ran.clear(), lambda: 0
+        loaded.feed, loaded.replay = feed, lambda: 0
         times = clock.Stopwatch(loaded, values).times(rounds=1, seconds=1)
         assert 1e6 * times.medians == pytest.approx([11, *range(2, len(costs) + 1)])
         assert times.medians.sum() == pytest.approx(times.linear[0])
@@ -92,6 +101,21 @@ def test_small_steps_are_timed_by_their_prefixes(window, lead, monkeypatch):
     monkeypatch.setattr(clock, "_WINDOW", window)
     monkeypatch.setattr(clock, "_LEAD", lead)
     session._run({"x": np.zeros((1, 8, 13, 13), np.float32)}, execute)
+
+
+def test_a_head_start_is_not_timed(kernel_backend):
+    with gpurt.Session(network(), [kernel_backend]) as session:
+        backend = session._runner.compiler.backends[kernel_backend]
+        clock = timer.HeadStartTimer(backend)
+        spin, spins = clock._spin, []
+        clock._spin = lambda: spins.append(spin())
+
+        def timed_share():
+            clock._queueing[spin], began = 6 * clock._spin_seconds, time.perf_counter()
+            return clock.time(spin) / (time.perf_counter() - began)
+
+        assert 0 < min(timed_share() for _ in range(5)) < 0.5
+        assert len(spins) > 5 * 18
 
 
 def test_the_command_and_its_files(model_file, tmp_path, capsys):

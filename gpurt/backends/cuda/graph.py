@@ -35,7 +35,7 @@ class CudaGraph:
         # The descriptors that follow the run's sizes, and the device's copy of them.
         self.maps = TensorMaps([(x, x.root.buffer.ptr + x.root.start) for x in varying])
         self.maps_buffer = cupy.cuda.Memory(max(self.maps.offsets, default=-MAP_BYTES) + MAP_BYTES)
-        places = {
+        self._places = places = {
             x: self.maps_buffer.ptr + at for x, at in zip(varying, self.maps.offsets, strict=True)
         }
         self._buffers = [
@@ -71,6 +71,11 @@ class CudaGraph:
                 driver.cuGraphExecKernelNodeSetParams, self.executable, self._nodes[position], node
             )
         self._relocated = addresses
+
+    def launch_each(self, stream: int) -> None:
+        """Without the graph, whose nodes Nsight Compute cannot always replay."""
+        for command in self._commands:
+            _launch(command, stream, self._places, start_early=False)
 
     def spans(self, nanoseconds: Callable[[Any], int]) -> Iterator[Span]:
         """Of a timed graph's last launch. A command starts when all that it waits for has ended."""

@@ -72,6 +72,7 @@ class CudaQueue(Queue):
             self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
         self._staging = np.frombuffer(self._pinned, np.uint8, _STAGING_BYTES)
         self._staged = 0  # bytes of the staging buffer that copies in flight may still read
+        self._is_labelled = False
         self.begin_run()
 
     def begin_run(self) -> None:
@@ -186,6 +187,9 @@ class CudaQueue(Queue):
     @phase("launch")
     def launch(self, graph: CudaGraph, addresses: Mapping[RootTensor, int]) -> None:
         with self._using_arrays_of(self.index) if addresses else nullcontext(), self._device:
+            if self._is_labelled and not addresses:
+                graph.launch_each(self._stream.ptr)
+                return
             graph.relocate(addresses)
             call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
 
@@ -216,8 +220,14 @@ class CudaQueue(Queue):
         with self._device:
             return round(1e6 * float(cupy.cuda.get_elapsed_time(self._origin, event)))
 
-    def labelled(self, name: str) -> AbstractContextManager[None]:
-        return nvtx.in_range(name)
+    @contextmanager
+    def labelled(self, name: str) -> Iterator[None]:
+        was_labelled, self._is_labelled = self._is_labelled, True
+        try:
+            with nvtx.in_range(name):
+                yield
+        finally:
+            self._is_labelled = was_labelled
 
 
 def _address(tensor: Tensor) -> int:

@@ -219,8 +219,8 @@ class GpuBackend(Backend):
         if not forks.is_inherited(self.device.capabilities.api):  # so that a child can close it
             self.queue.finish()
 
-    def time(self, replay: Replay) -> float:
-        seconds = self.queue.time(replay)
+    def time(self, replay: Replay, lead_in: Replay | None = None) -> float:
+        seconds = self.queue.time_after(lead_in, replay) if lead_in else self.queue.time(replay)
         # Timed steps run on whatever their memory holds, so their bad indices mean nothing.
         self._faults.request()
         self._faults.take()

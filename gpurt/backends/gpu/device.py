@@ -95,6 +95,11 @@ class Queue(ABC):
     @abstractmethod
     def time(self, replay: Replay) -> float: ...
 
+    def time_after(self, lead_in: Replay, replay: Replay) -> float:
+        """The device starts on `lead_in`, which is not timed, while the host queues `replay`."""
+        lead_in()
+        return self.time(replay)
+
     @contextmanager
     def tracing(self) -> Iterator[Trace]:
         self.trace = Trace(self.finish)

@@ -201,9 +201,9 @@ class OpenClQueue(Queue):
         )
 
     @contextmanager
-    def _on_timing_queue(self, events: list[cl.Event] | None) -> Iterator[None]:
+    def _on_timing_queue(self) -> Iterator[None]:
         self.finish()
-        plain, self._queue, self._events = self._queue, self._timing_queue, events
+        plain, self._queue = self._queue, self._timing_queue
         try:
             yield
             self.finish()
@@ -212,12 +212,18 @@ class OpenClQueue(Queue):
 
     @contextmanager
     def tracing(self) -> Iterator[Trace]:
-        with self._on_timing_queue(None), super().tracing() as trace:
+        with self._on_timing_queue(), super().tracing() as trace:
             yield trace
 
     def time(self, replay: Replay) -> float:
+        return self.time_after(lambda: None, replay)
+
+    def time_after(self, lead_in: Replay, replay: Replay) -> float:
         events: list[cl.Event] = []
-        with self._on_timing_queue(events):
+        with self._on_timing_queue():
+            lead_in()
+            self.flush()
+            self._events = events
             replay()
         return float(events[-1].profile.end - events[0].profile.start) * 1e-9 if events else 0.0
 

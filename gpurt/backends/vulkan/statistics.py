@@ -36,4 +36,5 @@ def statistics(context: Context, pipeline: Pipeline) -> dict[str, int]:
         vk.VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR,
         vk.VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR,
     )
-    return {text(x.name): int(x.value.u64) for x in found if x.format in integers}
+    # NVIDIA's driver sets a high bit in the size of local memory.
+    return {text(x.name): int(x.value.u64) % 2**32 for x in found if x.format in integers}
