@@ -13,6 +13,7 @@ from gpurt.compiler.rewrites import simplify
 from gpurt.ir.graph import Graph
 from tests.compiler.test_fuse_linear import MLP, WIDTH, model_of
 from tests.differential.models import generate, pattern_of
+from tests.generation.exports import export
 from tests.support import normal, onnx_model
 
 NO_AVERAGE = ("pointwise_convs", ' or pool.op.kind != "average"', "")
@@ -101,6 +102,13 @@ def test_a_wrong_fusion_of_a_decoder_is_named(rule, sound, faulty, monkeypatch):
     plant(monkeypatch, "fuse_linear", sound, faulty)
     validation = gpurt.validate(model_of(MLP, "y"), {"x": normal(1, 1, WIDTH)}, backends=["cpu"])
     assert [name for name, _ in blamed(validation)] == [rule]
+
+
+def test_a_wrong_append_to_a_cache_is_named(monkeypatch, tmp_path):
+    folder, options = export(tmp_path, "plain"), {"context": 9, "backends": ["cpu"]}
+    assert gpurt.validate(folder, **options).ok
+    plant(monkeypatch, "find_kv_append", "for x in (cos, sin))", "for x in (sin, cos))")
+    assert {name for name, _ in blamed(gpurt.validate(folder, **options))} == {"find_kv_append"}
 
 
 def test_a_wrong_tie_of_an_embedding_is_named(monkeypatch):

@@ -61,7 +61,8 @@ def find_kv_appends(graph: Graph, constants: Constants) -> Graph:
             outputs = tuple(node.output for node in made)
             append = replace(b.nodes[-1], outputs=outputs, backend=keys.backend, reason=keys.reason)
             replacements |= {node: [] for node in made} | {last: [*b.nodes[:-1], append]}
-    return graph.with_nodes([new for old in graph.nodes for new in replacements.get(old, (old,))])
+    nodes = [new for old in graph.nodes for new in replacements.get(old, (old,))]
+    return graph.rewritten("find_kv_append", nodes)
 
 
 def _add_append(b: Builder, keys: Node, values: Node, turned: list[_Rotary]) -> None:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from gpurt.ir.graph import Node, Operand, merged_sources
 from gpurt.ops.elementwise import Elementwise, Fused
-from gpurt.ops.views import Reshape, View
+from gpurt.ops.indexing import Gather
+from gpurt.ops.movement import Concat
+from gpurt.ops.views import Reshape, Slice, View
 
 _MOST_WIDENINGS = 64
 
@@ -87,14 +89,26 @@ def regions_between(before: Sequence[Node], after: Sequence[Node]) -> Iterator[R
             inputs.remove(latest)
             inputs.update(x for x in node.inputs if not x.is_constant)
 
+        # A rewrite may drop a part that repeats, as only the input's making can show.
+        whole = {x for node in replaced if not isinstance(node.op, View) for x in node.inputs}
+        whole -= {x for node in new if not isinstance(node.op, Slice) for x in node.inputs}
+        cut = whole & reads
+        making, ends = _walk(cut, producers, lambda x: not _may_repeat(producers[x]))
+        new, replaced = new | making, replaced | making
+        reads = (reads | read | ends).difference(y for node in making for y in node.outputs)
+
         replaced_nodes, new_nodes = (sorted(side, key=place_of) for side in (replaced, new))
         used = (x for node in (*replaced_nodes, *new_nodes) for x in node.inputs)
-        free = dict.fromkeys(x for x in (*used, *(y for _, y in results)) if x in reads | read)
+        free = dict.fromkeys(x for x in (*used, *(y for _, y in results)) if x in reads)
         yield Region(list(free), replaced_nodes, new_nodes, results)
 
 
 def _is_light(node: Node) -> bool:
     return isinstance(node.op, View | Elementwise)
+
+
+def _may_repeat(node: Node) -> bool:
+    return _is_light(node) or isinstance(node.op, Concat | Gather)
 
 
 def _walk(
