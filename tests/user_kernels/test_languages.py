@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import gpurt
+from gpurt.backends.opencl.driver import located
 from tests.support import normal
 
 
@@ -339,6 +340,12 @@ BROKEN = {
     "broken.cu": "__global__ void broken(float* x, float* y) {\n y[0] = nothing; }",
     "broken.comp": "layout(binding = 0) buffer Y { float y[]; };\nvoid main() { y[0] = nothing; }",
 }
+
+
+def test_a_log_that_ignores_line_marks_is_corrected():
+    source = '#define A\n#line 1 "a.cl"\n\n#line 1 "b.h"\n\n#line 3 "a.cl"\n\n'
+    log = "<kernel>:1:2 <kernel>:5:3 <kernel>:8:9"
+    assert located(log, source) == "<kernel>:1:2 b.h:1:3 a.cl:4:9"
 
 
 @pytest.mark.parametrize("name", BROKEN)

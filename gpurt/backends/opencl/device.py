@@ -14,7 +14,7 @@ from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
 from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
 from gpurt.backends.gpu.nvidia.opencl import ptx_fragments
 from gpurt.backends.opencl.dialect import OpenClDialect
-from gpurt.backends.opencl.driver import reported
+from gpurt.backends.opencl.driver import located, reported
 from gpurt.backends.opencl.native import NativeOpenClKernel
 from gpurt.backends.opencl.queue import OpenClQueue
 from gpurt.backends.tracing import LaunchInfo
@@ -92,12 +92,12 @@ class OpenClDevice(Device):
     def _program(self, text: str) -> cl.Program:
         # PoCL keeps its own cache, and asking it for a binary compiles everything twice.
         if self._is_pocl:
-            return self._built(cl.Program(self.context, text))
+            return self._built(text)
         cache = BinaryCache("opencl")
         key = f"{self.info.name} {self.info.driver} {self._options}\n{text}"
         if binary := cache.get(key):
-            return self._built(cl.Program(self.context, [self.device], [binary]))
-        program = self._built(cl.Program(self.context, text))
+            return self._built(text, binary=binary)
+        program = self._built(text)
         cache.put(key, bytes(program.binaries[0]))
         return program
 
@@ -109,17 +109,26 @@ class OpenClDevice(Device):
         options = ["-w", "-cl-kernel-arg-info", *program.options]
         options += [f"-DSETTINGS_OF_POCL={_pocl_settings()}"] * self._is_pocl
         with reported(f"compile the kernel {program.entry}"):
-            built = self._built(cl.Program(self.context, program.text), options)
+            built = self._built(program.text, options)
             return NativeOpenClKernel(built, program.entry, self.device)
 
-    def _built(self, program: cl.Program, options: list[str] | None = None) -> cl.Program:
+    def _built(
+        self, text: str, options: list[str] | None = None, binary: bytes | None = None
+    ) -> cl.Program:
+        origin = ([self.device], [binary]) if binary else (text,)
         try:
-            return program.build(options or self._options, cache_dir=False)
+            return cl.Program(self.context, *origin).build(
+                options or self._options, cache_dir=False
+            )
         except cl.Error as error:
             if self._is_pocl and "unknown target CPU" in str(error):
                 raise DeviceError(
                     f"PoCL {self.device.driver_version} is too old to compile for this CPU. "
                     "Install your system's (`apt install pocl-opencl-icd`), or conda-forge's"
+                ) from None
+            if "<kernel>:" in str(error):
+                raise DeviceError(
+                    f"OpenCL failed to compile: {located(str(error), text)}"
                 ) from None
             raise
 

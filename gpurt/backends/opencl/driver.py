@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +22,19 @@ def reported(doing: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         raise DeviceError(f"OpenCL failed to {doing}: {error}") from None
+
+
+def located(log: str, source: str) -> str:
+    """NVIDIA's compiler counts the lines of the whole source, and ignores its #line marks."""
+
+    def place(found: re.Match[str]) -> str:
+        above = source.split("\n")[: int(found[1]) - 1]
+        for distance, line in enumerate(reversed(above)):
+            if mark := re.fullmatch(r'#line (\d+) (".*")', line):
+                return f"{json.loads(mark[2])}:{int(mark[1]) + distance}"
+        return found[0]
+
+    return re.sub(r"<kernel>:(\d+)", place, log)
 
 
 def failure(doing: str, status: int) -> DeviceError:
