@@ -11,7 +11,7 @@ from gpurt.profiling.results import Profile, StepTime
 from gpurt.text import aligned, listed, shortened
 
 # Two processes differ by more than one's own rounds do: in clocks, and in where memory lies.
-_LEAST_NOISE, _LEAST_LAUNCHES = 0.015, 0.5
+_LEAST_NOISE, _LEAST_NOISE_US = 0.015, 1.0
 
 
 class Pair(NamedTuple):
@@ -33,10 +33,10 @@ class Pair(NamedTuple):
         return f"{self.name}: {times}, {side} a noise of {self.noise_us:,.1f} us"
 
 
-def noise_of(samples_us: np.ndarray, launch_us: float = 0.0) -> float:
+def noise_of(samples_us: np.ndarray) -> float:
     """The samples' interquartile range, and not the median's error: drift does not average out."""
     low, median, high = np.percentile(samples_us, (25, 50, 75))
-    return float(max(high - low, _LEAST_NOISE * median, _LEAST_LAUNCHES * launch_us))
+    return float(max(high - low, _LEAST_NOISE * median, _LEAST_NOISE_US))
 
 
 def pairs(first: Profile, second: Profile, by_op: bool) -> list[Pair]:

@@ -124,7 +124,7 @@ def _row(step: Step, median: float, samples: np.ndarray, calls: int) -> StepTime
         calls * nbytes,
         scale * least,
         bound,
-        calls * noise_of(1e6 * samples, 1e6 * roofline.launch_seconds(backend)),
+        calls * noise_of(1e6 * samples),
         launches,
     )
 

@@ -55,7 +55,7 @@ def saved(path, scale=1.0, noise=0.02):
 def test_noise_is_the_spread_of_the_middle_samples():
     assert comparison.noise_of(np.array([10, 20, 30, 40, 9000])) == 20
     assert 0 < comparison.noise_of(np.full(5, 100)) < 2
-    assert comparison.noise_of(np.full(5, 3), launch_us=2) == 1
+    assert comparison.noise_of(np.full(5, 3)) == 1
 
 
 @pytest.mark.parametrize(
