@@ -11,6 +11,7 @@
 // TEAMS = 2      Ping-pong: two teams of consumers take tiles in turn, and one stores while the other multiplies.
 // PAIR = 2       A cluster makes two tiles of the same columns. Each workgroup multicasts half of the
 //                weights to both, so a stage is empty only when both have read it.
+// M_FIRST        Tiles are counted along M first, so that those in flight share their weights.
 // TILE_TAPS > 1  One load of A serves that many taps along W, each of which starts at a later row of it.
 //                Tiles then count positions in image rows that are HALO longer than y's, and drop the extra sums.
 // BAND_N > 1     A grouped convolution: each BAND_N columns read their own BAND_CHANNELS, and w has zeros
@@ -57,11 +58,12 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
         const int across = MODULO(position, padded_w);
         return !HALO ? position : across < out_w ? DIVIDE(position, padded_w) * out_w + across : M;
     };
-    const int tiles_n = CEIL_DIVIDE(N, TILE_N), tiles = CEIL_DIVIDE(positions, PAIR * TILE_M) * tiles_n;
+    const int tiles_n = CEIL_DIVIDE(N, TILE_N), tiles_m = CEIL_DIVIDE(positions, PAIR * TILE_M), tiles = tiles_m * tiles_n;
     const int rank = MODULO(GROUP_ID, SPLIT), side = MODULO(GROUP_ID, PAIR), first_tile = DIVIDE(GROUP_ID, SPLIT * PAIR);
     const int first_k_tile = DIVIDE(rank * k_tiles, SPLIT), end_k_tile = DIVIDE((rank + 1) * k_tiles, SPLIT);
     const int tile_step = PERSISTENT ? DIVIDE(gridDim.x, PAIR) : tiles;
-    auto start_of = [&](int tile) { return (DIVIDE(tile, tiles_n) * PAIR + side) * TILE_M; };
+    auto start_of = [&](int tile) { return ((M_FIRST ? MODULO(tile, tiles_m) : DIVIDE(tile, tiles_n)) * PAIR + side) * TILE_M; };
+    auto col_of = [&](int tile) { return (M_FIRST ? DIVIDE(tile, tiles_m) : MODULO(tile, tiles_n)) * TILE_N; };
 #if filters_present
     auto finish_within_conv_groups = [&](int row, int col) {
         if (row >= M || col >= N) return;
@@ -123,17 +125,17 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
 #endif
         // Constant weights depend on no earlier kernel, so they are on their way while that still runs.
         int early = min(STAGES, end_k_tile - first_k_tile);
-        const int early_col = MODULO(first_tile, tiles_n) * TILE_N;
+        const int early_col = col_of(first_tile);
         NO_UNROLL for (auto each = ring; each.stage < early && each.parity == 0; each.advance())
             load_weights(each, first_k_tile + each.stage, early_col);
-        if (first_tile < tiles_n && side == 0)
+        if ((M_FIRST ? MODULO(first_tile, tiles_m) == 0 : first_tile < tiles_n) && side == 0)
             NO_UNROLL for (int k_tile = first_k_tile + early; k_tile < end_k_tile; ++k_tile)
                 UNROLL for (int tap = 0; tap < TILE_TAPS; ++tap) prefetch_bulk(weights(k_tile, tap, early_col), weight_bytes(early_col));
         wait_for_inputs();
 
         for (int tile = first_tile; tile < tiles; tile += tile_step) {
             // The second tile of a pair may lie past the end. It is multiplied, but never stored.
-            const int start = PAIR > 1 ? min(start_of(tile), positions - 1) : start_of(tile), col = MODULO(tile, tiles_n) * TILE_N;
+            const int start = PAIR > 1 ? min(start_of(tile), positions - 1) : start_of(tile), col = col_of(tile);
 #if IM2COL
             const int w0 = MODULO(start, padded_w) * STRIDE_W - pad_w;
             const int h0 = MODULO(DIVIDE(start, padded_w), out_h) * STRIDE_H - pad_h, n = DIVIDE(start, padded_w * out_h);
@@ -170,7 +172,7 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
     int turn_parity = team ^ 1;  // the first team does not wait: see Ring
     if (TEAMS > 1) ring.skip(team * k_tiles);
     for (int tile = first_tile + team * tile_step; tile < tiles; tile += TEAMS * tile_step) {
-        const int start = start_of(tile), first_col = MODULO(tile, tiles_n) * TILE_N;
+        const int start = start_of(tile), first_col = col_of(tile);
 #define PIECE_ROW(piece) row_at(start + warp_row(MEMBER) + run_row((piece) / PIECES_PER_RUN, LID % 32))
 #define PIECE_COL(piece) (first_col + run_col((piece) / PIECES_PER_RUN, LID % 32) + (piece) % PIECES_PER_RUN * VEC)
         SUM sums[M_BLOCKS][TILE_N / 2], x_sums[M_BLOCKS][4];

@@ -110,6 +110,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "RESIDENT_WORKGROUPS": tile.resident,
             "SPLIT": tile.split,
             "PAIR": tile.pair,
+            "M_FIRST": tiles.goes_along_m(gemm),
             "K_TILE_BYTES": tile.k,
             "TILE_TAPS": tile.taps,
             "STEPS": tiles.mma_steps(gemm, tile),

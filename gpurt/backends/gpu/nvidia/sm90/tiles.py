@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
-from gpurt.ir.dims import minimum
+from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import ceil_div, round_up
 
 
@@ -31,6 +31,7 @@ _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
 _FIXED_BYTES = 16 * (_MOST_STAGES + 2) + 1024  # barriers, and the ones for zero points
 _RESERVED_BYTES = 1024  # that the driver takes for each workgroup
+_CACHED_BYTES = 8 << 20  # of weights, which stay in L2 while x and y stream past
 
 
 def halo(gemm: Gemm, tile: Tile) -> int:
@@ -50,6 +51,11 @@ def mma_steps(gemm: Gemm, tile: Tile) -> int:
 def tile_count(gemm: Gemm, tile: Tile) -> int:
     positions = gemm.m + (ceil_div(gemm.m, gemm.width) * halo(gemm, tile) if tile.taps > 1 else 0)
     return round_up(ceil_div(positions, tile.m), tile.pair) * ceil_div(gemm.n, tile.n)
+
+
+def goes_along_m(gemm: Gemm) -> bool:
+    """Each wave of tiles reads all of one operand again, which had better be the smaller."""
+    return gemm.is_matrix and gemm.n >= bound(gemm.m) and gemm.n * gemm.tap_bytes > _CACHED_BYTES
 
 
 def workgroups(gemm: Gemm, tile: Tile, device: Capabilities) -> int:
