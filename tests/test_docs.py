@@ -106,7 +106,8 @@ def test_the_paths_that_a_page_names_exist(page):
     scripts = re.findall(
         r"(?<![\w/.])[a-z.]+/[\w/]+\.(?:py|sh|jpg)\b", examples_of(page, "sh|bash")
     )
-    modules = [f"{x.replace('.', '/')}*" for x in re.findall(r"python -m ([\w.]+)", text_of(page))]
+    ours = re.findall(r"python -m (?!onnxruntime_genai\.)([\w.]+)", text_of(page))
+    modules = [f"{x.replace('.', '/')}*" for x in ours]
     paths = [path.rstrip("/") for path in (*quoted, *scripts, *modules)]
     assert [path for path in paths if not any(any(base.glob(path)) for base in BASES)] == []
 

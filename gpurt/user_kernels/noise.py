@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.ir.types import FLOAT64
+from gpurt.ir.types import FLOAT64, is_float
 
 _FUNCTION_ULPS = 4  # of exp, tanh and their kin on a GPU
 _SHORT = np.uint64((1 << 42) - 1)  # the bits that are zero in a value of fp16's precision
@@ -51,7 +51,7 @@ class Noisy(np.ndarray):
     def of(cls, x: Any, unit: float, turn: int) -> Any:
         if isinstance(x, tuple | list) and not hasattr(x, "_fields"):
             return type(x)(cls.of(one, unit, turn) for one in x)
-        if not isinstance(x, np.ndarray | np.floating) or x.dtype.kind != "f":
+        if not isinstance(x, np.ndarray | np.floating) or not is_float(x.dtype):
             return x
         noisy = np.asarray(x).view(cls)
         noisy.unit, noisy.turn = unit, turn

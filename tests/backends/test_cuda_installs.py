@@ -22,7 +22,7 @@ cupy = sys.modules["cupy"] = MagicMock(__spec__=importlib.machinery.ModuleSpec("
 cupy.cuda.runtime.driverGetVersion.return_value = {version}
 cupy.cuda.runtime.getDeviceProperties.return_value = dict(
     name=b"Mock", totalGlobalMem=1 << 30, multiProcessorCount=8, sharedMemPerBlockOptin=1 << 16,
-    major={major}, minor=0)
+    major={major}, minor=0, maxThreadsPerMultiProcessor=2048)
 from cuda.bindings import driver, nvrtc
 driver.cuInit = lambda flags: (0,)
 driver.cuDeviceGetCount = lambda: (0, 1)

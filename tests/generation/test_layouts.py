@@ -55,7 +55,7 @@ def test_a_batch_of_unequal_prompts(exported, opened, layout):
 def test_rotary_and_both_concats_are_one_step(opened):
     generator = opened("plain")
     list(generator.tokens(PROMPT, 3))
-    plan = generator._engine.session._open_runner()._repeat._segment.plan
+    plan = generator._engine.session._open_runner()._repeat()._segment.plan
     (append,) = (step for step in plan.steps if step.op == "kv_append")
     assert len(append.outputs) == 3  # the rotated queries too
     assert len(plan.appended) == 3  # in place: keys, values and the chosen tokens
