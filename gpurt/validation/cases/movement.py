@@ -45,6 +45,8 @@ def more_movements() -> Iterator[Case]:
         widened = Layout((0, 1, 2), ((0, 0), (1, 3), (0, spare)), zero_padded=True)
         yield Case(f"{depth} widened", Permute(), (Sample((5, 19, depth)),), output_layout=widened)
     yield Case("four wide parts", Concat(1), tuple(Sample((19, n)) for n in (8, 40, 16, 24)))
+    columns = (Sample((5, 1)), Sample((5, 1)), Sample((5, 1)))
+    yield Case("single columns", Concat(1), columns)
     everywhere = ((1, 1), (2, 0), (1, 2), (0, 3), (3, 1), (2, 2))
     for mode in typing.get_args(PadMode):
         op = Pad(everywhere, mode, Literal.of(1.5, FLOAT32))

@@ -27,4 +27,5 @@ def norms() -> Iterator[Case]:
 def more_norms() -> Iterator[Case]:
     for rows, length in ((70, 1), (67, 3), (9, 64), (5, 1023), (5, 8195)):
         yield Case(f"rows of {length}", Norm((1,), 1e-3), (Sample((rows, length)),))
+    yield Case("many small planes", Norm((1, 2), 1e-3), (Sample((40, 2, 3)),))
     yield with_epilogue(Case("rms of planes", Norm((1, 2), 1e-3, False), (Sample((5, 3, 8)),)))
