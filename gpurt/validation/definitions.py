@@ -11,9 +11,11 @@ from gpurt.compiler.plan import Step
 from gpurt.ir.dims import current
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.types import FLOAT16, is_float
+from gpurt.ops.elementwise import Elementwise
 from gpurt.ops.views import Broadcast, Reshape, Slice, View
 from gpurt.validation.rounding.estimate import HALF_ROUNDING, HALF_TINY, Arithmetic, Estimate
 from gpurt.validation.rounding.rules import DEVIATIONS, estimate
+from gpurt.validation.rounding.undefined import overflows
 from gpurt.validation.tolerance import largest_finite
 
 Value = TypeVar("Value")
@@ -119,8 +121,15 @@ def expected_outputs(step: Step, values: Sequence[np.ndarray]) -> list[Estimate]
     known = known_operands(step, values, lambda view, value: compute(view, value)[0])
     if known is None:
         return apply(node, [Estimate.exact(value) for value in values])
+
+    def as_replaced(node: Node, inputs: list[Estimate]) -> list[Estimate]:
+        """The op that a formula was recognised as need not overflow where the formula does."""
+        return [y.unless(overflows(node.op, inputs, y)) for y in apply(node, inputs)]
+
+    kinds = {Elementwise, *(type(x.op) for x in defining_nodes(node.outputs, known) or ())}
     exact = {x: Estimate.exact(value) for x, value in known.items()}
-    evaluation = Evaluation(exact, node.outputs, Estimate.exact, apply)
+    evaluate = apply if type(node.op.head) in kinds else as_replaced
+    evaluation = Evaluation(exact, node.outputs, Estimate.exact, evaluate)
     results = [evaluation.take(y) for y in node.outputs]
     if underflow := _underflow(step, values):
         return [y.widened(underflow) if is_float(y.value.dtype) else y for y in results]

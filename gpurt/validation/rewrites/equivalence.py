@@ -1,6 +1,5 @@
 """Evaluates both sides of a region on the same values."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from gpurt.ir.graph import Node, Operand
 from gpurt.ir.types import float_limits, is_float, is_narrow_float
-from gpurt.ops.elementwise import Elementwise, Literal
 from gpurt.validation.blocks import Block, over_blocks
 from gpurt.validation.drift import in_fp32
 from gpurt.validation.rewrites.regions import Region
 from gpurt.validation.rounding.estimate import Arithmetic, Estimate
 from gpurt.validation.rounding.rules import estimate
+from gpurt.validation.rounding.undefined import overflows
 from gpurt.validation.tolerance import Fault, compare
 
 _Value = TypeVar("_Value")
@@ -72,17 +71,9 @@ def _estimated(node: Node, inputs: list[Estimate]) -> list[Estimate]:
         if node.op.only_moves or not is_float(y.dtype):
             continue
         limits, sizes = float_limits(y.dtype), np.abs(result.value)
-        overflows = (sizes + result.spread > float(limits.max)) & (sizes < np.inf)
-        if isinstance(node.op, Elementwise) and _has_finite_literals(node.op):
-            from_finite = np.isinf(result.value)
-            for x in inputs:
-                from_finite = from_finite & np.isfinite(x.value)
-            overflows |= from_finite
+        too_large = (sizes + result.spread > float(limits.max)) & (sizes < np.inf)
+        too_large |= overflows(node.op, inputs, result)
         if is_narrow_float(y.dtype):
             result = result.widened(float(limits.eps) * (sizes + float(limits.tiny)))
-        results[position] = result.unless(overflows)
+        results[position] = result.unless(too_large)
     return results
-
-
-def _has_finite_literals(op: Elementwise) -> bool:
-    return all(math.isfinite(term.value) for term in op.expression if isinstance(term, Literal))

@@ -1,12 +1,14 @@
 """The arguments for which a scalar function has no one right answer."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from gpurt.backends.cpu.elementwise import FUNCTIONS
+from gpurt.ir.graph import Op
 from gpurt.ir.types import FLOAT64, is_float
-from gpurt.ops.elementwise import Call
+from gpurt.ops.elementwise import Call, Elementwise, Literal
 from gpurt.validation.rounding.estimate import EPSILON, Arithmetic, Estimate
 
 _MAY_OVERFLOW = ("add", "sub", "mul", "neg", "abs")
@@ -49,3 +51,14 @@ def overflows_signed(call: Call, arguments: Sequence[Estimate]) -> np.ndarray | 
 def _beyond(x: Estimate, low: float, high: float) -> np.ndarray:
     """Not strictly between them. That includes NaN."""
     return np.asarray(~((x.value - x.spread > low) & (x.value + x.spread < high)))
+
+
+def overflows(op: Op, inputs: Sequence[Estimate], result: Estimate) -> np.ndarray:
+    """Where an elementwise op makes an infinity of finite numbers."""
+    if not isinstance(op, Elementwise) or not is_float(result.value.dtype):
+        return np.zeros((), bool)
+    literals = [term.value for term in op.expression if isinstance(term, Literal)]
+    marks = np.isinf(result.value) & all(map(math.isfinite, literals))
+    for x in inputs:
+        marks = marks & np.isfinite(x.value)
+    return np.asarray(marks)
