@@ -9,6 +9,8 @@ from pathlib import Path
 
 import gpurt
 
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+
 
 def measure(model: Path, backend: str, precision: str | None) -> bool:
     options = {"backends": [backend, "cpu"], "precision": precision}
@@ -32,11 +34,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--backend", default="cuda")
-    parser.add_argument("--precision", choices=("fp32", "tf32", "fp16"), action="append")
+    parser.add_argument("--precision", choices=PRECISIONS, action="append")
     arguments = parser.parse_args()
     passed = [
         measure(model, arguments.backend, None if precision == "fp32" else precision)
         for model in arguments.models
-        for precision in arguments.precision or ("fp32", "tf32", "fp16")
+        for precision in arguments.precision or PRECISIONS
     ]
     raise SystemExit(0 if all(passed) else 1)
