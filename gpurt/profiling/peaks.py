@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpurt.backends.gpu.codegen.scalars import factor_defines
 from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix
 from gpurt.backends.gpu.launch import Argument, Launch
-from gpurt.backends.gpu.nvidia.tensor_cores import Element
+from gpurt.backends.gpu.nvidia.tensor_cores import Element, has_mma, has_wgmma
 from gpurt.ir.types import FLOAT16, FLOAT32, INT8, NARROW_FLOATS, DType
 from gpurt.tensor.tensor import RootTensor
 
@@ -25,9 +25,9 @@ def peaks(device: Capabilities, arithmetic: str) -> Iterator[Peak]:
     dtype, fragment = _FACTORS.get(arithmetic), device.cooperative_matrix
     if dtype is None:
         return
-    if device.sm >= 80 or (device.sm == 75 and dtype == FLOAT16):
+    if has_mma(device, dtype):
         yield _mma(device, Element(dtype, dtype))
-    if device.sm == 90:
+    if has_wgmma(device):
         yield _wgmma(device, Element(dtype, dtype))
     if fragment and dtype != FLOAT32:  # matrix units are at least as fast in 8 bits as in fp16
         yield _cooperative(device, fragment, dtype if dtype in fragment.factors else FLOAT16)

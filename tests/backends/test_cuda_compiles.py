@@ -3,10 +3,12 @@
 import functools
 import re
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import gpurt
 from gpurt import GraphBuilder
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.cpu.reference import evaluate
@@ -75,6 +77,12 @@ def test_every_switch_is_among_them_both_ways():
     missed = [f"{name} is always {seen.pop()}" for name, seen in ways.items() if len(seen) == 1]
     hint = "If no built-in launch on CUDA can turn it, add it to CONSTANT in this file."
     assert not missed, "\n".join([*missed, ADD_A_CASE, hint])
+
+
+def test_only_nvidias_folders_read_the_compute_capability():
+    paths = [x for x in Path(gpurt.__file__).parent.rglob("*.py") if ".sm " in x.read_text("utf-8")]
+    assert paths
+    assert [x.name for x in paths if {"nvidia", "cuda"}.isdisjoint(x.parts[-3:])] == []
 
 
 def test_branches_follow_the_preprocessor():

@@ -12,7 +12,7 @@ from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node, Operand
-from gpurt.ir.types import Shape, ceil_div, is_narrow_float, round_up
+from gpurt.ir.types import Shape, ceil_div, round_up
 from gpurt.ops.elementwise import Fused
 from gpurt.ops.linear import FEW_ROWS, Linear
 from gpurt.ops.matmul import MatMul
@@ -87,10 +87,12 @@ def in_slabs(
 
 @lowering(Linear, priority=50)
 def dequantized_gemm(op: Linear, context: LoweringContext) -> Iterator[Variant]:
-    device, dtype = context.device, context.inputs[0].dtype
-    in_tf32 = context.target.options.precision == "tf32" and not context.node.keeps_fp32
-    k_last = is_narrow_float(dtype) or in_tf32 if device.sm >= 80 else device.has_matrices_of(dtype)
+    if context.device.api != "cuda":  # nvidia/dequantize.py has its own choice of layout
+        k_last = context.device.has_matrices_of(context.inputs[0].dtype)
+        yield from through_matmul(op, context, k_last)
 
+
+def through_matmul(op: Linear, context: LoweringContext, k_last: bool) -> Iterator[Variant]:
     def multiply(slab: Slab) -> Iterator[Variant]:
         shape = (slab.gemv.k, slab.width)
         w = slab.held(shape[::-1]).transposed((1, 0)) if k_last else slab.held(shape)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpurt.backends.base import StorageFormat
 from gpurt.backends.gpu.codegen.scalars import compute_type, factor_defines
+from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.lowering import Target, input_format
 from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, shallow_tiles
 from gpurt.ir.codecs import NCHW
@@ -175,3 +176,11 @@ def matmul_format(
         return None
     axis = -1 - position  # the one that is summed over
     return None if in_chunks(given, element, axis) else chunked_format(given.shape, element, axis)
+
+
+def has_mma(device: Capabilities, dtype: DType) -> bool:
+    return device.sm >= 80 or (device.sm == 75 and dtype == FLOAT16)
+
+
+def has_wgmma(device: Capabilities) -> bool:
+    return device.sm == 90
