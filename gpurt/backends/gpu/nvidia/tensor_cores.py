@@ -110,7 +110,7 @@ def band_of(op: Conv, node: Node, element: Element, target: Target) -> Band | No
     """For wgmma, whose tiles are wider than most conv groups."""
     w = node.inputs[1]
     cols, depth = w.shape[0] // op.groups, w.shape[-1]
-    if target.device.sm != 90 or op.groups == 1 or depth == 1 or not w.is_constant:
+    if not has_wgmma(target.device) or op.groups == 1 or depth == 1 or not w.is_constant:
         return None
     joined = _NARROWEST_TILE // math.gcd(cols, _NARROWEST_TILE)
     band = Band(joined * cols, joined * depth)

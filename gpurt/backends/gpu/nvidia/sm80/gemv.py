@@ -12,7 +12,7 @@ from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, l
 from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import columns_as_filters
 from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
-from gpurt.backends.gpu.nvidia.tensor_cores import element_of, matmul_format
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of, has_wgmma, matmul_format
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT16, DType, ceil_div, is_narrow_float, round_up
@@ -68,7 +68,7 @@ def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]
     gemv = gemv_of(op, context) if element and is_narrow_float(element.dtype) else None
     if not (gemv and element) or not (gemv.op.bits or gemv.w.values.dtype == element.dtype):
         return
-    run = run_and_vector(gemv.y, gemv.n)[0] if device.sm == 90 and not gemv.op.k_last else 0
+    run = run_and_vector(gemv.y, gemv.n)[0] if has_wgmma(device) and not gemv.op.k_last else 0
 
     def as_the_gemm_has_it(w: Tensor) -> Tensor:
         filters = packed(w, columns_as_filters)

@@ -9,7 +9,7 @@ from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
 from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
-from gpurt.backends.gpu.nvidia.tensor_cores import Element, in_chunks
+from gpurt.backends.gpu.nvidia.tensor_cores import Element, has_wgmma, in_chunks
 from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import ceil_div, is_narrow_float
 from gpurt.ops.attention import Attention
@@ -36,7 +36,7 @@ _SINGLE = {1: Team(1, 3), 2: Team(1, 2)}
 @lowering(Attention, priority=30)
 def wgmma_attention(op: Attention, context: LoweringContext) -> Iterator[Variant]:
     element, factors = attention_element(op, context.node, context.target), context.inputs[:3]
-    if context.device.sm != 90 or element is None or not is_narrow_float(element.dtype):
+    if not has_wgmma(context.device) or element is None or not is_narrow_float(element.dtype):
         return
     steps = (
         s for x in factors for size, s in zip(x.shape, x.strides, strict=True) if bound(size) > 1

@@ -9,6 +9,7 @@ from gpurt.backends.gpu.gemm.dequantize import Slab, in_slabs
 from gpurt.backends.gpu.launch import Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.nvidia.sm90.gemm import wgmma_gemm
+from gpurt.backends.gpu.nvidia.tensor_cores import has_wgmma
 from gpurt.ops.linear import Linear
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import ConstantTensor, Tensor
@@ -16,7 +17,7 @@ from gpurt.tensor.tensor import ConstantTensor, Tensor
 
 @lowering(Linear, priority=60)
 def dequantized_wgmma(op: Linear, context: LoweringContext) -> Iterator[Variant]:
-    if context.device.sm == 90 and context.inputs[0].dtype.itemsize == 2:
+    if has_wgmma(context.device) and context.inputs[0].dtype.itemsize == 2:
         yield from in_slabs(op, context, _multiply)
 
 

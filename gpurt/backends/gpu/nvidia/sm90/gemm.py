@@ -15,6 +15,7 @@ from gpurt.backends.gpu.nvidia.fragments import run_and_vector
 from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, operands_of
 from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
+from gpurt.backends.gpu.nvidia.tensor_cores import has_wgmma
 from gpurt.ir.dims import bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
@@ -47,7 +48,7 @@ WGMMA = _Wgmma()
 
 
 def wgmma_operands(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
-    if context.device.sm != 90:
+    if not has_wgmma(context.device):
         return None
     given = banded_operands_of(op, context) or operands_of(op, context)
     fits = given and given.gemm.batches == 1 and given.w.value is not None and _mappable(given)
