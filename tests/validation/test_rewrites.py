@@ -183,5 +183,5 @@ def test_what_is_lost_to_precision_is_a_warning_with_its_cure():
 
 
 def test_generated_models_raise_no_alarm():
-    outcomes = [outcome(seed, "cpu") for seed in (*range(12), 237, 893)]  # those overflow
+    outcomes = [outcome(seed, "cpu") for seed in (*range(40), 237, 893)]  # those two overflow
     assert [verdict for kind, verdict in outcomes if kind == ALARM] == []

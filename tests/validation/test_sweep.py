@@ -1,6 +1,7 @@
 from xml.etree import ElementTree
 
 from gpurt.cli.main import main
+from gpurt.validation.arrangements import ARRANGEMENTS
 from gpurt.validation.sweep import Check, as_junit, cases_of, support_matrix
 from tests.small_models import run_json
 
@@ -18,7 +19,7 @@ def test_every_case_runs_in_every_arrangement(capsys):
         (case.name, name)
         for case in cases_of(["pool"])
         if not case.apis
-        for name in case.arrangements
+        for name in (["dense"] if case.is_long else ARRANGEMENTS)
     ]
 
 
