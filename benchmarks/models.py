@@ -14,7 +14,7 @@ import torch
 CNNS = ("resnet50", "mobilenet_v2", "inception_v3")
 TRANSFORMERS = ("vit_b_16", "bert")
 OTHERS = ("convnext_tiny", "efficientnet_b0", "densenet121")
-BERT_TOKENS = 128
+BERT_TOKENS, LONG_TOKENS = 128, 1500
 
 
 class Bert(torch.nn.Module):
@@ -28,11 +28,21 @@ class Bert(torch.nn.Module):
         return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 
+def long_encoder() -> torch.nn.Module:
+    """Six layers of width 512, as in a speech model's encoder."""
+    layer = torch.nn.TransformerEncoderLayer(
+        512, 8, 2048, 0, "gelu", batch_first=True, norm_first=True
+    )
+    return torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
+
+
 def sample_inputs(name: str, batch: int, seed: int = 1) -> dict[str, torch.Tensor]:
     random = torch.Generator().manual_seed(seed)
     if name == "bert":
         ids = torch.randint(1000, 30000, (batch, BERT_TOKENS), generator=random)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    if name == "long_encoder":
+        return {"x": torch.randn(batch, LONG_TOKENS, 512, generator=random)}
     side = 299 if name == "inception_v3" else 224
     return {"x": torch.randn(batch, 3, side, side, generator=random)}
 
@@ -42,6 +52,8 @@ def network(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     if name == "bert":
         return Bert().eval()
+    if name == "long_encoder":
+        return long_encoder().eval()
     import torchvision
 
     options = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}

@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,15 @@ def require_backend(name):
     return name
 
 
+@functools.cache
+def is_gpu(name):
+    absent = name == "cpu" or registry.absence(name)
+    return not absent and registry.open_backend(name, BackendOptions()).info.is_gpu
+
+
 def compiles_slowly(name):
     """Whether the backend runs kernels on a CPU, where tests can afford few distinct ones."""
-    return name != "cpu" and not registry.open_backend(name, BackendOptions()).info.is_gpu
+    return name != "cpu" and not is_gpu(name)
 
 
 def photo(shape, dtype):

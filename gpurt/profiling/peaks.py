@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gpurt.backends.gpu.codegen.scalars import factor_defines
 from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix
+from gpurt.backends.gpu.gemm.chunks import Element
+from gpurt.backends.gpu.gemm.cooperative import fragment_defines
 from gpurt.backends.gpu.launch import Argument, Launch
-from gpurt.backends.gpu.nvidia.tensor_cores import Element, has_mma, has_wgmma
+from gpurt.backends.gpu.nvidia.tensor_cores import has_mma, has_wgmma, mma_defines, wgmma_defines
 from gpurt.ir.types import FLOAT16, FLOAT32, INT8, NARROW_FLOATS, DType
 from gpurt.tensor.tensor import RootTensor
 
@@ -25,7 +26,7 @@ def peaks(device: Capabilities, arithmetic: str) -> Iterator[Peak]:
     dtype, fragment = _FACTORS.get(arithmetic), device.cooperative_matrix
     if dtype is None:
         return
-    if has_mma(device, dtype):
+    if has_mma(device):
         yield _mma(device, Element(dtype, dtype))
     if has_wgmma(device):
         yield _wgmma(device, Element(dtype, dtype))
@@ -52,7 +53,7 @@ def _multiply_adds(workgroups: int, threads: int, rounds: int) -> Peak:
 
 def _mma(device: Capabilities, element: Element) -> Peak:
     workgroups, threads, rounds, chains = 8 * device.compute_units, 256, 1024, 8
-    defines = {**element.mma_defines, "CHAINS": chains}
+    defines = {**mma_defines(element), "CHAINS": chains}
     launch = _launch("cuda/peak_mma.cu", workgroups, threads, rounds, defines)
     instructions = workgroups * threads // _WARP * rounds * chains
     return Peak(launch, instructions * 2 * 16 * 8 * (32 // element.dtype.itemsize))
@@ -60,7 +61,7 @@ def _mma(device: Capabilities, element: Element) -> Peak:
 
 def _wgmma(device: Capabilities, element: Element) -> Peak:
     workgroups, threads, rounds, n, k_bytes = device.compute_units, 2 * _WARPGROUP, 2048, 256, 128
-    defines = {**element.wgmma_defines, "TILE_N": n, "K_TILE_BYTES": k_bytes}
+    defines = {**wgmma_defines(element), "TILE_N": n, "K_TILE_BYTES": k_bytes}
     launch = _launch("cuda/peak_wgmma.cu", workgroups, threads, rounds, defines)
     k_tiles = workgroups * threads // _WARPGROUP * rounds
     return Peak(launch, k_tiles * 2 * 64 * n * (k_bytes // element.dtype.itemsize))
@@ -69,8 +70,8 @@ def _wgmma(device: Capabilities, element: Element) -> Peak:
 def _cooperative(device: Capabilities, fragment: CooperativeMatrix, dtype: DType) -> Peak:
     workgroups, rounds = (16 * device.compute_units, 512) if device.is_gpu else (4, 8)
     subgroups, rows, cols = 4, 2, 4 if device.is_gpu else 1
-    m, n, k, lanes, _ = fragment
-    defines = {"FRAGMENT_M": m, "FRAGMENT_N": n, "FRAGMENT_K": k, **factor_defines(dtype)}
+    m, n, k, lanes = fragment.m, fragment.n, fragment.k, fragment.lanes
+    defines = fragment_defines(fragment, dtype)
     defines |= {"ROWS": rows, "COLS": cols, "SUBGROUPS": subgroups}
     launch = _launch("matrix_units/peak.c", workgroups, subgroups * lanes, rounds, defines)
     return Peak(launch, workgroups * subgroups * rounds * rows * cols * 2 * m * n * k)

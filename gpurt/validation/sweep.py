@@ -101,10 +101,11 @@ def _by_precision(
 ) -> Iterator[tuple[Backend, list[Case]]]:
     by_precision = defaultdict(list)
     for case in cases:
-        if not case.apis or name.partition(":")[0] in case.apis:
-            by_precision[case.precision or options.precision].append(case)
+        by_precision[case.precision or options.precision].append(case)
     for precision, own in by_precision.items():
-        yield open_backend(name, replace(options, precision=precision)), own
+        backend = open_backend(name, replace(options, precision=precision))
+        if suited := [case for case in own if case.suits(name, backend.info.is_gpu)]:
+            yield backend, suited
 
 
 def about_case(case: Case, backend: str) -> tuple[str, str, str, str]:

@@ -6,6 +6,14 @@ FUNCTION uint shared_address(const void* pointer) { return (uint)__cvta_generic_
 FUNCTION void copy_chunk(uint to, const void* from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
+// The same with a predicate, which unlike a branch leaves the compiler free to schedule it.
+#define COPY_IF(cache)                                                                                     \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async." cache ".shared.global [%0], [%1], 16, %2; }" \
+                 ::"r"(to), "l"(from), "r"(bytes), "r"((int)wanted) : "memory")
+template <bool THROUGH_L1> FUNCTION void copy_chunk_if(bool wanted, uint to, const void* from, int bytes) {
+    if (THROUGH_L1) COPY_IF("ca");
+    else COPY_IF("cg");
+}
 FUNCTION void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 FUNCTION void commit_chunks() { asm volatile("cp.async.commit_group;"); }
 template <int PENDING> FUNCTION void wait_for_chunks() {

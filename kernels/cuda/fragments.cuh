@@ -41,15 +41,7 @@ FUNCTION int run_col(int run, int lane) { return run / (2 * M_BLOCKS) * (4 * RUN
         EMIT_PIECE(piece, values)                                                                      \
     }
 
-// 8-bit factors. Tensor cores multiply them as stored, with zeros for the padding, so
-//   sum of (x - x_zero) * (w - w_zero) = their sum - w_zero * (sum of x) - x_zero * (sum of w - w_zero)
-// over the taps inside the image. The last term is known beforehand, and is where the sums start:
-// `starts[edge, col]`, where `edges[pixel]` tells which of the taps fall outside.
-#if edges_present
-#define START_ROW(row) edges_load(MODULO(row, edges_size0))
-#else
-#define START_ROW(row) 0
-#endif
+#include "../portable/zero_points.h"
 
 #define LOAD_STARTS(wanted)                                                                      \
     UNROLL for (int run = 0; run < RUNS; ++run) {                                                \

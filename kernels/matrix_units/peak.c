@@ -1,35 +1,34 @@
 // Multiplies cooperative matrices as fast as the device can, for the profiler's roofline.
 // A subgroup keeps ROWS x COLS independent sums, and loads its fragments only once.
 
-#ifdef __OPENCL_VERSION__
-#include "opencl_ptx.h"
-#else
-#include "vulkan.h"
-#endif
+#include "fragments.h"
 
-#define PITCH (FRAGMENT_K / 8)
-#define CHUNKS ((ROWS * FRAGMENT_M + COLS * FRAGMENT_N) * PITCH)
-#define EACH_ROW UNROLL for (int i = 0; i < ROWS; ++i)
-#define EACH_COL UNROLL for (int j = 0; j < COLS; ++j)
+#define CHUNKS ((ROWS * FRAGMENT_M + COLS * FRAGMENT_N) * FRAGMENT_CHUNKS)
+#define SUM_CHUNKS (FRAGMENT_M * FRAGMENT_N / 4)
+#define EACH_ROW EACH(i, ROWS)
+#define EACH_COL EACH(j, COLS)
 
 KERNEL peak_matrices(OUTPUT y, int rounds, int bits) {
     SHARED Chunk staged[CHUNKS];
-    SHARED float leaving[SUBGROUPS * FRAGMENT_M * FRAGMENT_N];
-    for (int at = LID; at < CHUNKS; at += WG) staged[at] = NO_CHUNK + to_uint(bits);
+    SHARED Chunk leaving[SUBGROUPS * SUM_CHUNKS];
+    uint word = to_uint(bits);
+    for (int at = LID; at < CHUNKS; at += WG) staged[at] = CHUNK_OF(word, word, word, word);
     BARRIER();
     Left left[ROWS];
     Right right[COLS];
     Sums sums[ROWS][COLS];
-    EACH_ROW LOAD_LEFT(left[i], staged, i * FRAGMENT_M * PITCH, PITCH);
-    EACH_COL LOAD_RIGHT(right[j], staged, (ROWS * FRAGMENT_M + j * FRAGMENT_N) * PITCH, PITCH);
+    EACH_ROW LOAD_LEFT(left[i], staged, i * FRAGMENT_M * FRAGMENT_CHUNKS, FRAGMENT_CHUNKS);
+    EACH_COL LOAD_RIGHT(right[j], staged, (ROWS * FRAGMENT_M + j * FRAGMENT_N) * FRAGMENT_CHUNKS, FRAGMENT_CHUNKS);
     EACH_ROW EACH_COL sums[i][j] = NO_SUMS;
     NO_UNROLL for (int done = 0; done < rounds; ++done)
         EACH_ROW EACH_COL sums[i][j] = multiply_add(left[i], right[j], sums[i][j]);
-    Sums total = NO_SUMS;
-    EACH_ROW EACH_COL total = total + sums[i][j];
-    STORE_SUMS(total, leaving, SUBGROUP * FRAGMENT_M * FRAGMENT_N, FRAGMENT_N);
-    BARRIER();
-    float share = 0.0f;
-    for (int at = LID; at < SUBGROUPS * FRAGMENT_M * FRAGMENT_N; at += WG) share += leaving[at];
-    y_store(GLOBAL_ID, share);
+    float share[4];
+    EACH(n, 4) share[n] = 0.0f;
+    EACH_ROW EACH_COL {
+        STORE_SUMS(sums[i][j], leaving, SUBGROUP * SUM_CHUNKS, FRAGMENT_N / 4);
+        BARRIER();
+        for (int at = LID; at < SUBGROUPS * SUM_CHUNKS; at += WG) GET_SUMS(share, 0, +=, leaving[at])
+        BARRIER();
+    }
+    y_store(GLOBAL_ID, share[0] + share[1] + share[2] + share[3]);
 }

@@ -71,9 +71,3 @@ FUNCTION float float_mod(float a, float b) {
 
 // `mask` is all ones or all zeros.
 FUNCTION float float_masked(float a, int mask) { return float_from_bits(bits_from_float(a) & to_uint(mask)); }
-
-#ifndef HAS_QUICK_FUNCTIONS
-#define quick_div float_div
-#define quick_sigmoid float_sigmoid
-#define quick_erf float_erf
-#endif

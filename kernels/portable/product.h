@@ -1,4 +1,4 @@
-// The frame of the portable GEMMs, for convolutions and matrix multiplications alike. For each batch:
+// The frame of the SIMT GEMM, for convolutions and matrix multiplications alike. For each batch:
 //   y[row, col] = sum over k < K of x[row, k] * w[k, col],   row < M, col < N
 // In a convolution a row is an output pixel, and k = tap * channels + channel. With POINTWISE there is
 // one tap, and no window. With CONV_GROUPS the batches lie along the channels; otherwise along M.
@@ -6,19 +6,12 @@
 // A workgroup makes TILE_M x TILE_N outputs, one K-tile of TILE_K at a time. With split-K
 // (`splits` > 1) it stores a partial sum into y[split, ...], for a second kernel to add up.
 
+#include "split.h"
 #include "window.h"
 
 #define K (TAPS * channels)
 #define CLAMPED_ROW(row) (MODULO(M, TILE_M) == 0 ? (row) : min(row, M - 1))
 #define WITHIN_K(k) (MODULO(K, TILE_K) == 0 || (k) < K)
-
-// The remainder only tells a compiler that a single split is number 0. Vulkan is not told: knowing
-// the count of K-tiles, NVIDIA's compiler has put a thread's sums in memory, at ten times the cost.
-#ifdef VULKAN
-#define SPLIT(number) (number)
-#else
-#define SPLIT(number) MODULO(number, splits)
-#endif
 
 // Declares the workgroup's place: batch, first_row, first_col, first_k_tile and k_tiles, and what to add
 // to its rows and columns in y.

@@ -25,7 +25,10 @@ typedef unsigned long long uint64;
 #define HAS_WARP_SHUFFLE
 #define shuffle_xor(value, apart) __shfl_xor_sync(0xffffffffu, value, apart)
 
-#include "cuda_quick.h"
+#define PTX_ARCH (__CUDA_ARCH__ / 10)
+#define quick_div __fdividef
+#include "ptx.h"
+#include "quick.h"
 
 struct half {
     ushort bits;
@@ -39,28 +42,6 @@ struct half {
 };
 
 FUNCTION float round_to_half(float value) { return half(value); }
-
-FUNCTION uint pack_halves(float low, float high) {
-#if __CUDA_ARCH__ >= 800
-    uint pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-#else
-    return half(low).bits | (uint)half(high).bits << 16;
-#endif
-}
-
-#if __CUDA_ARCH__ >= 800
-#define HAS_NAN_MIN_MAX
-FUNCTION float float_max(float a, float b) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-}
-FUNCTION float float_min(float a, float b) {
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-}
-#endif
 
 // A kernel may start while the one before it still runs, and touches only constants until this
 // returns. It is called for every kernel that does not call it itself.

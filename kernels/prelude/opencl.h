@@ -23,6 +23,31 @@ typedef ulong uint64;
 #include "division.h"
 #endif
 
+#ifdef PTX_ARCH
+#include "ptx.h"
+#define quick_div native_divide
+FUNCTION float half_of_pair(uint pair, int which) {
+    float value;
+    if (which == 0) asm("{ .reg .f16 a, b; mov.b32 {a, b}, %1; cvt.f32.f16 %0, a; }" : "=f"(value) : "r"(pair));
+    else asm("{ .reg .f16 a, b; mov.b32 {a, b}, %1; cvt.f32.f16 %0, b; }" : "=f"(value) : "r"(pair));
+    return value;
+}
+#define SHUFFLE_XOR(type) FUNCTION type __attribute__((overloadable)) shuffle_xor(type value, int apart)
+SHUFFLE_XOR(uint) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(value) : "r"(apart));
+    return value;
+}
+SHUFFLE_XOR(int) { return as_int(shuffle_xor(as_uint(value), apart)); }
+SHUFFLE_XOR(float) { return as_float(shuffle_xor(as_uint(value), apart)); }
+SHUFFLE_XOR(ulong) { return (ulong)shuffle_xor((uint)(value >> 32), apart) << 32 | shuffle_xor((uint)value, apart); }
+SHUFFLE_XOR(long) { return as_long(shuffle_xor(as_ulong(value), apart)); }
+#else  // the errors of other vendors' native_ functions have no bound
+#define quick_exp2 exp2
+#define quick_inverse(a) (1.0f / (a))
+#define quick_div(a, b) ((a) / (b))
+#endif
+#include "quick.h"
+
 FUNCTION float round_to_half(float value) {
     ushort bits;
     vstore_half_rte(value, 0, (__private half*)&bits);
@@ -42,7 +67,21 @@ FUNCTION float round_to_half(float value) {
     storage##width wide_;                                                          \
     UNROLL for (int lane_ = 0; lane_ < width; ++lane_) ((storage*)&wide_)[lane_] = (values)[lane_]; \
     *(__global storage##width*)(buffer + at) = wide_
+#ifdef PTX_ARCH  // NVIDIA's vstorea_halfn stores lane by lane
+#define words_of_2 uint
+#define words_of_4 uint2
+#define words_of_8 uint4
+#define LOAD_VECTOR_HALF(storage, type, buffer, at, width, values)                 \
+    words_of_##width wide_ = *(__global const words_of_##width*)(buffer + at);     \
+    UNROLL for (int lane_ = 0; lane_ < width; ++lane_) (values)[lane_] = half_of_pair(((uint*)&wide_)[lane_ / 2], lane_ % 2)
+#define STORE_VECTOR_HALF(storage, type, buffer, at, width, values)                \
+    words_of_##width wide_;                                                        \
+    UNROLL for (int lane_ = 0; lane_ < width; lane_ += 2)                          \
+        ((uint*)&wide_)[lane_ / 2] = pack_halves((values)[lane_], (values)[lane_ + 1]); \
+    *(__global words_of_##width*)(buffer + at) = wide_
+#else
 #define LOAD_VECTOR_HALF(storage, type, buffer, at, width, values) \
     vstore##width(vloada_half##width(0, buffer + at), 0, values)
 #define STORE_VECTOR_HALF(storage, type, buffer, at, width, values) \
     vstorea_half##width##_rte(vload##width(0, values), 0, buffer + at)
+#endif

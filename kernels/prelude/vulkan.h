@@ -5,6 +5,9 @@
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_EXT_spirv_intrinsics : require
+#if HAS_FP16_ARITHMETIC
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
 
 // SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that all floats are finite.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
@@ -45,6 +48,10 @@ int multiply_high(int a, int b) { int high, low; imulExtended(a, b, high, low); 
 uint multiply_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return high; }
 
 #include "vulkan_maths.h"
+#define quick_exp2 exp2
+#define quick_inverse(a) (1.0f / (a))
+#define quick_div(a, b) ((a) / (b))
+#include "quick.h"
 
 // A tensor x is bound as arrays of 1, 2 and 4 elements, and of 16 bytes. It starts at element
 // x_origin. x_narrowN is the type of N elements in memory, and x_wideN has at least 32 bits for each.
@@ -79,8 +86,23 @@ uint multiply_high(uint a, uint b) { uint high, low; umulExtended(a, b, high, lo
 #define STORE_VECTOR(storage, type, x, at, width, values) STORE_CONVERTED(x##_wide1, x, at, width, values)
 #define LOAD_HALF LOAD
 #define STORE_HALF(storage, type, x, at, value) x##_by1[x##_origin + at] = storage(BEFORE_HALF(float(value)))
+#if HAS_FP16_ARITHMETIC  // then eight can move as one chunk
+#define LOAD_VECTOR_HALF(storage, type, x, at, width, values)                                          \
+    if (width == 8) {                                                                                  \
+        uvec4 chunk_ = x##_by_chunk[(x##_origin + at) >> 3];                                           \
+        UNROLL for (int i_ = 0; i_ < width; ++i_) (values)[i_] = float(unpackFloat2x16(chunk_[i_ >> 1])[i_ & 1]); \
+    } else LOAD_VECTOR(storage, type, x, at, width, values)
+#define STORE_VECTOR_HALF(storage, type, x, at, width, values)                                         \
+    if (width == 8) {                                                                                  \
+        uvec4 chunk_;                                                                                  \
+        UNROLL for (int i_ = 0; i_ < width / 2; ++i_)                                                  \
+            chunk_[i_] = packFloat2x16(f16vec2(BEFORE_HALF((values)[2 * i_]), BEFORE_HALF((values)[2 * i_ + 1]))); \
+        x##_by_chunk[(x##_origin + at) >> 3] = chunk_;                                                 \
+    } else STORE_CONVERTED(BEFORE_HALF, x, at, width, values)
+#else
 #define LOAD_VECTOR_HALF LOAD_VECTOR
 #define STORE_VECTOR_HALF(storage, type, x, at, width, values) STORE_CONVERTED(BEFORE_HALF, x, at, width, values)
+#endif
 
 // Ordinary names in C that GLSL reserves.
 #define active active_

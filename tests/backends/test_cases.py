@@ -9,13 +9,13 @@ from gpurt.backends.registry import open_backend
 from gpurt.validation.arrangements import ARRANGEMENTS
 from gpurt.validation.cases.case import CASES
 from gpurt.validation.check import check_case
-from tests.support import BACKENDS, require_backend
+from tests.support import BACKENDS, is_gpu, require_backend
 
 
 def combinations():
     for name in BACKENDS:
         for case in CASES:
-            if case.apis and name not in case.apis:
+            if not case.suits(name, is_gpu(name)):
                 continue
             for arrangement in ARRANGEMENTS:
                 # The scalar functions all share one kernel's addressing, which other cases cover.

@@ -5,10 +5,9 @@ import pytest
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.gemm import lay_out
-from gpurt.backends.gpu.gemm.cooperative import with_k_last
+from gpurt.backends.gpu.gemm.operands import columns_as_filters, in_whole_chunks, with_k_last
 from gpurt.backends.gpu.lowering import packed
-from gpurt.backends.gpu.nvidia.operands import columns_as_filters
-from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
+from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.registry import open_backend
 from gpurt.ir.types import FLOAT16
 from gpurt.tensor.tensor import ConstantTensor

@@ -19,7 +19,7 @@ from gpurt.ops.window import Window
 from gpurt.runtime.size_classes import class_of
 from gpurt.validation.cases.case import CASES
 from tests import symbolic
-from tests.support import BACKENDS, compiles_slowly, relative_error, require_backend
+from tests.support import BACKENDS, compiles_slowly, is_gpu, relative_error, require_backend
 
 SAMPLE = 3  # on a software device, where each plan takes seconds to compile
 # By op and input, the axes that describe the layer and not the data.
@@ -175,12 +175,12 @@ def check(case, backend, fixed_backend):
         pytest.param(name, case, id=f"{name}-{case.id}")
         for name in BACKENDS
         for case in CASES
-        if not case.apis or name in case.apis
+        if case.suits(name, is_gpu(name))
     ],
 )
 def test_one_plan_gives_what_a_plan_for_each_shape_does(name, case):
     is_slow = compiles_slowly(require_backend(name))
-    others = [x for x in CASES if not x.apis and x.op.name != "elementwise"]
+    others = [x for x in CASES if not (x.apis or x.for_gpus) and x.op.name != "elementwise"]
     if is_slow and case not in random.Random(name).sample(others, SAMPLE):
         pytest.skip("a software device runs a sample")
     check(case, name, "cpu" if is_slow else name)

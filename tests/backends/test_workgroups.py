@@ -45,7 +45,7 @@ def lowered(case, backend):
 def test_every_kernel_is_right_in_workgroups_of_64(monkeypatch):
     """One case for each file, and one more if a team can span its workgroup."""
     seen = set()
-    for case in (case for case in CASES if not case.apis):
+    for case in (case for case in CASES if not (case.apis or case.for_gpus)):
         backend = limited(monkeypatch, 64, case.precision)
         for position, task in enumerate(lowered(case, backend)):
             wide = [launch for launch in task.launches if launch.workgroup_size > 64]

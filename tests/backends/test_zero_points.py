@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpurt.backends.cpu.reference import compute
-from gpurt.backends.gpu.nvidia.zero_points import zero_point_arguments
+from gpurt.backends.gpu.gemm.zero_points import zero_point_arguments
 from gpurt.ir.dims import SizeClass, current
 from gpurt.ir.polynomials import symbol
 from gpurt.ops.conv import Conv

@@ -136,7 +136,7 @@ def test_families_keep_to_their_domains_without_any_op():
 
 def test_no_family_raises_an_alarm_on_numpys_own_results():
     for case in CASES:
-        if not case.apis:
+        if not (case.apis or case.for_gpus):
             backend = open_backend("cpu", BackendOptions(precision=case.precision))
             outcomes = list(check_case(case, backend, "dense", quick=False))
             assert [x.fault for x in outcomes] == [None], case.id

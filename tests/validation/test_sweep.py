@@ -18,7 +18,7 @@ def test_every_case_runs_in_every_arrangement(capsys):
     assert [(check["case"], check["arrangement"]) for check in result["checks"]] == [
         (case.name, name)
         for case in cases_of(["pool"])
-        if not case.apis
+        if not (case.apis or case.for_gpus)
         for name in (["dense"] if case.is_long else ARRANGEMENTS)
     ]
 

@@ -1,6 +1,7 @@
 """A CUDA device: its properties, its memory and its kernels."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import cupy
@@ -12,8 +13,9 @@ from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.queue import CudaQueue
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
-from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
+from gpurt.backends.gpu.device import Command, Device, Queue
 from gpurt.backends.gpu.native import NativeLaunch, require_within
+from gpurt.backends.gpu.nvidia.tensor_cores import cuda_capabilities
 from gpurt.backends.tracing import LaunchInfo
 from gpurt.errors import DeviceError
 from gpurt.ir.types import round_up
@@ -67,18 +69,23 @@ class CudaDevice(Device):
             memory,
             f"CUDA {version // 1000}.{version % 1000 // 10}",
         )
-        self.capabilities = Capabilities(
-            "cuda",
-            True,
-            properties["multiProcessorCount"],
-            properties["sharedMemPerBlockOptin"],
-            memory,
-            sm=10 * properties["major"] + properties["minor"],
-        )
+        self._own_sm = 10 * properties["major"] + properties["minor"]
+        units, shared = properties["multiProcessorCount"], properties["sharedMemPerBlockOptin"]
+        self.capabilities = cuda_capabilities(self._own_sm, units, shared, memory)
         self._threads_per_unit = properties["maxThreadsPerMultiProcessor"]
         self.compiler = f"NVRTC {nvrtc.version()}"
         self._kernels = functools.lru_cache(maxsize=2048)(self._load)
         self._native_kernels = functools.lru_cache(maxsize=1024)(self._load_native)
+
+    def imitate(self, sm: int, shared_bytes: int) -> None:
+        """From now on it gets an older GPU's plans and kernels, for tests and benchmarks."""
+        own = self.capabilities
+        if sm > self._own_sm or shared_bytes > own.shared_bytes:
+            raise DeviceError(f"{self.info.name} cannot run the kernels of sm_{sm}")
+        limits = own.compute_units, shared_bytes, own.max_buffer_bytes
+        self.capabilities = cuda_capabilities(sm, *limits)
+        self.info = replace(self.info, name=f"{self.info.name} as sm_{sm}")
+        self._kernels.cache_clear()
 
     @functools.cached_property
     def context(self) -> Any:
@@ -107,7 +114,8 @@ class CudaDevice(Device):
         return self._kernels(source.entry, source.text)
 
     def _load(self, entry: str, text: str) -> CudaKernel:
-        binary = nvrtc.cubin(entry, text, self.capabilities.sm, self.keeps_line_numbers)
+        sm = self.capabilities.sm
+        binary = nvrtc.cubin(entry, text, sm, self.keeps_line_numbers, as_ptx=sm != self._own_sm)
         with self:
             return CudaKernel(
                 binary, nvrtc.kernel_name(entry, text), self.capabilities.shared_bytes
@@ -117,7 +125,7 @@ class CudaDevice(Device):
         return self._native_kernels(program)
 
     def _load_native(self, program: NativeProgram) -> NativeCudaKernel:
-        compiled = native.compiled(program, self.capabilities.sm, self.keeps_line_numbers)
+        compiled = native.compiled(program, self._own_sm, self.keeps_line_numbers)
         with self:
             return NativeCudaKernel(compiled, program.name, self.capabilities.shared_bytes)
 

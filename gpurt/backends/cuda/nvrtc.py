@@ -9,6 +9,8 @@ from gpurt.backends.cuda.driver import call
 from gpurt.cache import BinaryCache
 from gpurt.errors import DeviceError
 
+_VIRTUAL = "=compute_"
+
 
 def version() -> tuple[int, int]:
     try:
@@ -29,9 +31,13 @@ def options_for(sm: int, line_numbers: bool) -> list[str]:
     return options + ["--generate-line-info"] * line_numbers
 
 
-def cubin(entry: str, text: str, sm: int, line_numbers: bool = False) -> bytes:
-    """For compute capability `sm`, from the disk cache if it is there."""
+def cubin(
+    entry: str, text: str, sm: int, line_numbers: bool = False, as_ptx: bool = False
+) -> bytes:
+    """For compute capability `sm`, from the disk cache if it is there. PTX suits later GPUs."""
     options = options_for(sm, line_numbers)
+    if as_ptx:
+        options[0] = options[0].replace("=sm_", _VIRTUAL)
     options.append(f"-D{entry}_kernel={kernel_name(entry, text)}")
     cache, key = BinaryCache("cuda"), f"{list(version())} {options}\n{text}"
     binary = cache.get(key)
@@ -69,8 +75,9 @@ def compile_program(
             call(nvrtc.nvrtcGetProgramLog, program, log)
             details = log.rstrip(b"\0").decode(errors="replace")
             raise DeviceError(f"CUDA failed to compile the kernel {entry}:\n{details}")
-        binary = bytearray(call(nvrtc.nvrtcGetCUBINSize, program))
-        call(nvrtc.nvrtcGetCUBIN, program, binary)
+        form = "PTX" if _VIRTUAL in options[0] else "CUBIN"
+        binary = bytearray(call(getattr(nvrtc, f"nvrtcGet{form}Size"), program))
+        call(getattr(nvrtc, f"nvrtcGet{form}"), program, binary)
         symbols = [call(nvrtc.nvrtcGetLoweredName, program, x.encode()).decode() for x in names]
         return bytes(binary), symbols
     finally:

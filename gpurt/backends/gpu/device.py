@@ -26,13 +26,15 @@ class MismatchError(DeviceError):
 
 
 class CooperativeMatrix(NamedTuple):
-    """A subgroup of `lanes` threads multiplies 16-bit matrices of m x k and k x n, into fp32."""
+    """A subgroup of `lanes` threads multiplies matrices of m x k and k x n, into 32 bits."""
 
     m: int
     n: int
     k: int
     lanes: int
     factors: tuple[DType, ...] = (FLOAT16,)
+    byte_k: int = 0  # k for 8-bit factors
+    copies_async: bool = False  # from global to shared memory, not through registers
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,14 @@ class Capabilities:
     shared_bytes: int  # the most that one workgroup may have
     max_buffer_bytes: int
     sm: int = 0  # CUDA's compute capability, which only nvidia/ and cuda/ interpret
-    cooperative_matrix: CooperativeMatrix | None = None  # CUDA has kernels of its own
+    cooperative_matrix: CooperativeMatrix | None = None
     max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
+    has_own_kernels: bool = False  # for its matrix units, in nvidia/
+
+    @property
+    def static_shared_bytes(self) -> int:
+        """The most that a portable kernel declares: CUDA gives more only as dynamic memory."""
+        return min(self.shared_bytes, 48 << 10)
 
     def has_matrices_of(self, dtype: DType) -> bool:
         return self.cooperative_matrix is not None and dtype in self.cooperative_matrix.factors

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.ir.dims import bound, same
+from gpurt.backends.gpu.launch import Result
+from gpurt.ir.dims import bound, gcd, same
 from gpurt.ir.types import ceil_div
 from gpurt.ops.window import Window
 from gpurt.tensor.tensor import Tensor, TensorView
@@ -30,6 +31,12 @@ def widest_vector(*tensors: Tensor) -> int:
     limit = min(8, 16 // min(tensor.dtype.itemsize for tensor in tensors))
     fitting = (w for w in (8, 4, 2) if all(t.descriptor.holds_vectors(w) for t in tensors))
     return next((width for width in fitting if width <= limit), 1)
+
+
+def run_and_vector(y: Result, n: int) -> tuple[int, int]:
+    """How many neighbouring columns a thread holds, and how many of them one store moves."""
+    run = 4 if y.tensor.dtype.itemsize >= 4 else 8
+    return run, gcd(widest_vector(y.tensor), n, run)
 
 
 def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -12,7 +12,7 @@ import pyopencl as cl
 from gpurt.backends.base import DeviceInfo
 from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
 from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
-from gpurt.backends.gpu.nvidia.opencl import ptx_fragments
+from gpurt.backends.gpu.nvidia.tensor_cores import ptx_fragments
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import located, reported
 from gpurt.backends.opencl.native import NativeOpenClKernel
@@ -49,18 +49,21 @@ class OpenClDevice(Device):
         self.info = DeviceInfo(
             f"opencl:{index}", device.name.strip(), is_gpu, device.global_mem_size, driver
         )
+        sm = 0  # NVIDIA's compiler takes inline PTX
+        if "NVIDIA" in driver:
+            sm = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
         self.capabilities = Capabilities(
             "opencl",
             is_gpu,
             device.max_compute_units,
             min(device.local_mem_size, 48 << 10),  # a CPU claims far more than any GPU has
             device.max_mem_alloc_size,
-            cooperative_matrix=ptx_fragments(device),
+            cooperative_matrix=ptx_fragments(sm),
             max_workgroup_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         )
         # A user's kernel gets sub-buffers.
         self.root_alignment = max(ROOT_ALIGNMENT, device.mem_base_addr_align // 8)
-        self._options = ["-w"]
+        self._options = ["-w", *[f"-DPTX_ARCH={sm}"] * bool(sm)]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         else:

@@ -7,10 +7,10 @@ from typing import Any
 from gpurt.backends.gpu.device import CooperativeMatrix
 from gpurt.backends.vulkan.driver import NULL, call, chained, listed, matrix_shapes, query, text, vk
 from gpurt.errors import DeviceError
-from gpurt.ir.types import BFLOAT16, FLOAT16
+from gpurt.ir.types import BFLOAT16, FLOAT16, INT8, UINT8, DType
 
 _VULKAN_1_2 = 1 << 22 | 2 << 12
-_MATRIX_EXTENSIONS = ["VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"]
+_MATRICES, _FULL_SUBGROUPS = "VK_KHR_cooperative_matrix", "VK_EXT_subgroup_size_control"
 # Without the first, the loader hides drivers such as MoltenVK. Their devices demand the second.
 _PORTABILITY_DRIVERS, _PORTABILITY_SUBSET = (
     "VK_KHR_portability_enumeration",
@@ -20,6 +20,12 @@ _ENUMERATE_PORTABILITY = 0x1
 _LABELS, _STATISTICS = "VK_EXT_debug_utils", "VK_KHR_pipeline_executable_properties"
 # This extension is newer than the bindings. One number names its features and its component type.
 _BFLOAT16_EXTENSION, _BFLOAT16 = "VK_KHR_shader_bfloat16", 1000141000
+_COMPONENTS = {  # of factors and of their sums
+    FLOAT16: (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR),
+    BFLOAT16: (_BFLOAT16, vk.VK_COMPONENT_TYPE_FLOAT32_KHR),
+    INT8: (vk.VK_COMPONENT_TYPE_SINT8_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR),
+    UINT8: (vk.VK_COMPONENT_TYPE_UINT8_KHR, vk.VK_COMPONENT_TYPE_UINT32_KHR),
+}
 _FLOAT_ATOMICS = "VK_EXT_shader_atomic_float"
 # Enabled where they are offered. gpurt's own kernels need few of them, and users' may need any.
 _FOR_SHADERS = {
@@ -101,7 +107,13 @@ class Adapter:
         self.has_fp16_rte = bool(newer.shaderRoundingModeRTEFloat16) and (
             newer.roundingModeIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         )
-        self._lanes = older.subgroupSize
+        self.has_fp16_arithmetic = bool(self._feature("Vulkan12Features").shaderFloat16)
+        has_subgroups = (
+            older.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+            and _FULL_SUBGROUPS in self._extensions
+            and self._feature("SubgroupSizeControlFeatures").computeFullSubgroups
+        )
+        self.lanes = older.subgroupSize if has_subgroups else 0
         self.max_buffer_bytes = min(
             self.limits.maxStorageBufferRange, older.maxMemoryAllocationSize
         )
@@ -152,44 +164,52 @@ class Adapter:
         """The largest cooperative matrices that the kernels can use."""
         features = self._feature("Vulkan12Features")
         if not (
-            self._extensions.issuperset(_MATRIX_EXTENSIONS)
-            and self._feature("SubgroupSizeControlFeatures").computeFullSubgroups
+            _MATRICES in self._extensions
+            and self.lanes
             and self._feature("CooperativeMatrixFeaturesKHR").cooperativeMatrix
             and features.shaderFloat16
             and features.vulkanMemoryModel
         ):
             return None
-        shapes = self._matrix_shapes(vk.VK_COMPONENT_TYPE_FLOAT16_KHR)
+        shapes = self._matrix_shapes(FLOAT16)
         shape = max((shape for shape in shapes if set(shape) <= {8, 16}), default=None)
         if shape is None:
             return None
         # A device lists matrices of bfloat16 only if it has the features for them.
         offered = with_bfloat16 and _BFLOAT16_EXTENSION in self._extensions
-        both = offered and shape in self._matrix_shapes(_BFLOAT16)
-        return CooperativeMatrix(*shape, self._lanes, (FLOAT16, BFLOAT16) if both else (FLOAT16,))
+        factors = [FLOAT16, *[BFLOAT16] * (offered and shape in self._matrix_shapes(BFLOAT16))]
+        # Fragments are loaded in chunks of 16 bytes.
+        signed = self._matrix_shapes(INT8) if features.shaderInt8 else []
+        byte_k = max((x[2] for x in signed if x[:2] == shape[:2] and x[2] in (16, 32)), default=0)
+        if byte_k:
+            factors += [x for x in (INT8, UINT8) if (*shape[:2], byte_k) in self._matrix_shapes(x)]
+        return CooperativeMatrix(*shape, self.lanes, tuple(factors), byte_k)
 
-    def _matrix_shapes(self, factor: int) -> list[tuple[int, int, int]]:
-        single = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+    def _matrix_shapes(self, dtype: DType) -> list[tuple[int, int, int]]:
+        factor, sums = _COMPONENTS[dtype]
         return [
             (shape.MSize, shape.NSize, shape.KSize)
             for shape in matrix_shapes(self.instance, self._physical)
             if (shape.AType, shape.BType, shape.CType, shape.ResultType, shape.scope)
-            == (factor, factor, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+            == (factor, factor, sums, sums, vk.VK_SCOPE_SUBGROUP_KHR)
+            and not shape.saturatingAccumulation
         ]
 
     def open(self, matrix: CooperativeMatrix | None) -> Any:
         """A logical device with one queue."""
-        matrices = matrix is not None
         features = [self._offered(name, wanted) for name, wanted in _FOR_SHADERS.items()]
-        if matrices:
+        extensions = [*self._extensions & {_PORTABILITY_SUBSET}]
+        if matrix:
             features.append(vk.VkPhysicalDeviceCooperativeMatrixFeaturesKHR(cooperativeMatrix=True))
+            extensions.append(_MATRICES)
+        if self.lanes:
+            extensions.append(_FULL_SUBGROUPS)
             features.append(
                 vk.VkPhysicalDeviceSubgroupSizeControlFeatures(computeFullSubgroups=True)
             )
         queue = vk.VkDeviceQueueCreateInfo(
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
         )
-        extensions = [*self._extensions & {_PORTABILITY_SUBSET}, *_MATRIX_EXTENSIONS * matrices]
         if _FLOAT_ATOMICS in self._extensions:
             features.append(self._feature("ShaderAtomicFloatFeaturesEXT"))
             extensions.append(_FLOAT_ATOMICS)

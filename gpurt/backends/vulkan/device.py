@@ -18,7 +18,7 @@ from gpurt.backends.vulkan.memory import Allocator, Buffer
 from gpurt.backends.vulkan.native import NativePipeline
 from gpurt.backends.vulkan.pipeline import Pipeline
 from gpurt.backends.vulkan.queue import VulkanQueue
-from gpurt.backends.vulkan.spirv import adapted
+from gpurt.backends.vulkan.spirv import adapted, uses_subgroups
 from gpurt.errors import DeviceError
 
 
@@ -28,7 +28,13 @@ class VulkanDevice(Device):
     def __init__(self, adapter: Adapter, compiler: Glslang, index: int) -> None:
         self._adapter, self._compiler = adapter, compiler
         workgroups_per_row = adapter.limits.maxComputeWorkGroupCount[0]
-        self.dialect = VulkanDialect(workgroups_per_row, adapter.is_gpu, adapter.has_fp16_rte)
+        self.dialect = VulkanDialect(
+            workgroups_per_row,
+            adapter.is_gpu,
+            adapter.has_fp16_rte,
+            adapter.has_fp16_arithmetic,
+            adapter.lanes,
+        )
         self.is_integrated, self.compiler = adapter.is_integrated, f"glslang {compiler.version}"
         self.info = DeviceInfo(
             f"vulkan:{index}", adapter.name, adapter.is_gpu, adapter.memory_bytes, adapter.driver
@@ -77,7 +83,7 @@ class VulkanDevice(Device):
     ) -> Pipeline:
         context, _ = self._open()
         spirv = self._compiler.spirv(entry, text, self.keeps_line_numbers)
-        return Pipeline(context, spirv, tensors, "coopmat" in text, keeps_statistics)
+        return Pipeline(context, spirv, tensors, uses_subgroups(spirv), keeps_statistics)
 
     def build_native(self, program: NativeProgram) -> NativePipeline:
         return self._native_pipelines(program)

@@ -41,11 +41,20 @@ class VulkanDialect(Dialect):
         types.FLOAT32: "float",
     }
 
-    def __init__(self, workgroups_per_row: int, divides_roughly: bool, has_fp16_rte: bool) -> None:
+    def __init__(
+        self,
+        workgroups_per_row: int,
+        divides_roughly: bool,
+        has_fp16_rte: bool,
+        has_fp16_arithmetic: bool = False,
+        lanes: int = 0,
+    ) -> None:
+        subgroups = f"#define LANES_PER_SUBGROUP {lanes}\n" if lanes else ""
         self._header = (
             f"#version 450\n#define WORKGROUPS_PER_ROW {workgroups_per_row}u\n"
             f"#define DIVIDES_ROUGHLY {int(divides_roughly)}\n"
             f"#define HAS_FP16_RTE {int(has_fp16_rte)}\n"
+            f"#define HAS_FP16_ARITHMETIC {int(has_fp16_arithmetic)}\n{subgroups}"
             "#extension GL_GOOGLE_cpp_style_line_directive : require\n"
         )
 

@@ -21,7 +21,7 @@ class Pipeline(Owner):
         context: Context,
         spirv: bytes,
         tensors: int,
-        matrices: bool,
+        full_subgroups: bool,
         keeps_statistics: bool = False,
         pushed_bytes: int = 0,
     ) -> None:
@@ -40,9 +40,9 @@ class Pipeline(Owner):
             pSetLayouts=[self.set_layout],
             pPushConstantRanges=pushed if pushed_bytes else None,
         )
-        self.handle = self.adopt(self._compile(context, spirv, matrices), "vkDestroyPipeline")
+        self.handle = self.adopt(self._compile(context, spirv, full_subgroups), "vkDestroyPipeline")
 
-    def _compile(self, context: Context, spirv: bytes, matrices: bool) -> Any:
+    def _compile(self, context: Context, spirv: bytes, full_subgroups: bool) -> Any:
         adapter, scaffolding = context.adapter, Owner(self.device)
         disk, key = BinaryCache("vulkan"), f"{adapter.name} {adapter.driver}\n{spirv.hex()}"
         key += f"\n{self._flags}" if self._flags else ""
@@ -52,7 +52,7 @@ class Pipeline(Owner):
         )
         module = scaffolding.create("ShaderModule", codeSize=len(spirv), pCode=spirv)
         stage = vk.VkPipelineShaderStageCreateInfo(
-            flags=_REQUIRE_FULL_SUBGROUPS if matrices else 0,
+            flags=_REQUIRE_FULL_SUBGROUPS if full_subgroups else 0,
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=module,
             pName="main",

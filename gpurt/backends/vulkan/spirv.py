@@ -3,6 +3,7 @@
 There, set 0 has the one uniform block at binding 0, and the storage buffers from binding 1 on.
 """
 
+import itertools
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from gpurt.errors import InputError
 from gpurt.ir.types import BFLOAT16, UINT32, DType
 
 _HEADER_WORDS = 5
+_CAPABILITY, _GROUP_NON_UNIFORM = 17, 61
 # Opcodes, decorations and storage classes, as the specification numbers them.
 _NAME, _MEMBER_NAME, _EXECUTION_MODE, _EXECUTION_MODE_ID = 5, 6, 16, 331
 _BOOL, _INT, _FLOAT, _VECTOR, _ARRAY, _RUNTIME_ARRAY, _STRUCT = 20, 21, 22, 23, 28, 29, 30
@@ -61,6 +63,14 @@ def adapted(spirv: bytes, constants: Mapping[int, float], workgroup: Extent | No
     buffers, members = module.rebind_buffers(), module.members()
     shared = sum(module.size(type_) for _, type_ in module.variables(_WORKGROUP))
     return Shader(module.words.tobytes(), buffers, members, own, shared, module.reads_lengths)
+
+
+def uses_subgroups(spirv: bytes) -> bool:
+    """A module starts with its capabilities, of two words each."""
+    words = memoryview(spirv).cast("I")[_HEADER_WORDS:]
+    pairs = zip(words[::2], words[1::2], strict=False)
+    capabilities = itertools.takewhile(lambda pair: pair[0] == 2 << 16 | _CAPABILITY, pairs)
+    return any(name == _GROUP_NON_UNIFORM for _, name in capabilities)
 
 
 class _Module:

@@ -83,7 +83,7 @@ def attentions_on_tensor_cores() -> Iterator[Case]:
             "causal": (Attention(0.2, causal_offset=64), _qkv((1, 9, 256, 32), 320, dtype)),
         }
         for name, (op, inputs) in listed.items():
-            yield Case(f"{name} {kind}", op, inputs, precision, apis=("cuda",))
+            yield Case(f"{name} {kind}", op, inputs, precision, for_gpus=True)
 
 
 @cases
@@ -95,7 +95,7 @@ def decoding_on_tensor_cores() -> Iterator[Case]:
         "many wide heads": (Attention(0.06), _qkv((5, 16, 1, 256), 3, FLOAT16)),
     }
     for name, (op, inputs) in listed.items():
-        yield Case(f"decoding {name} fp16", op, inputs, apis=("cuda",))
+        yield Case(f"decoding {name} fp16", op, inputs, for_gpus=True)
 
 
 @thorough_cases

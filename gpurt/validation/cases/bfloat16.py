@@ -33,7 +33,7 @@ def bfloat16() -> Iterator[Case]:
     q = Sample((2, 9, 130, 64), BFLOAT16, low=-1e6, high=1e6)
     k = Sample((2, 9, 70, 64), BFLOAT16, low=-1e-6, high=1e-6)
     v = Sample(k.shape, BFLOAT16, low=-1e9, high=1e9)
-    yield Case("range bf16", Attention(0.125), (q, k, v), apis=("cuda",))
+    yield Case("range bf16", Attention(0.125), (q, k, v), for_gpus=True)
 
 
 @thorough_cases

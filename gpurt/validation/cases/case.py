@@ -49,6 +49,7 @@ class Case:
     inputs: tuple[Sample, ...]
     precision: Precision = None
     apis: tuple[str, ...] = ()  # if it aims at the fast kernels of only some APIs
+    for_gpus: bool = False  # it aims at matrix units, and would take a CPU device too long
     output_layout: Layout | None = None  # in place of the dense arrangement's
     in_place: int = 0  # how many of the first inputs lie at the start of their outputs
     is_long: bool = False  # then it runs once: dense, and on its own values
@@ -62,6 +63,10 @@ class Case:
     @property
     def arrangements(self) -> list[str]:
         return ["dense"] if self.is_long or self.as_on_gpu else list(ARRANGEMENTS)
+
+    def suits(self, backend: str, is_gpu: bool) -> bool:
+        of_api = not self.apis or backend.partition(":")[0] in self.apis
+        return of_api and (is_gpu or not self.for_gpus)
 
     def instantiate(self) -> tuple[Node, list[np.ndarray]]:
         """The node, and the same values for its inputs every time."""

@@ -67,7 +67,7 @@ def linears_on_tensor_cores() -> Iterator[Case]:
         linear_case("tied token", Linear(epsilon=1e-5, tied=True), (2, 520), 203),
         linear_case("8 bits with zeros", Linear(8, 16, True, 1e-5, True), (7, 1040), 40),
     ):
-        yield replace(case, apis=("cuda",))
+        yield replace(case, for_gpus=True)
 
 
 @thorough_cases

@@ -1,4 +1,4 @@
-"""Cases that aim at CUDA's tensor-core kernels: ragged tiles, every K-tile's width, and split-K."""
+"""Cases that aim at the GEMMs on matrix units: ragged tiles, every K-tile's width, and split-K."""
 
 import re
 from collections.abc import Iterator
@@ -100,7 +100,7 @@ def tensor_cores() -> Iterator[Case]:
     plain = [*_gemms(FLOAT16), *_in_tf32(), *in_bf16]
     holed = [_with_holes(case) for case in plain if re.search("groups|stem|odd|lines", case.name)]
     for case in (*plain, *holed, *_quantized()):
-        yield replace(case, name=f"tensor cores, {case.name}", apis=("cuda",))
+        yield replace(case, name=f"tensor cores, {case.name}", for_gpus=True)
 
 
 @cases
@@ -109,4 +109,4 @@ def quick_functions() -> Iterator[Case]:
     x = Sample.of(np.r_[np.linspace(-12, 12, 501), -6e4, 6e4, -np.inf, np.inf].astype(FLOAT16))
     for function in ("sigmoid", "erf"):
         op = Elementwise((Input(FLOAT16, 0), Call(FLOAT16, function, (0,))))
-        yield Case(f"{function} fp16", op, (x,), apis=("cuda",))
+        yield Case(f"{function} fp16", op, (x,))

@@ -5,8 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.ir.types import BFLOAT16, INT64, UINT32, UINT64, DType, is_float
+from gpurt.ir.types import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT64,
+    UINT8,
+    UINT32,
+    UINT64,
+    DType,
+    is_float,
+)
 
+# What matrix units multiply, as their kernels name it.
+FACTOR_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT32: "tf32", INT8: "s8", UINT8: "u8"}
 _WIDE_INTEGERS = {UINT32: "uint", INT64: "int64", UINT64: "uint64"}
 
 

@@ -1,93 +1,131 @@
-"""The 16-bit GEMM on cooperative matrices, outside CUDA: kernels/matrix_units/product.c."""
+"""The GEMM on cooperative matrices: kernels/matrix_units/product.c."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
-from gpurt.backends.gpu.codegen.scalars import factor_defines
-from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.base import StorageFormat
+from gpurt.backends.gpu.codegen.scalars import FACTOR_NAMES, factor_defines
+from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix
 from gpurt.backends.gpu.gemm.chooser import variants
-from gpurt.backends.gpu.gemm.lay_out import made_on_device
-from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, operands_of
+from gpurt.backends.gpu.gemm.chunks import (
+    CHUNK_BYTES,
+    Element,
+    element_among,
+    gemm_format,
+    has_whole_chunks,
+)
+from gpurt.backends.gpu.gemm.matrix_family import MatrixFamily
+from gpurt.backends.gpu.gemm.operands import Operands, operands_of
+from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Result, Variant
-from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
-from gpurt.ir.dims import is_multiple
+from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering, packed
+from gpurt.ir.graph import Node, Op
+from gpurt.ir.types import UINT8, DType, is_8_bit
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
-from gpurt.tensor.tensor import Tensor
+from gpurt.tensor.descriptor import Descriptor
 
-_CHUNK = 8  # elements in a 16-byte load
-_TILES = (
-    Tile(128, 64, 32, 64, 32),
-    Tile(64, 64, 32, 32, 32),
-    Tile(64, 32, 64, 32, 16),
-    Tile(32, 32, 64, 16, 16),
-    Tile(32, 32, 128, 16, 16),
+TILES = (
+    Tile(128, 128, 64, 64, 64),
+    Tile(192, 128, 128, 48, 64, stages=1),
+    Tile(128, 64, 64, 64, 32),
+    Tile(64, 64, 64, 32, 32),
+    Tile(32, 32, 256, 32, 32, k_parts=4, stages=1),
 )
 
 
-def _shared_bytes(tile: Tile) -> int:
-    """With the most padding, and the tallest fragments, that any API has."""
-    pitch = tile.k // _CHUNK + (4 if tile.k % 64 == 0 else 1)
-    return tile.stages * (tile.m + tile.n) * pitch * 16 + 2 * 16 * (tile.n + 8) * 4
+def cooperative_element(op: Op, node: Node, target: Target) -> Element | None:
+    fragment = target.device.cooperative_matrix
+    element = element_among(fragment.factors, op, node, target) if fragment else None
+    return element if element and has_whole_chunks(op, node, element) else None
 
 
-class _Cooperative(PortableFamily):
-    rates = SHARED_RATES._replace(multiply=0.25 * FMA, store=1 / 8000)
+def fragment_defines(fragment: CooperativeMatrix, dtype: DType) -> dict[str, int | str]:
+    """For kernels/matrix_units/fragments.h."""
+    return {
+        "FRAGMENT_M": fragment.m,
+        "FRAGMENT_N": fragment.n,
+        "FRAGMENT_K": fragment.byte_k if is_8_bit(dtype) else fragment.k,
+        "FACTOR": FACTOR_NAMES[dtype],
+        "CHUNK": CHUNK_BYTES // dtype.itemsize,
+        **factor_defines(dtype),
+    }
 
+
+def _shared_chunks(tile: Tile, fragment: CooperativeMatrix, sums_x: bool) -> int:
+    staged = (tile.m + tile.n) * (tile.stages * tile.k // CHUNK_BYTES + 1)
+    return max(staged, tile.parts * fragment.m * (tile.sub_n + sums_x * fragment.n + 8) // 4)
+
+
+class _Cooperative(MatrixFamily):
     def name(self, tile: Tile) -> str:
-        return "cooperative {}x{}x{}".format(*tile)
+        return "cooperative {}x{}x{} {}x{} {} {} {}".format(*tile)
 
-    def shapes(self, device: Capabilities) -> Iterable[Tile]:
-        assert device.cooperative_matrix is not None
-        m, n, k, *_ = device.cooperative_matrix
+    def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
+        fragment = device.cooperative_matrix
+        assert fragment is not None
+        m, n, k = fragment.m, fragment.n, max(2 * fragment.k, fragment.byte_k)
         # On a CPU, compiling any more than one fragment for each subgroup takes minutes.
-        offered = _TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]
-        return (tile for tile in offered if _shared_bytes(tile) <= device.shared_bytes)
+        for tile in TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]:
+            fits = tile.parts * fragment.lanes <= device.max_workgroup_size
+            fits = fits and (tile.stages <= 2 or fragment.copies_async)
+            if fits and self.shared_bytes(gemm, tile, device) <= device.static_shared_bytes:
+                yield tile
+
+    def in_flight(self, tile: Tile, device: Capabilities) -> int:
+        assert device.cooperative_matrix is not None
+        return tile.stages - 1 if device.cooperative_matrix.copies_async else 0
+
+    def shared_bytes(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:
+        assert device.cooperative_matrix is not None
+        return CHUNK_BYTES * _shared_chunks(tile, device.cooperative_matrix, is_8_bit(gemm.dtype))
 
 
-_COOPERATIVE = _Cooperative()
+COOPERATIVE = _Cooperative()
 
 
-def _k_last(matrices: np.ndarray) -> np.ndarray:
-    return matrices.swapaxes(-1, -2)
-
-
-def with_k_last(w: Tensor) -> Tensor:
-    """Constant matrices of [K, N] as [N, K]."""
-    packing = packed(w, _k_last, shape=(*w.shape[:-2], w.shape[-1], w.shape[-2]))
-    return made_on_device(packing, packed(w, np.transpose)) if w.rank == 2 else packing
+@input_format(Conv)
+@input_format(MatMul)
+def cooperative_format(
+    op: Conv | MatMul, node: Node, position: int, given: Descriptor, target: Target
+) -> StorageFormat | None:
+    return gemm_format(op, node, position, given, target, cooperative_element(op, node, target))
 
 
 @lowering(Conv, priority=10)
 @lowering(MatMul, priority=10)
 def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
-    fragment, (x, w) = context.device.cooperative_matrix, context.inputs
-    if not (fragment and x.dtype == w.dtype and x.dtype in fragment.factors):
-        return
-    if not x.descriptor.holds_vectors(_CHUNK):
-        return
-    given = operands_of(op, context)
-    if given is None or not is_multiple(given.gemm.channels, _CHUNK):
-        return
-    w = given.w
-    if not w.is_constant:
-        w = w.transposed([*range(w.rank - 2), w.rank - 1, w.rank - 2])
-    else:
-        w = with_k_last(w)
-    if not w.descriptor.holds_vectors(_CHUNK):
-        return
-    operands = given._replace(w=w)
-    defines: dict[str, int | str] = {
-        "FRAGMENT_M": fragment.m,
-        "FRAGMENT_N": fragment.n,
-        "FRAGMENT_K": fragment.k,
-        **factor_defines(x.dtype),
-    }
+    operands = operands_of(op, context, cooperative_element(op, context.node, context.target))
+    if operands and (fragment := context.device.cooperative_matrix):
+        launch = partial(_launch, _with_one_sign(operands), fragment)
+        yield from variants(COOPERATIVE, operands.gemm, context.result, context, launch)
 
-    def launch(tile: Tile, y: Result) -> Launch:
-        threads = tile.parts * fragment.lanes
-        return operands.launch("matrix_units/product.c", tile, threads, y, defines)
 
-    yield from variants(_COOPERATIVE, operands.gemm, operands.y, context, launch)
+def _with_one_sign(operands: Operands) -> Operands:
+    """Devices need not multiply signed bytes with unsigned ones, so the weights take x's sign."""
+    x, w, w_zero = operands.x, operands.w, operands.zero_points["w_zero"]
+    if x.dtype == w.dtype:
+        return operands
+    assert isinstance(w_zero, int)
+    zero_points = operands.zero_points | {"w_zero": w_zero + (128 if x.dtype == UINT8 else -128)}
+    return operands._replace(w=packed(w, _other_sign, shape=w.shape), zero_points=zero_points)
+
+
+def _other_sign(weights: np.ndarray) -> np.ndarray:
+    return (weights.view(np.uint8) ^ 0x80).view(weights.dtype)
+
+
+def _launch(operands: Operands, fragment: CooperativeMatrix, tile: Tile, y: Result) -> Launch:
+    gemm, (arguments, defines) = operands.gemm, operands.frame(tile, y)
+    run, vector = run_and_vector(y, gemm.n)
+    defines |= fragment_defines(fragment, gemm.dtype)
+    defines |= {"RUN": run, "SHARED_CHUNKS": _shared_chunks(tile, fragment, is_8_bit(gemm.dtype))}
+    defines["COPIES_ASYNC"] = fragment.copies_async and tile.stages > 1
+    threads = tile.parts * fragment.lanes
+    return Launch(
+        "matrix_units/product.c", tile.workgroups(gemm), threads, arguments, defines, vector
+    )

@@ -87,7 +87,7 @@ def in_slabs(
 
 @lowering(Linear, priority=50)
 def dequantized_gemm(op: Linear, context: LoweringContext) -> Iterator[Variant]:
-    if context.device.api != "cuda":  # nvidia/dequantize.py has its own choice of layout
+    if not context.device.has_own_kernels:  # nvidia/dequantize.py has its own choice of layout
         k_last = context.device.has_matrices_of(context.inputs[0].dtype)
         yield from through_matmul(op, context, k_last)
 

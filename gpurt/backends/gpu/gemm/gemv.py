@@ -8,7 +8,7 @@ import numpy as np
 
 from gpurt.backends.gpu.codegen.scalars import factor_defines
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.cooperative import with_k_last
+from gpurt.backends.gpu.gemm.operands import with_k_last
 from gpurt.backends.gpu.launch import Argument, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound
@@ -22,7 +22,6 @@ _FEWEST_WEIGHTS = 1 << 18
 _FEW_FP32_ROWS = 2
 _MOST_ROWS = 4  # of a workgroup
 _MANY_COLUMNS = 256  # for each compute unit
-_STATIC_SHARED_BYTES = 48 << 10
 
 
 class Gemv(NamedTuple):
@@ -141,7 +140,7 @@ def portable_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Var
         width = tile.threads // tile.team * tile.cols
         staged = (per_chunk if k_last else 4) * tile.team * tile.depth + 32
         sums = (len(gemv.inputs.weights) * tile.cols + 1) * tile.threads * 18 // 16
-        room = min(device.shared_bytes, _STATIC_SHARED_BYTES) // (4 * (staged + sums))
+        room = device.static_shared_bytes // (4 * (staged + sums))
         room = min(room, tile.threads // width, _MOST_ROWS)
         rows = ceil_div(bound(gemv.m), ceil_div(bound(gemv.m), room)) if room else 0
         if not rows:

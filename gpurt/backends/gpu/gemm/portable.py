@@ -1,4 +1,4 @@
-"""The frame of kernels/portable/product.h, which the vec4 and cooperative-matrix GEMMs share."""
+"""The frame of kernels/portable/product.h, the SIMT GEMM."""
 
 import math
 from abc import abstractmethod

@@ -11,7 +11,7 @@ class Tile(NamedTuple):
 
     m: int
     n: int
-    k: int  # elements; bytes on NVIDIA's tensor cores, where one tile serves every type
+    k: int  # elements; bytes on matrix units, where one tile serves every type
     sub_m: int  # the sub-tile that one thread, warp or warpgroup accumulates
     sub_n: int
     k_parts: int = 1  # sets of them that share out each K-tile

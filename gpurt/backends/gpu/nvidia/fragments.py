@@ -2,16 +2,7 @@
 
 import numpy as np
 
-from gpurt.backends.gpu.geometry import widest_vector
-from gpurt.backends.gpu.launch import Result
-from gpurt.ir.dims import gcd
 from gpurt.ir.types import FLOAT32, DType
-
-
-def run_and_vector(y: Result, n: int) -> tuple[int, int]:
-    """How many neighbouring columns a thread holds, and how many of them one store moves."""
-    run = 4 if y.tensor.dtype.itemsize >= 4 else 8
-    return run, gcd(widest_vector(y.tensor), n, run)
 
 
 def dealt_columns(count: int, run: int) -> np.ndarray:

@@ -1,32 +1,20 @@
-"""Constant filters as the tensor cores' GEMMs read them. The GEMV reads the same copies."""
+"""Constant filters as the wgmma GEMM reads them. The GEMV reads the same copy."""
 
 import math
 
 import numpy as np
 
+from gpurt.backends.gpu.gemm.chunks import CHUNK_BYTES
 from gpurt.backends.gpu.gemm.lay_out import made_on_device
 from gpurt.backends.gpu.lowering import packed
 from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns
-from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
 from gpurt.ir.types import DType, Shape, ceil_div, round_up
 from gpurt.tensor.tensor import Tensor
 
 _PACKED_AT_ONCE = 256  # columns; their temporaries stay in the host's cache
 
 
-def in_whole_chunks(w: Tensor) -> Tensor:
-    """For mma.sync."""
-    chunk = CHUNK_BYTES // w.dtype.itemsize
-    shape = (*w.shape[:-1], round_up(w.shape[-1], chunk))
-    return made_on_device(packed(w, _padded, chunk, shape=shape), w)
-
-
-def _padded(filters: np.ndarray, chunk: int) -> np.ndarray:
-    return np.pad(filters, [(0, 0)] * 4 + [(0, -filters.shape[-1] % chunk)])
-
-
 def as_image(w: Tensor, k_bytes: int, taps: int, run: int) -> Tensor:
-    """For wgmma."""
     shape = _image_shape(w.shape, w.dtype, k_bytes)
     image = packed(w, _shared_memory_image, w.dtype, k_bytes, taps, run, shape=shape)
     return made_on_device(image, w, run) if k_bytes == 128 else image

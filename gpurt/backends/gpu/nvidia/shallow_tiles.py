@@ -2,12 +2,12 @@
 
 import math
 
+from gpurt.backends.gpu.gemm.chunks import SHALLOW_DEPTH
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.ir.graph import Node
 from gpurt.ir.types import DType, is_float, round_up
 from gpurt.ops.conv import Conv
 
-SHALLOW_DEPTH = 4  # an image's channels
 TILE_WIDTH = 16  # pixels, so a tile is m / 16 rows of the output image
 _MOST_SHARED_BYTES = 72 << 10  # so that three workgroups fit on a multiprocessor
 _LARGEST_PATCH = 1536  # pixels, which pass through the threads' registers

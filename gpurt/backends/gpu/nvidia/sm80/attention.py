@@ -3,19 +3,14 @@
 from collections.abc import Iterator
 
 from gpurt.backends.base import StorageFormat
+from gpurt.backends.gpu.gemm.chunks import CHUNK_BYTES, Element, chunked_format, in_chunks
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.lowerings.decode_attention import decodes
-from gpurt.backends.gpu.nvidia.tensor_cores import (
-    CHUNK_BYTES,
-    Element,
-    chunked_format,
-    element_of,
-    in_chunks,
-)
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of, mma_defines
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import ceil_div, round_up
@@ -96,7 +91,7 @@ def flash_attention(op: Attention, context: LoweringContext) -> Iterator[Variant
                 "WARP_KEYS": tile.sub_n,
                 "STAGES": tile.stages,
                 **attention_defines(op, context),
-                **element.mma_defines,
+                **mma_defines(element),
             },
             widest_vector(context.outputs[0]),
             shared_bytes,

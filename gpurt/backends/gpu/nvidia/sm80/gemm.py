@@ -1,107 +1,68 @@
 """The GEMM on mma.sync: kernels/cuda/mma_product.cu."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
-from gpurt.backends.gpu import geometry
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.chooser import Family, Rates, variants
+from gpurt.backends.gpu.gemm.chooser import variants
+from gpurt.backends.gpu.gemm.matrix_family import MatrixFamily
+from gpurt.backends.gpu.gemm.operands import Operands, operands_of
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
-from gpurt.backends.gpu.nvidia.fragments import run_and_vector
-from gpurt.backends.gpu.nvidia.operands import Operands, operands_of
-from gpurt.backends.gpu.nvidia.packings import in_whole_chunks
-from gpurt.backends.gpu.nvidia.tensor_cores import CHUNK_BYTES
-from gpurt.ir.types import ceil_div, round_up
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of, mma_defines
+from gpurt.ir.dims import at_bound
+from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
-_TILES = (
+TILES = (
     Tile(128, 128, 64, 64, 64, stages=4),
     Tile(128, 64, 64, 64, 32, stages=4),
     Tile(64, 64, 128, 32, 32, stages=4),
-    Tile(64, 32, 128, 16, 32, stages=4),
+    Tile(32, 32, 256, 32, 32, k_parts=4, stages=4),
 )
-_SPLITS = (4, 16)
-_FEWEST_K_TILES_PER_SPLIT = 4
+_SMALL_WEIGHT_BYTES = 16 << 10
 
 
-class _Mma(Family):
-    # About a multiprocessor's cycles, with K in bytes.
-    rates = Rates(multiply=1 / 3200, stage=1 / 64, store=1 / 16, second_launch={"cuda": 4000})
-
+class _Mma(MatrixFamily):
     def name(self, tile: Tile) -> str:
-        return f"mma {tile.m}x{tile.n}"
+        return "mma {}x{}x{} {}x{} {} {} {}".format(*tile)
 
-    def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
-        return ceil_div(gemm.window.taps * round_up(gemm.tap_bytes, CHUNK_BYTES), tile.k)
+    def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
+        return (x for x in TILES if self.shared_bytes(gemm, x, device) <= device.shared_bytes)
 
-    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
-        for tile in _TILES:
-            yield tile
-            for split in _SPLITS if tile.m == 64 else ():
-                if self.k_tiles(gemm, tile) >= split * _FEWEST_K_TILES_PER_SPLIT:
-                    yield tile._replace(split=split)
+    def stages(self, gemm: Gemm, tile: Tile) -> int:
+        """A short K needs fewer, and leaves room for more workgroups."""
+        return min(tile.stages, ceil_div(self.k_tiles(gemm, tile), tile.split))
+
+    def in_flight(self, tile: Tile, device: Capabilities) -> int:
+        return tile.stages
+
+    def shared_bytes(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:
+        partials = 4 * (tile.k_parts - 1) * tile.m * tile.n
+        return max(self.stages(gemm, tile) * (tile.m + tile.n) * tile.k, partials)
 
 
-_MMA = _Mma()
+MMA = _Mma()
 
 
 @lowering(Conv, priority=20)
 @lowering(MatMul, priority=20)
 def mma_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
-    if operands := operands_of(op, context):
-        yield from variants(
-            _MMA, operands.gemm, context.result, context, partial(_launch, operands)
-        )
+    if operands := operands_of(op, context, element_of(op, context.node, context.target)):
+        launch = partial(_launch, operands, context.device)
+        yield from variants(MMA, operands.gemm, context.result, context, launch)
 
 
-def _launch(operands: Operands, tile: Tile, y: Result) -> Launch:
-    gemm, w = operands.gemm, operands.w
-    if w.is_constant:
-        w = in_whole_chunks(w)
-    run, vector = run_and_vector(y, gemm.n)
-    out_d, out_h, out_w = operands.extent
-    return Launch(
-        "cuda/mma_product.cu",
-        tile.workgroups(gemm),
-        32 * tile.parts,
-        {
-            "x": operands.x,
-            "w": w,
-            "y": y,
-            **operands.zero_points,
-            "x_batch": operands.x_batch,
-            "w_batch": operands.w_batch,
-            "M": gemm.m,
-            "N": gemm.n,
-            "channels": gemm.channels,
-            "splits": tile.split,
-            "rows_per_split": math.prod(operands.y.shape[:-1]),
-            "rows_per_batch": 0 if gemm.batches_along_n else gemm.m,
-            "cols_per_batch": gemm.n if gemm.batches_along_n else 0,
-            "out_d": out_d,
-            "out_h": out_h,
-            "out_w": out_w,
-            **geometry.window_pads(gemm.window),
-        },
-        {
-            "TILE_M": tile.m,
-            "TILE_N": tile.n,
-            "WARPS_M": tile.m // tile.sub_m,
-            "WARPS_N": tile.n // tile.sub_n,
-            "CHUNKS": tile.k // CHUNK_BYTES,
-            "STAGES": tile.stages,
-            **operands.element.mma_defines,
-            **geometry.window_defines(gemm.window),
-            "HAS_W_ZERO": operands.zero_points["w_zero"] != 0,
-            "PADDED": gemm.window.is_padded,
-            "RUN": run,
-            "AHEAD": 4,
-        },
-        vector,
-        tile.stages * (tile.m + tile.n) * tile.k,
-    )
+def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> Launch:
+    gemm, (arguments, defines) = operands.gemm, operands.frame(tile, y)
+    (run, vector), largest = run_and_vector(y, gemm.n), at_bound(gemm)
+    defines |= mma_defines(operands.element)
+    defines |= {"STAGES": MMA.stages(largest, tile), "CONSTANT_W": operands.w.is_constant}
+    defines |= {"RUN": run, "AHEAD": 8 if tile.sub_m * tile.sub_n <= 64 * 64 else 4}
+    defines["SMALL_W"] = largest.n * largest.k * gemm.dtype.itemsize <= _SMALL_WEIGHT_BYTES
+    grid, shared = (tile.workgroups(gemm), 32 * tile.parts), MMA.shared_bytes(largest, tile, device)
+    return Launch("cuda/mma_product.cu", *grid, arguments, defines, vector, shared)

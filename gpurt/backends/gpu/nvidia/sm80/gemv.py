@@ -7,12 +7,17 @@ from gpurt.backends.base import StorageFormat
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.dequantize import has_many_rows
 from gpurt.backends.gpu.gemm.gemv import Gemv, gemv_of
+from gpurt.backends.gpu.gemm.operands import columns_as_filters, in_whole_chunks
+from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering, packed
-from gpurt.backends.gpu.nvidia.fragments import run_and_vector
-from gpurt.backends.gpu.nvidia.operands import columns_as_filters
-from gpurt.backends.gpu.nvidia.packings import as_image, in_whole_chunks
-from gpurt.backends.gpu.nvidia.tensor_cores import element_of, has_wgmma, matmul_format
+from gpurt.backends.gpu.nvidia.packings import as_image
+from gpurt.backends.gpu.nvidia.tensor_cores import (
+    element_of,
+    has_wgmma,
+    mma_defines,
+    tensor_core_format,
+)
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
 from gpurt.ir.types import FLOAT16, DType, ceil_div, is_narrow_float, round_up
@@ -58,7 +63,7 @@ def rows_format(
 ) -> StorageFormat | None:
     """The GEMV takes any format, and the GEMM that many rows run does not."""
     is_gemm = position == 0 and has_many_rows(op, node)
-    return matmul_format(MatMul(), node, position, given, target) if is_gemm else None
+    return tensor_core_format(MatMul(), node, position, given, target) if is_gemm else None
 
 
 @lowering(Linear, priority=40)
@@ -90,7 +95,7 @@ def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]
             arguments,
             {
                 **gemv.defines,
-                **element.mma_defines,
+                **mma_defines(element),
                 "WIDENS_PAIRS": _widens_pairs(gemv, element.dtype),
                 "ROWS": rows,
                 "K_WARPS": tile.k_warps,

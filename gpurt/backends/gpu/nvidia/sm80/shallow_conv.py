@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpurt.backends.gpu.gemm.chunks import SHALLOW_DEPTH
 from gpurt.backends.gpu.gemm.tile import Tile
-from gpurt.backends.gpu.geometry import window_defines, window_pads
+from gpurt.backends.gpu.geometry import run_and_vector, window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
-from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns, run_and_vector
-from gpurt.backends.gpu.nvidia.shallow_tiles import SHALLOW_DEPTH, TILE_WIDTH, shallow_tiles
-from gpurt.backends.gpu.nvidia.tensor_cores import element_of
+from gpurt.backends.gpu.nvidia.fragments import as_factors, dealt_columns
+from gpurt.backends.gpu.nvidia.shallow_tiles import TILE_WIDTH, shallow_tiles
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of, mma_defines
 from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import DType, ceil_div, round_up
 from gpurt.ops.conv import Conv
@@ -57,7 +58,7 @@ def shallow_conv(op: Conv, context: LoweringContext) -> Iterator[Variant]:
                 **window_pads(op.window),
             },
             {
-                **element.mma_defines,
+                **mma_defines(element),
                 **window_defines(op.window),
                 "DEPTH": x.shape[-1],
                 "M_BLOCKS": tile.sub_m // 16,

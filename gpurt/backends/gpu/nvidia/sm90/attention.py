@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpurt.backends.gpu.gemm.chunks import Element, in_chunks
 from gpurt.backends.gpu.geometry import widest_vector
 from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
 from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
-from gpurt.backends.gpu.nvidia.tensor_cores import Element, has_wgmma, in_chunks
+from gpurt.backends.gpu.nvidia.tensor_cores import has_wgmma, wgmma_defines
 from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import ceil_div, is_narrow_float
 from gpurt.ops.attention import Attention
@@ -101,7 +102,7 @@ def _launch(
         {**arguments, **maps, "batch": batch},
         {
             **attention_defines(op, context),
-            **element.wgmma_defines,
+            **wgmma_defines(element),
             "WARPGROUPS": team.warpgroups,
             "RESIDENT_WORKGROUPS": team.resident,
             **pairs,

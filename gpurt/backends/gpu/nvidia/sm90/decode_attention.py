@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from gpurt.backends.gpu.gemm.chunks import in_chunks
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.lowerings.decode_attention import decodes
 from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
-from gpurt.backends.gpu.nvidia.tensor_cores import in_chunks
+from gpurt.backends.gpu.nvidia.tensor_cores import mma_defines
 from gpurt.ir.dims import bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.attention import Attention
@@ -39,7 +40,7 @@ def mma_decode_attention(op: Attention, context: LoweringContext) -> Iterator[Va
         attention_arguments(op, context),
         {
             **attention_defines(op, context),
-            **element.mma_defines,
+            **mma_defines(element),
             "SIZE": size,
             "ROWS": rows,
             "DEPTH": min(ceil_div(_HELD_ELEMENTS, max(size, 64)), blocks),

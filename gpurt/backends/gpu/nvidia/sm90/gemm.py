@@ -6,16 +6,16 @@ from functools import partial
 
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import Family, variants
+from gpurt.backends.gpu.gemm.operands import Operands, operands_of
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
-from gpurt.backends.gpu.geometry import window_defines, window_pads
+from gpurt.backends.gpu.geometry import run_and_vector, window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Result, TensorMap, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
-from gpurt.backends.gpu.nvidia.fragments import run_and_vector
-from gpurt.backends.gpu.nvidia.operands import Operands, banded_operands_of, operands_of
 from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
-from gpurt.backends.gpu.nvidia.tensor_cores import has_wgmma
+from gpurt.backends.gpu.nvidia.sm90.bands import banded_operands_of
+from gpurt.backends.gpu.nvidia.tensor_cores import element_of, has_wgmma, wgmma_defines
 from gpurt.ir.dims import bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
@@ -50,7 +50,8 @@ WGMMA = _Wgmma()
 def wgmma_operands(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     if not has_wgmma(context.device):
         return None
-    given = banded_operands_of(op, context) or operands_of(op, context)
+    element = element_of(op, context.node, context.target)
+    given = banded_operands_of(op, context) or operands_of(op, context, element)
     fits = given and given.gemm.batches == 1 and given.w.value is not None and _mappable(given)
     return given if fits else None
 
@@ -120,7 +121,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "CONSUMER_REGISTERS": registers,
             "AHEAD": tiles.vectors_ahead(tile),
             **({"CLUSTER": members} if members > 1 else {}),
-            **operands.element.wgmma_defines,
+            **wgmma_defines(operands.element),
             **window_defines(window),
             "HAS_W_ZERO": operands.zero_points["w_zero"] != 0,
             "IM2COL": not gemm.is_matrix,

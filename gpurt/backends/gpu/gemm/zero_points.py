@@ -1,4 +1,4 @@
-"""What the tensor-core kernels need to allow for zero points: see kernels/cuda/fragments.cuh."""
+"""What matrix units need to allow for zero points: see kernels/portable/zero_points.h."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""Views the inputs of a Conv or a MatMul as NVIDIA's tensor-core GEMMs read them."""
+"""Views the inputs of a Conv or a MatMul as the GEMMs on matrix units read them."""
 
 import math
 from dataclasses import replace
@@ -6,21 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpurt.backends.gpu.gemm.chunks import CHUNK_BYTES, Element, in_chunks, run_layout
+from gpurt.backends.gpu.gemm.lay_out import made_on_device
 from gpurt.backends.gpu.gemm.problem import POINT, Gemm
-from gpurt.backends.gpu.geometry import as_volume, volume_window
+from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.gemm.zero_points import zero_point_arguments
+from gpurt.backends.gpu.geometry import as_volume, volume_window, window_defines, window_pads
 from gpurt.backends.gpu.launch import Argument, IndexMap, Result
 from gpurt.backends.gpu.lowering import LoweringContext, packed
-from gpurt.backends.gpu.nvidia.tensor_cores import (
-    CHUNK_BYTES,
-    Element,
-    band_of,
-    element_of,
-    in_chunks,
-    run_layout,
-)
-from gpurt.backends.gpu.nvidia.zero_points import zero_point_arguments
 from gpurt.ir.dims import is_multiple
-from gpurt.ir.types import FLOAT32, Shape
+from gpurt.ir.types import FLOAT32, Shape, round_up
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.views import coalesce
@@ -47,8 +42,46 @@ class Operands(NamedTuple):
     def extent(self) -> Shape:
         return self.gemm.window.output_extent(self.x.shape[1:-1])
 
+    def frame(self, tile: Tile, y: Result) -> tuple[dict[str, Argument], dict[str, int | str]]:
+        """The arguments and the defines of kernels/portable/chunks.h."""
+        gemm, (out_d, out_h, out_w) = self.gemm, self.extent
+        arguments: dict[str, Argument] = {
+            "x": self.x,
+            "w": in_whole_chunks(self.w) if self.w.is_constant else self.w,
+            "y": y,
+            **self.zero_points,
+            "x_batch": self.x_batch,
+            "w_batch": self.w_batch,
+            "M": gemm.m,
+            "N": gemm.n,
+            "channels": gemm.channels,
+            "batches": gemm.batches,
+            "splits": tile.split,
+            "rows_per_split": math.prod(self.y.shape[:-1]),
+            "rows_per_batch": 0 if gemm.batches_along_n else gemm.m,
+            "cols_per_batch": gemm.n if gemm.batches_along_n else 0,
+            "out_d": out_d,
+            "out_h": out_h,
+            "out_w": out_w,
+            **window_pads(gemm.window),
+        }
+        return arguments, {
+            "TILE_M": tile.m,
+            "TILE_N": tile.n,
+            "SUB_M": tile.sub_m,
+            "SUB_N": tile.sub_n,
+            "K_PARTS": tile.k_parts,
+            "CHUNK": self.element.per_chunk,
+            "CHUNKS": tile.k // CHUNK_BYTES,
+            "STAGES": tile.stages,
+            "RESIDENT_WORKGROUPS": tile.resident,
+            "HAS_W_ZERO": self.zero_points["w_zero"] != 0,
+            "PADDED": gemm.window.is_padded,
+            **window_defines(gemm.window),
+        }
 
-def _operands(
+
+def windowed(
     x: Tensor, w: Tensor, y: Result, window: Window, batches: int = 1, along_n: bool = True
 ) -> Operands:
     gemm = Gemm.into(y, x.shape[-1], x.dtype, window, batches, along_n)
@@ -57,14 +90,15 @@ def _operands(
     return Operands(replace(gemm, is_matrix=is_matrix, width=width), x, w, y)
 
 
-def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
-    """None unless the tensor cores can take the inputs as they lie."""
-    element = element_of(op, context.node, context.target)
+def operands_of(
+    op: Conv | MatMul, context: LoweringContext, element: Element | None
+) -> Operands | None:
+    """None unless matrix units can take the inputs as they lie."""
     if element is None:
         return None
     operands = _conv(op, context, element) if isinstance(op, Conv) else _matmul(context)
     x, w = operands.x, operands.w
-    chunk = CHUNK_BYTES // element.dtype.itemsize
+    chunk = element.per_chunk
     steps = [operands.x_batch, *([operands.w_batch] if w.value is None else [])]
     aligned = all(is_multiple(stride, chunk) for step in steps for _, stride in coalesce(*step))
     weights_fit = (
@@ -79,38 +113,11 @@ def operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
     return operands._replace(zero_points=zero_point_arguments(op, context))
 
 
-def banded_operands_of(op: Conv | MatMul, context: LoweringContext) -> Operands | None:
-    """A grouped convolution as one GEMM: x has all channels, and w those of each column's band."""
-    element = element_of(op, context.node, context.target)
-    band = isinstance(op, Conv) and element and band_of(op, context.node, element, context.target)
-    if not (isinstance(op, Conv) and element and band):
-        return None
-    x, w = as_volume(context.inputs[0]), context.inputs[1]
-    if w.dtype != element.weights or not in_chunks(x.descriptor, element):
-        return None
-    filters = packed(w, _volume)
-    w = packed(filters, _block_diagonal, op.groups, band.depth)
-    whole = _operands(x, w, context.result, volume_window(op.window))
-    gemm = replace(whole.gemm, channels=band.depth, band_n=band.cols)
-    return whole._replace(gemm=gemm, filters=filters)
-
-
-def _block_diagonal(filters: np.ndarray, groups: int, band_depth: int) -> np.ndarray:
-    depth = filters.shape[-1]
-    widened = np.zeros((*filters.shape[:-1], band_depth), filters.dtype)
-    for group, (part, own) in enumerate(
-        zip(*(np.split(a, groups) for a in (widened, filters)), strict=True)
-    ):
-        start = group * depth % band_depth
-        part[..., start : start + depth] = own
-    return widened
-
-
 def _view(x: Tensor, shape: Shape, strides: tuple[int, ...]) -> Tensor:
     return TensorView(x.root, Descriptor(x.dtype, shape, strides, x.descriptor.offset))
 
 
-def _volume(filters: np.ndarray) -> np.ndarray:
+def as_volumes(filters: np.ndarray) -> np.ndarray:
     return filters.reshape(filters.shape[0], *(1,) * (5 - filters.ndim), *filters.shape[1:])
 
 
@@ -121,7 +128,7 @@ def _rows_as_depth(filters: np.ndarray, depth: int) -> np.ndarray:
 
 def _conv(op: Conv, context: LoweringContext, element: Element) -> Operands:
     (x, w), window = context.inputs, volume_window(op.window)
-    w = as_volume(w) if w.value is None else packed(w, _volume)
+    w = as_volume(w) if w.value is None else packed(w, as_volumes)
     layout = run_layout(op, context.node, element)
     if layout and w.value is not None and x.descriptor == layout.describe(element.dtype, x.shape):
         x = as_volume(x.with_padding())
@@ -138,10 +145,10 @@ def _conv(op: Conv, context: LoweringContext, element: Element) -> Operands:
             pads=(*window.pads[:2], (0, 0)),
         )
         x, window = _as_strips(x, window)
-        return _operands(x, packed(w, _rows_as_depth, depth), context.result, window)
+        return windowed(x, packed(w, _rows_as_depth, depth), context.result, window)
     x, channels, n = as_volume(x), w.shape[-1], w.shape[0] // op.groups
     first = _view(x, (*x.shape[:-1], channels), x.strides)
-    return _operands(first, w, context.result, window, op.groups)._replace(
+    return windowed(first, w, context.result, window, op.groups)._replace(
         x_batch=IndexMap((op.groups,), (channels * x.strides[-1],)),
         w_batch=IndexMap((op.groups,), (n * w.strides[0],)),
     )
@@ -174,7 +181,22 @@ def _matmul(context: LoweringContext) -> Operands:
     runs = coalesce(a.shape[:-1], a.strides[:-1])
     if shared and len(runs) <= 4:
         sizes, strides = zip(*([(1, 0)] * (4 - len(runs)) + runs), strict=True)
-        return _operands(_view(a, (*sizes, depth), (*strides, a.strides[-1])), w, y, POINT)
+        return windowed(_view(a, (*sizes, depth), (*strides, a.strides[-1])), w, y, POINT)
     x = _view(a, (1, 1, 1, *a.shape[-2:]), (0, 0, 0, *a.strides[-2:]))
-    operands = _operands(x, w, y, POINT, math.prod(a.shape[:-2]), along_n=False)
+    operands = windowed(x, w, y, POINT, math.prod(a.shape[:-2]), along_n=False)
     return operands._replace(x_batch=IndexMap.over(a, batch), w_batch=IndexMap.over(b, batch))
+
+
+def in_whole_chunks(w: Tensor) -> Tensor:
+    chunk = CHUNK_BYTES // w.dtype.itemsize
+    shape = (*w.shape[:-1], round_up(w.shape[-1], chunk))
+    return made_on_device(packed(w, _padded, chunk, shape=shape), w)
+
+
+def _padded(filters: np.ndarray, chunk: int) -> np.ndarray:
+    return np.pad(filters, [(0, 0)] * 4 + [(0, -filters.shape[-1] % chunk)])
+
+
+def with_k_last(w: Tensor) -> Tensor:
+    """A constant [K, N] as [N, K], in the copy that the GEMM reads. K must fill whole chunks."""
+    return in_whole_chunks(packed(w, columns_as_filters)).reshaped(w.shape[::-1])

@@ -1,18 +1,7 @@
 // Functions through the special-function unit, for results that are about to be rounded to fp16.
-// Their errors are a few 1e-6, which is a hundredth of that rounding.
+// Their errors are a few 1e-6, which is a hundredth of that rounding. Each API's prelude defines
+// quick_exp2, quick_inverse and quick_div.
 
-#define HAS_QUICK_FUNCTIONS
-
-FUNCTION float quick_exp2(float a) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
-    return a;
-}
-FUNCTION float quick_inverse(float a) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
-    return a;
-}
-
-FUNCTION float quick_div(float a, float b) { return __fdividef(a, b); }
 FUNCTION float quick_sigmoid(float a) { return quick_inverse(1.0f + quick_exp2(-1.44269504f * a)); }
 
 // erf(a) = tanh(an odd polynomial), fitted for the least greatest error: 3e-6.
