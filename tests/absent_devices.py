@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpurt.backends import registry
-from gpurt.backends.base import DeviceInfo
+from gpurt.backends.base import DeviceInfo, Mailbox
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix, Device, Queue
@@ -29,7 +29,14 @@ GPUS = {
 
 
 class _IdleQueue(Queue):
-    write = copy = finish = lambda *arguments: None
+    write = write_array = copy = finish = lambda *arguments: None
+    sibling = _pin = _upload = _download = _marker = _set = _wait = None
+
+    def __init__(self):
+        pass
+
+    def mailbox(self, nbytes):
+        return Mailbox(nbytes, self.read)
 
     def read(self, buffer, start, nbytes):
         return np.zeros(nbytes, np.uint8)

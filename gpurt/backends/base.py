@@ -23,7 +23,12 @@ from gpurt.tensor.tensor import ConstantTensor, DeferredConstant, RootTensor, Te
 
 Precision = Literal["tf32", "fp16", "bf16"] | None
 Replay = Callable[[], None]
+Region = tuple[Any, int, int]  # a buffer, a start and so many bytes
+# Waits for the work that came before it, and fills arrays. Any thread may call it, once.
+Fill = Callable[[], None]
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many kernel builds
+
+DIRECT_BYTES = 256 << 10  # a smaller array is staged sooner than a copy of its own is waited for
 
 _PACKING_THREADS = 8
 _PACKED_AHEAD = 1 / 8  # of the bytes to upload; the most that waits on the host
@@ -108,6 +113,7 @@ class Backend(ABC):
     overlaps_steps: bool = False  # whether independent steps of a recording run at once
     takes_device_arrays: bool = False
     uploads_constants: bool = False  # else its runs read their arrays
+    uploads_ahead: bool = False  # whether it has `upload_ahead`
     root_alignment: int = ROOT_ALIGNMENT  # of the roots in its arena
     max_buffer_bytes: int = 1 << 62
 
@@ -183,13 +189,27 @@ class Backend(ABC):
     def mailbox(self, nbytes: int) -> Mailbox:
         return Mailbox(nbytes, self.read_bytes)
 
+    def host_bytes(self, nbytes: int) -> np.ndarray:
+        """A flat uint8 array that it reads with no staging copy. Any thread may ask."""
+        return np.empty(nbytes, np.uint8)
+
+    def upload_ahead(self, buffer: Any, array: np.ndarray) -> None:
+        """Fill an idle buffer, and wait for that alone. Any thread may, while another one runs."""
+        raise NotImplementedError
+
     @phase("staging")
     def write(self, tensor: Tensor, array: np.ndarray) -> None:
         """Fill a tensor that is dense or a whole root. A root's padding gets zeros."""
         tensor = tensor.in_latest_run()
-        if tensor.size:
-            start, data = _stored(tensor, array)
-            self.write_bytes(tensor.root.buffer, start, data)
+        if not tensor.size:
+            return
+        if not (array.flags.c_contiguous and array.dtype == tensor.dtype) and _is_plain(tensor):
+            self._write_converted(tensor.root.buffer, tensor.byte_offset, array, tensor.dtype)
+        else:
+            self.write_bytes(tensor.root.buffer, *_stored(tensor, array))
+
+    def _write_converted(self, buffer: Any, start: int, array: np.ndarray, dtype: DType) -> None:
+        self.write_bytes(buffer, start, _dense_bytes(array, dtype))
 
     @phase("staging")
     def read(self, tensor: Tensor) -> np.ndarray:
@@ -197,11 +217,26 @@ class Backend(ABC):
         tensor = tensor.in_latest_run()
         if tensor.size == 0:
             return np.empty(tensor.shape, tensor.dtype)
+        region, first = self._region_of(tensor)
+        return tensor.descriptor.array_in(self.read_bytes(*region), first)
+
+    def read_later(self, tensors: Sequence[Tensor]) -> tuple[list[np.ndarray], Fill]:
+        """Likewise for tensors that are not empty, but the arrays hold nothing until the fill."""
+        tensors = [x.in_latest_run() for x in tensors]
+        places = list(map(self._region_of, tensors))
+        data, fill = self._read_bytes_later([region for region, _ in places])
+        each = zip(tensors, data, places, strict=True)
+        return [x.descriptor.array_in(own, first) for x, own, (_, first) in each], fill
+
+    def _read_bytes_later(self, regions: Sequence[Region]) -> tuple[list[np.ndarray], Fill]:
+        return [self.read_bytes(*region) for region in regions], lambda: None
+
+    def _region_of(self, tensor: Tensor) -> tuple[Region, int]:
+        """With the element of its root at which that starts."""
         root, extent, itemsize = tensor.root, tensor.descriptor.extent, tensor.dtype.itemsize
         self.upload_constant(root)
         start = root.start + extent.start * itemsize
-        data = self.read_bytes(root.buffer, start, len(extent) * itemsize)
-        return tensor.descriptor.array_in(data, extent.start)
+        return (root.buffer, start, len(extent) * itemsize), extent.start
 
     def upload_constant(self, root: RootTensor) -> None:
         if isinstance(root, ConstantTensor) and root.buffer is None:
@@ -260,11 +295,17 @@ class Backend(ABC):
     def begin_run(self) -> None:  # noqa: B027 (optional)
         """Called on the caller's thread before each run."""
 
+    def expect_faults(self) -> None:  # noqa: B027 (optional)
+        """A plan is being fed. If its run never asks for its faults, they are not the next's."""
+
     def request_faults(self) -> None:  # noqa: B027 (optional)
         """Have word of bad indices come along with the next read."""
 
     def raise_faults(self) -> None:  # noqa: B027 (optional)
         """Raise InputError if word has come that a kernel met a bad index."""
+
+    def await_faults(self) -> None:  # noqa: B027 (optional)
+        """Wait for all work and raise its faults, unless no kernel can meet a bad index."""
 
     @abstractmethod
     def finish(self) -> None:
@@ -286,12 +327,19 @@ class Backend(ABC):
         return []
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.descriptor.is_dense and tensor.descriptor.padding is None
+
+
+def _dense_bytes(array: np.ndarray, dtype: DType) -> np.ndarray:
+    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+
+
 def _stored(tensor: Tensor, array: np.ndarray) -> tuple[int, np.ndarray]:
     """Where in its buffer the tensor's bytes start, and those bytes."""
     descriptor, root = tensor.descriptor, tensor.root
-    if descriptor.is_dense and descriptor.padding is None:
-        dense = np.ascontiguousarray(array, tensor.dtype)
-        return tensor.byte_offset, dense.reshape(-1).view(np.uint8)
+    if _is_plain(tensor):
+        return tensor.byte_offset, _dense_bytes(array, tensor.dtype)
     assert tensor.size == root.size, "this would overwrite the rest of the root"
     data = np.zeros(root.nbytes, np.uint8)
     descriptor.array_in(data)[...] = array

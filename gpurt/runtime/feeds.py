@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpurt.backends.host_copies import copied
 from gpurt.errors import InputError
 from gpurt.ir.graph import ValueInfo
 from gpurt.ir.types import BFLOAT16, DType, Shape, format_shape
@@ -60,7 +61,7 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
 
 def _as_array(info: ValueInfo, value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+        return value if value.dtype.isnative else copied(value, value.dtype.newbyteorder("="))
     if is_cupy(value):
         return value
     if getattr(value, "requires_grad", False):  # no output takes part in autograd

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BorrowingReplay, Replay
+from gpurt.backends.base import Backend, BorrowingReplay, Fill, Replay
 from gpurt.compiler.plan import Plan, Transfer
 from gpurt.ir.dims import current, mapped
 from gpurt.ir.types import byte_size
@@ -25,6 +25,13 @@ class Keep(NamedTuple):
 
     residents: Residents
     wants: Callable[[str, Tensor], bool]
+
+
+class Later(NamedTuple):
+    """Outputs of at least so many bytes in all hold nothing until their `fills` are called."""
+
+    fills: dict[Backend, Fill]
+    least_bytes: int
 
 
 class _InLatestRun:
@@ -113,17 +120,33 @@ class LoadedPlan:
             backend.raise_faults()
         return outputs
 
+    def _fetch_later(self, later: Later) -> dict[str, Any]:
+        tensors = dict(self._outputs())
+        if sum(byte_size(y.dtype, y.shape) for y in tensors.values()) < later.least_bytes:
+            return self.fetch()
+        for backend in self.plan.backends.values():
+            backend.await_faults()  # now, since the next run has the same flags
+        outputs = {name: np.empty(y.shape, y.dtype) for name, y in tensors.items() if not y.size}
+        for key, backend in self.plan.backends.items():
+            if own := {n: y for n, y in tensors.items() if y.root.backend == key and y.size}:
+                arrays, later.fills[backend] = backend.read_later([*own.values()])
+                outputs |= zip(own, arrays, strict=True)
+        return {name: outputs[name] for name in tensors}
+
     def run(
         self,
         values: Mapping[str, Any],
         on_device: bool = False,
         observer: Observer | None = None,
         keep: Keep | None = None,
+        later: Later | None = None,
     ) -> dict[str, Any]:
         replay = self.replay if observer is None else self._observed_by(observer)
         if self._varies or keep or not (on_device and isinstance(replay, BorrowingReplay)):
             self.feed(values)
             replay()
+            if later and not (keep or on_device):
+                return self._fetch_later(later)
             return self.fetch(on_device, keep=keep)
         read = replay.borrowable({x: values[name] for name, x in self._lendable})
         written = {name: replay.new_array(y) for name, y in self._large_outputs}

@@ -17,7 +17,7 @@ from gpurt.runtime.device_arrays import Loans
 from gpurt.runtime.feeds import Feeds
 from gpurt.runtime.host_memory import files_of
 from gpurt.runtime.host_values import array_of, evaluate_on_host, needed_value_of
-from gpurt.runtime.loaded_plan import Keep, LoadedPlan
+from gpurt.runtime.loaded_plan import Keep, Later, LoadedPlan
 from gpurt.runtime.outputs import owned_outputs
 from gpurt.runtime.recordings import Observer
 from gpurt.runtime.repeats import Repeat
@@ -26,6 +26,7 @@ from gpurt.runtime.segments import Segment, Segments, Start
 from gpurt.runtime.set_aside import SetAside
 from gpurt.runtime.size_classes import Sizes, Types
 from gpurt.runtime.state import State, Stored
+from gpurt.runtime.uploads import Uploads
 from gpurt.tensor.tensor import Tensor
 
 # Runs one plan on its inputs. Tools pass their own, to look at every plan that a run goes through.
@@ -37,6 +38,7 @@ class Runner:
     def __init__(self, segments: Segments, state: State | None = None) -> None:
         self.segments, self.compiler, self._state = segments, segments.compiler, state
         self._keys, self._loans, self._residents = Keys(), Loans(), Residents()
+        self.uploads = Uploads(self.compiler.backends[self.compiler.preference[0]])
         self._repeat: Callable[[], Repeat] | None = None  # of the latest run
         self._only: Segment | None = None  # that every run is, whatever its inputs
 
@@ -46,12 +48,14 @@ class Runner:
         feeds: Feeds,
         execute: Execute | None,
         observer: Observer | None,
+        later: Later | None = None,
     ) -> dict[str, Any]:
         """A tool's run, with `execute`, does not advance the state, so that it can be repeated."""
         self._repeat, on_device, state = None, bool(feeds.on_device), self._state
         if self._only and not execute:
             try:
-                return owned_outputs(self.load(self._only).run(feeds, on_device, observer), feeds)
+                outputs = self.load(self._only).run(feeds, on_device, observer, None, later)
+                return owned_outputs(outputs, feeds)
             finally:
                 self._loans.hold(feeds, feeds.on_device)
         sizes = Sizes()
@@ -73,7 +77,9 @@ class Runner:
                 with unchanged(files_of(program)):  # tools read the weights on the host
                     return execute(loaded, values) | appended
             is_last = segment.program is program and segment.binding.end == len(program.statements)
-            return loaded.run(values, on_device, observer, self._kept(is_last)) | appended
+            keep, is_final = self._kept(is_last), is_last and not segment.binding.needed
+            outputs = loaded.run(values, on_device, observer, keep, later if is_final else None)
+            return outputs | appended
 
         try:
             outputs = self._run(program, given, types, sizes, run)[0]

@@ -2,13 +2,19 @@
 
 import functools
 import logging
+import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from gpurt.backends.base import BackendOptions, Precision
+import numpy as np
+import numpy.typing as npt
+
+from gpurt.backends.base import DIRECT_BYTES, BackendOptions, Precision
 from gpurt.backends.cpu.reference import evaluate
 from gpurt.backends.gpu import forks
 from gpurt.compiler.layout.coordinates import coordinate_names
@@ -20,9 +26,10 @@ from gpurt.compiler.tuning.tuner import Tuner
 from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import NARROW_FLOATS
+from gpurt.ir.types import DTYPES, NARROW_FLOATS, DType, Shape
 from gpurt.ops.builder import Constants
 from gpurt.ops.program import Program
+from gpurt.runtime.async_runs import AsyncRuns, Collect, failing
 from gpurt.runtime.backend_choice import choose_backends
 from gpurt.runtime.executors import EXECUTORS
 from gpurt.runtime.fallbacks import FallbackLog
@@ -30,6 +37,7 @@ from gpurt.runtime.feeds import checked_feeds
 from gpurt.runtime.host_memory import loading, out_of_memory
 from gpurt.runtime.max_shapes import compile_up_to
 from gpurt.runtime.node_keys import check_keys, inherited_keys
+from gpurt.runtime.overlapped import OverlappedRun
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.race import race
 from gpurt.runtime.recordings import Observer
@@ -39,9 +47,13 @@ from gpurt.runtime.state import State
 
 log = logging.getLogger("gpurt")
 
+_MOST_ELEMENTS = 1 << 56  # so that their bytes fit a size_t
+
+_Result = TypeVar("_Result")
+
 
 class Session:
-    """Runs one model. It is safe to share among threads, which then take turns.
+    """Runs one model. Threads may share it: their kernels take turns, and their copies overlap.
 
     It pickles as its model and options, and so is compiled anew where it is unpickled.
 
@@ -126,7 +138,9 @@ class Session:
         segments.main = self._program
         self._runner: Runner | None = Runner(segments, held if state else None)
         forks.never_freed_in_a_child.add(self._runner)
-        self._lock = threading.RLock()
+        self._lock, self._async_runs = threading.RLock(), AsyncRuns(self._lost_in_a_fork)
+        self._running: set[int] = set()  # the threads within `run`
+        self._why_closed = "this session is closed"
         shapes = {x.name: s for x in given if (s := x.static_shape) is not None}
         if max_shapes is not None:
             compile_up_to(self._runner, self._program, max_shapes, held)
@@ -143,7 +157,48 @@ class Session:
         order with the current stream. An `observer` gets `step_started(step)` and
         `step_ended(step)` for every step, which slows the run down.
         """
-        return self._run(inputs, None, observer)
+        if self._state.slots:
+            self._async_runs.wait_for_launches()
+        thread = threading.get_ident()
+        try:
+            self._running.add(thread)
+            if len(self._running) == 1 or observer is not None:
+                return self._run(inputs, None, observer)
+            return self._run_beside_others(inputs)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+        finally:
+            self._running.discard(thread)
+
+    def run_async(self, inputs: Mapping[str, Any]) -> Future[dict[str, Any]]:
+        """Queues a run, and gives a future of its outputs or its error. Futures end in order.
+
+        It returns once it has taken the inputs, so they may be overwritten at once. That copy
+        overlaps the kernels of earlier runs. With four runs unfinished, it waits for the oldest.
+        """
+        uploads, has_started = self._open_runner().uploads, False
+        try:
+            feeds = checked_feeds(self._program, inputs, self._state.slots)
+            run = OverlappedRun(uploads, feeds, is_async=True)
+            launch: Callable[[], Collect] = functools.partial(self._launch, run)
+            if has_started := bool(feeds.on_device):  # only this thread knows their stream
+                self._async_runs.wait_for_launches()
+                collect = launch()
+                launch = lambda: collect  # noqa: E731
+        except Exception as error:
+            launch = failing(out_of_memory(error) if isinstance(error, MemoryError) else error)
+        return self._async_runs.submit(launch, has_started)
+
+    def empty(self, shape: int | Sequence[int], dtype: npt.DTypeLike = np.float32) -> np.ndarray:
+        """A numpy array that the device reads with no staging copy. It outlives the session."""
+        sizes, element = _checked_type(shape, dtype)
+        backend, nbytes = self._open_runner().uploads.backend, math.prod(sizes) * element.itemsize
+        try:
+            if nbytes < DIRECT_BYTES:
+                return np.empty(sizes, element)
+            return backend.host_bytes(nbytes).view(element).reshape(sizes)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
     def _run(
         self,
@@ -152,32 +207,52 @@ class Session:
         observer: Observer | None = None,
     ) -> dict[str, Any]:
         feeds = checked_feeds(self._program, inputs, self._state.slots)
+        return self._in_turn(lambda runner: runner.run(self._program, feeds, execute, observer))
+
+    def _run_beside_others(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        feeds = checked_feeds(self._program, inputs, self._state.slots)
+        if feeds.on_device:
+            return self._in_turn(lambda runner: runner.run(self._program, feeds, None, None))
+        return self._launch(OverlappedRun(self._open_runner().uploads, feeds, is_async=False))()
+
+    def _launch(self, run: OverlappedRun) -> Collect:
+        self._in_turn(lambda runner: run.launch(runner, self._program))
+        return run.collect
+
+    def _in_turn(self, work: Callable[[Runner], _Result]) -> _Result:
         with self._lock:
             runner = self._open_runner()
             for backend in runner.compiler.backends.values():
                 backend.begin_run()
             try:
-                return runner.run(self._program, feeds, execute, observer)
+                return work(runner)
             except MemoryError as error:
                 raise out_of_memory(error) from None
 
     def reset(self) -> None:
         """Forget the state, so that the next run starts as the first did."""
+        self._async_runs.wait_for_launches()
         with self._lock:
             self._state.reset()
 
     def _open_runner(self) -> Runner:
-        if self._runner is None:
-            raise InputError("this session is closed")
-        return self._runner
+        if (runner := self._runner) is None:
+            raise InputError(self._why_closed)
+        return runner
 
     def close(self) -> None:
-        """Free the device's memory now."""
+        """Wait for the runs of `run_async`, and free the device's memory."""
+        self._async_runs.close()
         with self._lock:
             runner, self._runner = self._runner, None
             for backend in runner.compiler.backends.values() if runner else ():
                 backend.finish()
             self._state.slots.clear()
+
+    def _lost_in_a_fork(self) -> None:
+        """The child lacks the thread that may have held the lock, halfway through a run."""
+        self._lock, self._runner = threading.RLock(), None
+        self._why_closed = f"this session was forked during `run_async`. {forks.ADVICE}"
 
     def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
         return functools.partial(type(self), **self._arguments), ()
@@ -197,6 +272,23 @@ def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value := arguments[name], str | os.PathLike) and os.path.exists(value)  # noqa: PTH110 (never raises)
     }
     return arguments | paths
+
+
+def _checked_type(shape: Any, dtype: Any) -> tuple[Shape, DType]:
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        sizes = None
+    if sizes is None or min(sizes, default=0) < 0 or math.prod(sizes) >= _MOST_ELEMENTS:
+        raise InputError(
+            f"shape must be a tuple of sizes, such as (32, 3, 224, 224), got {shape!r}"
+        )
+    try:
+        if (element := np.dtype(dtype)) in DTYPES:
+            return sizes, element
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"dtype must be one that models take, such as 'float32', got {dtype!r}")
 
 
 def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:

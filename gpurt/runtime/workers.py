@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import itertools
-import threading
-import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
@@ -13,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpurt.backends.base import Backend, Replay
+from gpurt.backends.threads import Workers
 from gpurt.compiler.plan import Plan, Step, Transfer
 from gpurt.runtime.recordings import Observer, in_sequence, record_steps
 
@@ -61,26 +60,6 @@ class _Channel:
         self._arrays.put(None)
 
 
-class _Worker:
-    """A thread that ends when it is dropped. Ctrl-C can leave a ThreadPoolExecutor's locks held."""
-
-    def __init__(self) -> None:
-        self.jobs = SimpleQueue[Replay | None]()
-        weakref.finalize(self, self.jobs.put, None)
-        threading.Thread(target=_serve, args=[self.jobs], name="gpurt", daemon=True).start()
-
-    def wait(self) -> None:
-        done = SimpleQueue[None]()
-        self.jobs.put(functools.partial(done.put, None))
-        done.get()
-
-
-def _serve(jobs: SimpleQueue[Replay | None]) -> None:
-    while job := jobs.get():
-        job()
-        del job  # or it would keep its plan alive
-
-
 def on_a_thread_per_backend(plan: Plan, observer: Observer | None) -> Replay:
     channels = {
         position: _Channel(step, step.task, observer)
@@ -97,7 +76,7 @@ def on_a_thread_per_backend(plan: Plan, observer: Observer | None) -> Replay:
                 yield from (getattr(channels[position], kind) for position in positions)
 
     own, *others = (in_sequence(list(script(actions))) for actions in _actions(plan.steps).values())
-    workers = [_Worker() for _ in others]
+    workers = [Workers() for _ in others]
 
     def abandon() -> None:
         for channel in channels.values():

@@ -3,6 +3,7 @@
 The signals are real, so each scenario has a process of its own, which runs this file.
 """
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -18,12 +19,14 @@ import pytest
 
 import gpurt
 from gpurt.backends import registry
+from tests.runtime.test_staging import use_tiny_pieces
 from tests.support import assert_close, normal, onnx_model, require_backend
 
 ROOT = Path(__file__).parents[2]
 MODEL = """(float[n,8] x, int64[2] i) => (float[2,8] y) {
     h = MatMul(x, w) s = Softmax(h) t = Add(s, h) y = Gather(t, i) }"""
 BAD_INDICES = np.array([0, 99])
+COPYING = ("staging", "host_copies", "uploads", "overlapped", "async_runs", "session")
 
 
 def in_a_process(scenario, *arguments):
@@ -109,23 +112,94 @@ def at_random_times(backend):
         assert_close(session.run(given[1]), expected)
 
 
+def while_threads_copy(backend):
+    """In `run` and in `run_async`, whose earlier futures must still end."""
+    with pytest.MonkeyPatch.context() as patch:
+        use_tiny_pieces(patch)
+        patch.setattr("gpurt.runtime.uploads.DIRECT_BYTES", 1000)
+        session = gpurt.Session(
+            onnx_model("(float[n] x) => (float[n] y) { y = Neg(x) }"), [backend]
+        )
+        given = [{"x": normal(900, seed=seed)} for seed in range(3)]
+        session.run_async(given[0]).result()
+
+        def is_ours(frame, event):
+            return Path(frame.f_code.co_filename).stem in COPYING
+
+        for call in (session.run, session.run_async):
+            for point in itertools.count():
+                earlier = session.run_async(given[0])
+                if not interrupted(functools.partial(call, given[1]), point, is_ours):
+                    break
+                assert_close(session.run(given[2]), {"y": -given[2]["x"]}, 0)
+                assert_close(earlier.result(120), {"y": -given[0]["x"]}, 0)
+            assert point > 5
+        session.close()
+
+
+def slow_to_launch(backend):
+    session, launch = opened(backend), gpurt.Session._launch
+    session.run(feeds(0))
+    session._launch = lambda run: time.sleep(0.2) or launch(session, run)
+    return session
+
+
+def exits(backend, path):
+    future = slow_to_launch(backend).run_async(feeds(1))
+    future.add_done_callback(lambda done: np.save(path, done.result()["y"]))
+
+
+def forked_in_a_stream(backend):
+    idle, busy, release = opened("cpu"), opened(backend), threading.Event()
+    expected = idle.run_async(feeds(0)).result()
+    idle._async_runs._threads.collector.wait()
+    runner, reached = busy._open_runner(), threading.Event()
+    run = runner.run
+    runner.run = lambda *given: reached.set() or (release.wait() and run(*given))
+    future = busy.run_async(feeds(0))
+    reached.wait()
+
+    def child():
+        for use in (future.result, lambda: busy.run(feeds(0)), lambda: busy.run_async(feeds(0))):
+            with pytest.raises(gpurt.Error, match="fork"):
+                use()
+        busy.close()
+        assert_close(idle.run_async(feeds(0)).result(), expected, 0)
+
+    assert exit_code_of(child) == 0
+    release.set()
+    assert_close(future.result(), expected)
+
+
+def exit_code_of(child):
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(120)
+    return process.exitcode
+
+
 def forked(backend):
     session = opened(backend)
     expected = session.run(feeds(0))
     registry.default_backends()
 
     def child():
-        for use in (lambda: session.run(feeds(1)), lambda: opened(backend), gpurt.devices):
+        for use in (
+            lambda: session.run(feeds(1)),
+            lambda: session.run_async(feeds(1)).result(),
+            lambda: session.run_async(feeds(1, 1 << 14)).result(),
+            lambda: session.empty(1 << 20),
+            lambda: opened(backend),
+            gpurt.devices,
+        ):
             with pytest.raises(gpurt.DeviceError, match="spawn"):
                 use()
         session.close()
         assert_close(opened("cpu").run(feeds(0)), expected)
 
-    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    process.start()
-    process.join(120)
-    assert process.exitcode == 0
+    assert exit_code_of(child) == 0
     assert_close(session.run(feeds(0)), expected, 0)
+    forked_in_a_stream(backend)
 
 
 def interrupts(backend):
@@ -134,6 +208,7 @@ def interrupts(backend):
         at_every_call(backend, "parallel")
     at_random_times(backend)
     while_loading(backend)
+    while_threads_copy(backend)
 
 
 @pytest.mark.parametrize("name", ["cpu", *registry.GPU_APIS])
@@ -145,6 +220,12 @@ def test_real_signals_leave_the_next_run_right(name):
 @pytest.mark.parametrize("name", registry.GPU_APIS)
 def test_real_forks_are_told_to_spawn(name):
     in_a_process(forked, require_backend(name))
+
+
+@pytest.mark.parametrize("name", ["cpu", *registry.GPU_APIS])
+def test_real_exits_wait_for_queued_runs(name, tmp_path):
+    in_a_process(exits, require_backend(name), tmp_path / "y.npy")
+    assert_close({"y": np.load(tmp_path / "y.npy")}, opened("cpu").run(feeds(1)))
 
 
 if __name__ == "__main__":

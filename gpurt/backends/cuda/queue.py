@@ -9,17 +9,18 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpurt.backends.base import BorrowingReplay, Mailbox, Replay
+from gpurt.backends.base import BorrowingReplay, Replay
 from gpurt.backends.cuda import nvtx
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.graph import CudaGraph
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
+from gpurt.backends.gpu.host_arrays import Pinned
+from gpurt.backends.gpu.staging import Marker
 from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase
+from gpurt.errors import DeviceError
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import RootTensor, Tensor
 
-_STAGING_BYTES = 8 << 20
-_CHUNK_BYTES = 1 << 20  # the host fills one chunk while the device takes the last
 _PER_THREAD_STREAM = 2  # one handle, which means another stream on each thread
 _COPIERS = {
     UPLOAD: driver.cuMemcpyHtoDAsync,
@@ -41,39 +42,34 @@ class _PinnedMirror(Mirror):
         self.seen[:] = 0
 
 
-class _PinnedMailbox(Mailbox):
-    def __init__(self, queue: "CudaQueue", nbytes: int) -> None:
-        self.nbytes, self._queue = nbytes, queue
-        with queue._device:
-            self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
-            self._arrived = cupy.cuda.Event(disable_timing=True)
-        self._bytes = np.frombuffer(self._pinned, np.uint8, nbytes)
+class _Event(Marker):
+    def __init__(self, device: AbstractContextManager[None]) -> None:
+        self._device = device
+        with device:
+            self.event = cupy.cuda.Event(disable_timing=True)
 
-    def request(self, buffer: Any, start: int) -> None:
-        stream, source = self._queue._stream, buffer.ptr + start
-        with self._queue._device:
-            call(driver.cuMemcpyDtoHAsync, self._pinned.ptr, source, self.nbytes, stream.ptr)
-            self._arrived.record(stream)
-
-    def take(self) -> np.ndarray:
-        with self._queue._device:
-            call(driver.cuEventSynchronize, self._arrived.ptr)
-        return self._bytes.copy()
+    def wait(self, eagerly: bool) -> None:
+        with self._device:
+            call(driver.cuEventSynchronize, self.event.ptr)
 
 
 class CudaQueue(Queue):
     takes_device_arrays = True
 
-    def __init__(self, device: AbstractContextManager[None], index: int, sm: int) -> None:
+    def __init__(
+        self, device: AbstractContextManager[None], index: int, sm: int, is_sibling: bool = False
+    ) -> None:
         self._device, self.index, self._sm = device, index, sm
         with device:
             # Stands in for a per-thread stream, which no other thread could wait for or use.
             self._own_stream = self._stream = cupy.cuda.Stream(non_blocking=True)
-            self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
-        self._staging = np.frombuffer(self._pinned, np.uint8, _STAGING_BYTES)
-        self._staged = 0  # bytes of the staging buffer that copies in flight may still read
         self._is_labelled = False
-        self.begin_run()
+        super().__init__(device)
+        if not is_sibling:  # which keeps to its own stream
+            self.begin_run()
+
+    def sibling(self) -> Queue:
+        return CudaQueue(self._device, self.index, self._sm, is_sibling=True)
 
     def begin_run(self) -> None:
         stream = cupy.cuda.get_current_stream(self.index)
@@ -103,26 +99,28 @@ class CudaQueue(Queue):
             with cupy.cuda.Device(index):
                 stream.wait_event(done)
 
-    def write(self, buffer: Any, start: int, data: np.ndarray) -> None:
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
         with self._device:
-            for first in range(0, data.size, _CHUNK_BYTES):
-                chunk = data[first : first + _CHUNK_BYTES]
-                if self._staged + chunk.size > _STAGING_BYTES:
-                    self.finish()
-                self._staging[self._staged : self._staged + chunk.size] = chunk
-                host, device = self._pinned.ptr + self._staged, buffer.ptr + start + first
-                self._start_copy(UPLOAD, device, host, chunk.size)
-                self._staged += chunk.size
+            try:
+                memory = cupy.cuda.PinnedMemory(nbytes)
+            except cupy.cuda.runtime.CUDARuntimeError as error:
+                raise DeviceError(f"CUDA failed to pin {nbytes:,} bytes: {error}") from None
+        return memory, cupy.cuda.PinnedMemoryPointer(memory, 0).ptr
 
-    def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
-        data = np.empty(nbytes, np.uint8)
+    def _upload(self, host: Pinned, at: int, buffer: Any, start: int, nbytes: int) -> None:
         with self._device:
-            for first in range(0, nbytes, _STAGING_BYTES):
-                size, device = min(nbytes - first, _STAGING_BYTES), buffer.ptr + start + first
-                self._start_copy(DOWNLOAD, self._pinned.ptr, device, size)
-                self.finish()
-                data[first : first + size] = self._staging[:size]
-        return data
+            self._start_copy(UPLOAD, buffer.ptr + start, host.address + at, nbytes)
+
+    def _download(self, host: Pinned, at: int, buffer: Any, start: int, nbytes: int) -> None:
+        with self._device:
+            self._start_copy(DOWNLOAD, host.address + at, buffer.ptr + start, nbytes)
+
+    def _marker(self) -> Marker:
+        return _Event(self._device)
+
+    def _set(self, marker: _Event) -> None:
+        with self._device:
+            marker.event.record(self._stream)
 
     def copy(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None:
         self._copy([(to.ptr + at, source.ptr + start, nbytes)])
@@ -131,9 +129,6 @@ class CudaQueue(Queue):
         with self._device:
             pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes), 0)
         return _PinnedMirror(self, pinned, np.frombuffer(pinned, np.uint8, nbytes))
-
-    def mailbox(self, nbytes: int) -> Mailbox:
-        return _PinnedMailbox(self, nbytes)
 
     def write_device_arrays(self, pairs: Sequence[tuple[Tensor, Any]]) -> None:
         copies = defaultdict[int, list[_Copy]](list)  # by the device that they come from
@@ -193,11 +188,9 @@ class CudaQueue(Queue):
             graph.relocate(addresses)
             call(driver.cuGraphLaunch, graph.executable, self._stream.ptr)
 
-    @phase("waiting")
-    def finish(self) -> None:
+    def _wait(self) -> None:
         with self._device:
             call(driver.cuStreamSynchronize, self._stream.ptr)
-        self._staged = 0
 
     def time(self, replay: Replay) -> float:
         with self._device:

@@ -2,14 +2,24 @@
 
 import os
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Backend, BackendOptions, Mailbox, Replay, StorageFormat, Task
+from gpurt.backends.base import (
+    Backend,
+    BackendOptions,
+    Fill,
+    Mailbox,
+    Region,
+    Replay,
+    StorageFormat,
+    Task,
+)
 from gpurt.backends.gpu import forks, lowering, workgroups
 from gpurt.backends.gpu import gemm as gemm  # these three register their lowerings
 from gpurt.backends.gpu import lowerings as lowerings
@@ -17,7 +27,7 @@ from gpurt.backends.gpu import nvidia as nvidia
 from gpurt.backends.gpu.codegen.dialect import Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.codegen.source_cache import SourceCache
-from gpurt.backends.gpu.device import Command, Device
+from gpurt.backends.gpu.device import Command, Device, Queue
 from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.native import NativeLaunch
@@ -26,7 +36,7 @@ from gpurt.backends.tracing import LaunchInfo, Trace, phase
 from gpurt.errors import UnsupportedError
 from gpurt.ir.dims import bound
 from gpurt.ir.graph import Node
-from gpurt.ir.types import FLOAT64, UINT64
+from gpurt.ir.types import FLOAT64, UINT64, DType
 from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import DeferredConstant, RootTensor, Tensor
 
@@ -34,7 +44,7 @@ MAX_ELEMENTS = 2**31 - 2**16  # kernels index with ints, and a last workgroup ma
 
 
 class GpuBackend(Backend):
-    narrows_floats = uploads_constants = True
+    narrows_floats = uploads_constants = uploads_ahead = True
 
     def __init__(self, name: str, device: Device, options: BackendOptions) -> None:
         super().__init__(options)
@@ -44,6 +54,7 @@ class GpuBackend(Backend):
         self.root_alignment = device.root_alignment
         self.files = KernelFiles(options.kernels)
         self.queue = device.queue()
+        self._siblings = deque[Queue]()  # the idle ones
         self._faults = Faults(name, device, self.queue)
         self.target = lowering.Target(name, device.capabilities, options, self._faults)
         self.takes_device_arrays = self.queue.takes_device_arrays
@@ -100,13 +111,40 @@ class GpuBackend(Backend):
             yield from lower(node.op.head, context)
 
     def allocate(self, nbytes: int) -> Any:
+        forks.refuse_inherited(self.device.capabilities.api)
         return self.device.allocate(max(nbytes, 16))
 
     @phase("staging")
     def write_bytes(self, buffer: Any, start: int, data: np.ndarray) -> None:
-        # Every plan is fed first, and only outputs that stay on the device let its run end unseen.
-        self._faults.are_awaited = not self.takes_device_arrays
+        self.expect_faults()
         self.queue.write(buffer, start, data)
+
+    def _write_converted(self, buffer: Any, start: int, array: np.ndarray, dtype: DType) -> None:
+        self.expect_faults()
+        self.queue.write_array(buffer, start, array, dtype)
+
+    def host_bytes(self, nbytes: int) -> np.ndarray:
+        with self._sibling() as queue:
+            return np.asarray(queue.pin(nbytes))
+
+    def upload_ahead(self, buffer: Any, array: np.ndarray) -> None:
+        with self._sibling() as queue:
+            queue.write_array(buffer, 0, array, array.dtype)
+            queue.finish()
+
+    @contextmanager
+    def _sibling(self) -> Iterator[Queue]:
+        """For one thread at a time. After an exception it is not used again."""
+        forks.refuse_inherited(self.device.capabilities.api)
+        try:
+            queue = self._siblings.pop()
+        except IndexError:
+            queue = self.queue.sibling()
+        yield queue
+        self._siblings.append(queue)
+
+    def _read_bytes_later(self, regions: Sequence[Region]) -> tuple[list[np.ndarray], Fill]:
+        return self.queue.read_later(regions)
 
     @phase("staging")
     def read_bytes(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
@@ -206,6 +244,10 @@ class GpuBackend(Backend):
         self._faults.drop_abandoned()
         self.raise_faults()  # of an earlier run whose outputs stayed on the device
 
+    def expect_faults(self) -> None:
+        # Only outputs that stay on the device let a run end unseen.
+        self._faults.are_awaited = not self.takes_device_arrays
+
     @phase("checks")
     def request_faults(self) -> None:
         self._faults.request()
@@ -214,6 +256,12 @@ class GpuBackend(Backend):
     def raise_faults(self) -> None:
         if error := self._faults.take():
             raise error
+
+    def await_faults(self) -> None:
+        if self._faults.are_possible:
+            self.request_faults()
+            self.queue.finish()
+        self.raise_faults()
 
     def finish(self) -> None:
         if not forks.is_inherited(self.device.capabilities.api):  # so that a child can close it

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpurt.backends.base import DeviceInfo, Mailbox, Replay, Task
+from gpurt.backends.base import DeviceInfo, Replay, Task
 from gpurt.backends.gpu.codegen.dialect import Dialect, NativeProgram, Source
 from gpurt.backends.gpu.launch import Launch
 from gpurt.backends.gpu.native import Extent, NativeKernel, NativeLaunch
+from gpurt.backends.gpu.staging import StagedCopies
 from gpurt.backends.tracing import LaunchInfo, Trace
 from gpurt.errors import DeviceError
 from gpurt.ir.dims import bound
@@ -79,26 +80,21 @@ class Command(NamedTuple):
         return (self.grid, 1, 1), (launch.workgroup_size, 1, 1)
 
 
-class Queue(ABC):
+class Queue(StagedCopies):
     """One session's ordered stream of work."""
 
     takes_device_arrays: ClassVar[bool] = False
     trace: Trace | None = None
 
     @abstractmethod
-    def write(self, buffer: Any, start: int, data: np.ndarray) -> None: ...
-
-    @abstractmethod
-    def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray: ...
+    def sibling(self) -> "Queue":
+        """Another, whose copies need not wait for this one's work."""
 
     @abstractmethod
     def copy(self, source: Any, start: int, to: Any, at: int, nbytes: int) -> None: ...
 
     @abstractmethod
     def record(self, commands: Sequence[Command]) -> Replay: ...
-
-    @abstractmethod
-    def finish(self) -> None: ...
 
     @abstractmethod
     def time(self, replay: Replay) -> float: ...
@@ -119,14 +115,11 @@ class Queue(ABC):
     def labelled(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def begin_run(self) -> None:  # noqa: B027 (optional)
+    def begin_run(self) -> None:
         """Called on the caller's thread before each run."""
 
     def mirror(self, device: "Device", nbytes: int) -> "Mirror":
         return Mirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
-
-    def mailbox(self, nbytes: int) -> Mailbox:
-        return Mailbox(nbytes, self.read)
 
     def write_device_arrays(self, pairs: Sequence[tuple[Tensor, Any]]) -> None:
         raise NotImplementedError

@@ -33,6 +33,10 @@ class Faults:
             mirror.clear()
             self._mirror, self._flags.buffer = mirror, mirror.buffer
 
+    @property
+    def are_possible(self) -> bool:
+        return self._mirror is not None
+
     def drop_abandoned(self) -> None:
         """Lowers the flags of a run that was interrupted, which are no fault of the next."""
         if self.are_awaited and self._mirror is not None:

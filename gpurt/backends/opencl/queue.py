@@ -5,19 +5,21 @@ import functools
 import struct
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from gpurt.backends.base import Mailbox, Replay
+from gpurt.backends.base import Replay
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.codegen.dialect import Source
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
+from gpurt.backends.gpu.host_arrays import Pinned
+from gpurt.backends.gpu.staging import Marker
 from gpurt.backends.opencl.driver import failure, handle, library, reported
 from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase, stream_track
 
-_STAGING_BYTES = 8 << 20
+_COPIERS = {UPLOAD: library.clEnqueueWriteBuffer, DOWNLOAD: library.clEnqueueReadBuffer}
 
 
 class _QueuedMirror(Mirror):
@@ -36,18 +38,12 @@ class _QueuedMirror(Mirror):
         return self.seen
 
 
-class _PinnedMailbox(Mailbox):
-    def __init__(self, queue: "OpenClQueue", nbytes: int) -> None:
-        self.nbytes, self._queue, self._bytes = nbytes, queue, queue.pinned(nbytes)
+class _Event(Marker):
+    event: cl.Event
 
-    def request(self, buffer: cl.Buffer, start: int) -> None:
-        self._copy = self._queue.start_read(buffer, self._bytes, start)
-        self._queue.flush()
-
-    def take(self) -> np.ndarray:
+    def wait(self, eagerly: bool) -> None:
         with reported("run a kernel or return its result"):
-            self._copy.wait()
-        return self._bytes.copy()
+            self.event.wait()
 
 
 class _BoundKernel:
@@ -89,64 +85,54 @@ def _timed(trace: Trace, track: str, works: Sequence[object]) -> list[cl.Event]:
 
 
 class OpenClQueue(Queue):
-    """Copies pass through pinned memory, so that writing does not wait for the device."""
-
     def __init__(self, context: cl.Context) -> None:
         self._context = context
         self._events: list[cl.Event] | None = None  # collected only while timing
         with reported("make a queue"):
             self._queue = cl.CommandQueue(context)
-        self._staging = self.pinned(_STAGING_BYTES)
-        self._staged = 0  # bytes of the staging buffer that copies in flight may still read
-        forks.finalize(self, _drain, self._queue, self._staging)
+        super().__init__(context)
+        forks.finalize(self, self._queue.finish)  # before the staging memory goes
 
-    def pinned(self, nbytes: int) -> np.ndarray:
+    def sibling(self) -> Queue:
+        return OpenClQueue(self._context)
+
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
         both_ways = cl.map_flags.READ | cl.map_flags.WRITE
-        with reported("pin host memory"):
+        with reported(f"pin {nbytes:,} bytes"):
             buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
             mapped, _ = cl.enqueue_map_buffer(self._queue, buffer, both_ways, 0, nbytes, np.uint8)
-        return cast(np.ndarray, mapped)
+        return mapped, mapped.ctypes.data
 
-    def write(self, buffer: cl.Buffer, start: int, data: np.ndarray) -> None:
-        for first in range(0, data.size, _STAGING_BYTES):
-            chunk = data[first : first + _STAGING_BYTES]
-            if self._staged + chunk.size > _STAGING_BYTES:
-                self.finish()
-            staged = self._staging[self._staged : self._staged + chunk.size]
-            staged[:] = chunk
-            self._staged += chunk.size
-            self._start_upload(buffer, start + first, staged)
+    def _upload(self, host: Pinned, at: int, buffer: Any, start: int, nbytes: int) -> None:
+        self._start_copy(UPLOAD, host.address + at, buffer, start, nbytes)
+
+    def _download(self, host: Pinned, at: int, buffer: Any, start: int, nbytes: int) -> None:
+        self._start_copy(DOWNLOAD, host.address + at, buffer, start, nbytes)
 
     @phase("copies")
-    def _start_upload(self, buffer: cl.Buffer, start: int, staged: np.ndarray) -> None:
+    def _start_copy(self, direction: str, host: int, buffer: Any, start: int, nbytes: int) -> None:
         event = self.trace and ctypes.pointer(ctypes.c_void_p())
-        timed = _timed(self.trace, COPIES, [UPLOAD]) if self.trace else []
-        status = library.clEnqueueWriteBuffer(
+        timed = _timed(self.trace, COPIES, [direction]) if self.trace else []
+        status = _COPIERS[direction](
             handle(self._queue),
             handle(buffer),
             False,
-            *map(ctypes.c_size_t, (start, staged.size)),
-            ctypes.c_void_p(staged.ctypes.data),
+            *map(ctypes.c_size_t, (start, nbytes)),
+            ctypes.c_void_p(host),
             *(0, None, event),
         )
         if status:
-            raise failure(f"copy {staged.size:,} bytes to the device", status)
+            raise failure(f"copy {nbytes:,} bytes from {direction}", status)
         if event:
             timed.append(cl.Event.from_int_ptr(event[0], retain=False))
 
-    def read(self, buffer: cl.Buffer, start: int, nbytes: int) -> np.ndarray:
-        data = np.empty(nbytes, np.uint8)
-        for first in range(0, nbytes, _STAGING_BYTES):
-            staged = self._staging[: nbytes - first]
-            self._download(buffer, start + first, staged)
-            data[first : first + staged.size], self._staged = staged, 0
-        return data
+    def _marker(self) -> Marker:
+        return _Event()
 
-    @phase("waiting")
-    def _download(self, buffer: cl.Buffer, start: int, staged: np.ndarray) -> None:
-        timed = _timed(self.trace, COPIES, [DOWNLOAD]) if self.trace else []
+    def _set(self, marker: _Event) -> None:
         with reported("run a kernel or return its result"):
-            timed.append(cl.enqueue_copy(self._queue, staged, buffer, src_offset=start))
+            marker.event = cl.enqueue_marker(self._queue)
+        self.flush()
 
     @phase("copies")
     def copy(self, source: cl.Buffer, start: int, to: cl.Buffer, at: int, nbytes: int) -> None:
@@ -155,16 +141,13 @@ class OpenClQueue(Queue):
         with reported("copy a tensor"):
             timed.append(cl.enqueue_copy(self._queue, to, source, **places))
 
-    def start_read(self, buffer: cl.Buffer, data: np.ndarray, start: int = 0) -> cl.Event:
+    def start_read(self, buffer: cl.Buffer, data: np.ndarray) -> cl.Event:
         with reported("run a kernel or return its result"):
-            return cl.enqueue_copy(self._queue, data, buffer, src_offset=start, is_blocking=False)
+            return cl.enqueue_copy(self._queue, data, buffer, is_blocking=False)
 
     def flush(self) -> None:
         with reported("launch a kernel"):
             self._queue.flush()
-
-    def mailbox(self, nbytes: int) -> Mailbox:
-        return _PinnedMailbox(self, nbytes)
 
     def mirror(self, device: Device, nbytes: int) -> Mirror:
         return _QueuedMirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
@@ -187,11 +170,9 @@ class OpenClQueue(Queue):
             if events is not None and event is not None:
                 events.append(cl.Event.from_int_ptr(event[0], retain=False))
 
-    @phase("waiting")
-    def finish(self) -> None:
-        with reported("run a kernel"):
-            self._queue.finish()
-        self._staged = 0
+    def _wait(self) -> None:
+        if status := library.clFinish(handle(self._queue)):
+            raise failure("run a kernel or return its result", status)
 
     @functools.cached_property
     def _timing_queue(self) -> cl.CommandQueue:
@@ -226,8 +207,3 @@ class OpenClQueue(Queue):
             self._events = events
             replay()
         return float(events[-1].profile.end - events[0].profile.start) * 1e-9 if events else 0.0
-
-
-def _drain(queue: cl.CommandQueue, staging: np.ndarray) -> None:
-    """Holds on to the staging memory until no copy reads it."""
-    queue.finish()

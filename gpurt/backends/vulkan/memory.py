@@ -4,8 +4,6 @@ import threading
 import weakref
 from typing import NamedTuple
 
-import numpy as np
-
 from gpurt.backends.vulkan.context import Context
 from gpurt.backends.vulkan.driver import NULL, Owner, call, ffi, query, vk
 from gpurt.errors import DeviceError
@@ -52,14 +50,14 @@ class Block(Owner):
 
 
 class HostBlock(Block):
-    """`bytes` is valid for as long as the block lives."""
+    """It is mapped at `address` for as long as it lives."""
 
     wanted = (_MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, _MAPPABLE)
 
     def __init__(self, context: Context, nbytes: int) -> None:
         super().__init__(context, nbytes)
-        address = query("vkMapMemory", self.device, self.memory, 0, nbytes, 0)
-        self.bytes = np.frombuffer(ffi.buffer(address, nbytes), np.uint8)
+        mapped = query("vkMapMemory", self.device, self.memory, 0, nbytes, 0)
+        self.address = int(ffi.cast("uintptr_t", mapped))
 
 
 class Buffer(NamedTuple):

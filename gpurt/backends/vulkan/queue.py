@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import Mailbox, Replay
+from gpurt.backends.base import Replay
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command, Queue
+from gpurt.backends.gpu.host_arrays import Pinned
+from gpurt.backends.gpu.staging import Marker
 from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase
 from gpurt.backends.vulkan.context import (
     AFTER_ALL_WORK,
@@ -21,10 +23,7 @@ from gpurt.backends.vulkan.driver import Owner, call, vk
 from gpurt.backends.vulkan.memory import Allocator, Block, Buffer, HostBlock
 from gpurt.backends.vulkan.recording import Recording
 from gpurt.backends.vulkan.timestamps import Timestamps
-from gpurt.ir.types import round_up
 
-_STAGING_BYTES = 8 << 20
-_COPY_ALIGNMENT = 64
 _POLLING_SECONDS = 2e-3
 _FOREVER = 2**64 - 1
 _MOST_COMMAND_BUFFERS = 512  # only a wait for all work frees them
@@ -32,7 +31,7 @@ _MOST_COMMAND_BUFFERS = 512  # only a wait for all work frees them
 _Step = Callable[[Any], None]  # adds its commands to a command buffer
 
 
-class _Fence(Owner):
+class _Fence(Owner, Marker):
     def __init__(self, context: Context) -> None:
         super().__init__(context.device)
         self._context, self._handle = context, self.create("Fence")
@@ -46,11 +45,11 @@ class _Fence(Owner):
         self._is_taken = True
         submit(self._handle)
 
-    def wait(self) -> None:
+    def wait(self, eagerly: bool) -> None:
         # A thread that sleeps takes longer to wake than a small model takes to run.
-        patience = time.perf_counter() + self._polling_seconds
+        patience = time.perf_counter() + eagerly * self._polling_seconds
         while call("vkGetFenceStatus", self.device, self._handle) == vk.VK_NOT_READY:
-            if time.perf_counter() > patience:
+            if time.perf_counter() >= patience:
                 call("vkWaitForFences", self.device, 1, [self._handle], True, _FOREVER)
         call("vkResetFences", self.device, 1, [self._handle])
         self._is_taken = False
@@ -106,23 +105,9 @@ class _Batch:
         if not self._in_use:
             return
         self._fence.signal_after(self.submit)
-        self._fence.wait()
+        self._fence.wait(eagerly=True)
         self._pool.reset()
         self._in_use.clear()
-
-
-class _FencedMailbox(Mailbox):
-    def __init__(self, queue: "VulkanQueue", context: Context, nbytes: int) -> None:
-        self.nbytes, self._queue = nbytes, queue
-        self._block, self._fence = HostBlock(context, nbytes), _Fence(context)
-
-    def request(self, buffer: Buffer, start: int) -> None:
-        self._queue._copy(buffer.block, buffer.start + start, self._block, 0, self.nbytes)
-        self._queue._batch.signal(self._fence)
-
-    def take(self) -> np.ndarray:
-        self._fence.wait()
-        return self._block.bytes.copy()
 
 
 class VulkanQueue(Queue):
@@ -131,56 +116,50 @@ class VulkanQueue(Queue):
     def __init__(self, context: Context, allocator: Allocator) -> None:
         self._context, self._allocator = context, allocator
         self._batch = _Batch(context)
-        self._staging = HostBlock(context, _STAGING_BYTES)
-        self._staged = 0  # bytes of the staging block that copies in flight may still use
         self._spare_clocks: list[Timestamps] = []  # for the copies of a trace
         self._timing = False
+        super().__init__(context)
         forks.finalize(self, self._batch.finish)  # nothing may be freed while it is in use
 
-    def write(self, buffer: Buffer, start: int, data: np.ndarray) -> None:
-        for first in range(0, data.size, _STAGING_BYTES):
-            chunk = data[first : first + _STAGING_BYTES]
-            staged = self._stage(chunk.size)
-            self._staging.bytes[staged : staged + chunk.size] = chunk
-            at = buffer.start + start + first
-            self._copy(self._staging, staged, buffer.block, at, chunk.size)
+    def sibling(self) -> Queue:
+        """It shares the device's one queue, so only the host's part of its copies overlaps."""
+        return VulkanQueue(self._context, self._allocator)
 
-    def read(self, buffer: Buffer, start: int, nbytes: int) -> np.ndarray:
-        data = np.empty(nbytes, np.uint8)
-        for first in range(0, nbytes, _STAGING_BYTES):
-            size = min(nbytes - first, _STAGING_BYTES)
-            staged = self._stage(size)
-            self._copy(buffer.block, buffer.start + start + first, self._staging, staged, size)
-            self.finish()
-            data[first : first + size] = self._staging.bytes[staged : staged + size]
-        return data
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
+        block = HostBlock(self._context, nbytes)
+        return block, block.address
+
+    def _upload(self, host: Pinned, at: int, buffer: Buffer, start: int, nbytes: int) -> None:
+        self._copy(UPLOAD, host.owner, at, buffer.block, buffer.start + start, nbytes)
+
+    def _download(self, host: Pinned, at: int, buffer: Buffer, start: int, nbytes: int) -> None:
+        self._copy(DOWNLOAD, buffer.block, buffer.start + start, host.owner, at, nbytes)
 
     def copy(self, source: Buffer, start: int, to: Buffer, at: int, nbytes: int) -> None:
-        self._copy(source.block, source.start + start, to.block, to.start + at, nbytes)
+        self._copy(COPY, source.block, source.start + start, to.block, to.start + at, nbytes)
 
-    def mailbox(self, nbytes: int) -> Mailbox:
-        return _FencedMailbox(self, self._context, nbytes)
+    def _marker(self) -> Marker:
+        return _Fence(self._context)
 
-    def _stage(self, nbytes: int) -> int:
-        """The start of so many bytes of the staging block that no other copy uses."""
-        if self._staged + nbytes > _STAGING_BYTES:
-            self.finish()
-        start = self._staged
-        self._staged += round_up(nbytes, _COPY_ALIGNMENT)
-        return start
+    def _set(self, marker: _Fence) -> None:
+        self._batch.signal(marker)
+
+    def flush(self) -> None:
+        self._batch.submit()
 
     @phase("copies")
-    def _copy(self, source: Block, start: int, to: Block, at: int, nbytes: int) -> None:
+    def _copy(
+        self, direction: str, source: Block, start: int, to: Block, at: int, nbytes: int
+    ) -> None:
         def copy(commands: Any) -> None:
             call("vkCmdCopyBuffer", commands, source.handle, to.handle, 1, [(start, at, nbytes)])
-            if isinstance(to, HostBlock):
+            if direction == DOWNLOAD:
                 BEFORE_THE_HOST_READS.record(commands)
 
         if self.trace is None:
             self._batch.add(copy, source, to)
-            return
-        direction = UPLOAD if source is self._staging else DOWNLOAD if to is self._staging else COPY
-        self._add_timed(self.trace, direction, copy, source, to)
+        else:
+            self._add_timed(self.trace, direction, copy, source, to)
 
     def _add_timed(self, trace: Trace, direction: str, copy: _Step, *using: Owner) -> None:
         spares = self._spare_clocks
@@ -201,7 +180,7 @@ class VulkanQueue(Queue):
     def record(self, commands: Sequence[Command]) -> Replay:
         if not commands:
             return lambda: None
-        recording = Recording(self._context, commands, self._upload, timed=self.trace is not None)
+        recording = Recording(self._context, commands, self._uploaded, timed=self.trace is not None)
         return lambda: self._launch(recording)
 
     @phase("launch")
@@ -212,15 +191,13 @@ class VulkanQueue(Queue):
         if not self._timing:  # else the timestamps would include the host's time to submit
             self._batch.submit()
 
-    def _upload(self, data: np.ndarray) -> Buffer:
+    def _uploaded(self, data: np.ndarray) -> Buffer:
         buffer = self._allocator.allocate(data.size)
         self.write(buffer, 0, data)
         return buffer
 
-    @phase("waiting")
-    def finish(self) -> None:
+    def _wait(self) -> None:
         self._batch.finish()
-        self._staged = 0
 
     def time(self, replay: Replay) -> float:
         clock = self._clock
