@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from gpurt.backends.gpu.codegen.dialect import Source
 from gpurt.backends.gpu.device import Command, Device, Mirror, Queue
 from gpurt.backends.gpu.host_arrays import Pinned
 from gpurt.backends.gpu.staging import Marker
+from gpurt.backends.opencl.command_buffers import CommandBuffer, Range, extension_of, recorded
 from gpurt.backends.opencl.driver import failure, handle, library, reported
 from gpurt.backends.tracing import COPIES, COPY, DOWNLOAD, UPLOAD, Span, Trace, phase, stream_track
 
@@ -60,8 +62,28 @@ class _BoundKernel:
         totals = [count * each for count, each in zip(grid, size, strict=True)]
         axes = 3 if totals[2] > 1 else 2 if totals[1] > 1 else 1
         threads, workgroup = ((ctypes.c_size_t * 3)(*x) for x in (totals, size))
-        # Those of clEnqueueNDRangeKernel between the queue and the event.
-        self.arguments = (handle(self.kernel), axes, None, threads, workgroup, 0, None)
+        self.range = Range(handle(self.kernel), axes, None, threads, workgroup)
+
+
+class _Recording:
+    def __init__(self, queue: cl.CommandQueue, commands: Sequence[Command]) -> None:
+        self.queue, self.kernels = queue, [_BoundKernel(command) for command in commands]
+        self._calls = [(handle(queue), *x.range, 0, None, None) for x in self.kernels]
+        self._replays = 0
+
+    @functools.cached_property
+    def _commands(self) -> CommandBuffer | None:
+        extension = extension_of(self.queue.context) if len(self.kernels) > 1 else None
+        ranges = [kernel.range for kernel in self.kernels]
+        return extension and recorded(extension, self.queue, ranges, self.kernels)
+
+    def replay(self) -> None:
+        self._replays += 1  # one that runs only once is not worth a command buffer
+        if self._replays > 1 and self._commands and self._commands.enqueue():
+            return
+        statuses = itertools.starmap(library.clEnqueueNDRangeKernel, self._calls)
+        if status := next(filter(None, statuses), 0):  # a loop with no Python in it
+            raise failure("launch a kernel", status)
 
 
 def _with_arguments(program: cl.Program, source: Source) -> cl.Kernel:
@@ -89,7 +111,7 @@ class OpenClQueue(Queue):
         self._context = context
         self._events: list[cl.Event] | None = None  # collected only while timing
         with reported("make a queue"):
-            self._queue = cl.CommandQueue(context)
+            self._queue = self._plain_queue = cl.CommandQueue(context)
         super().__init__(context)
         forks.finalize(self, self._queue.finish)  # before the staging memory goes
 
@@ -153,11 +175,17 @@ class OpenClQueue(Queue):
         return _QueuedMirror(self, device.allocate(nbytes), np.zeros(nbytes, np.uint8))
 
     def record(self, commands: Sequence[Command]) -> Replay:
-        kernels = [_BoundKernel(command) for command in commands]
-        return (lambda: self._launch(kernels)) if kernels else lambda: None
+        recording = _Recording(self._plain_queue, commands)
+        return (lambda: self._launch(recording)) if commands else lambda: None
 
     @phase("launch")
-    def _launch(self, kernels: Sequence[_BoundKernel]) -> None:
+    def _launch(self, recording: _Recording) -> None:
+        if self._queue is recording.queue:
+            recording.replay()
+        else:
+            self._launch_timed(recording.kernels)
+
+    def _launch_timed(self, kernels: Sequence[_BoundKernel]) -> None:
         enqueue, queue, events = library.clEnqueueNDRangeKernel, handle(self._queue), self._events
         timed: Container[_BoundKernel] = () if events is None else (kernels[0], kernels[-1])
         if self.trace:
@@ -165,7 +193,7 @@ class OpenClQueue(Queue):
             timed = set(kernels)
         for kernel in kernels:
             event = ctypes.pointer(ctypes.c_void_p()) if kernel in timed else None
-            if status := enqueue(queue, *kernel.arguments, event):
+            if status := enqueue(queue, *kernel.range, 0, None, event):
                 raise failure("launch a kernel", status)
             if events is not None and event is not None:
                 events.append(cl.Event.from_int_ptr(event[0], retain=False))
