@@ -14,15 +14,31 @@ _MODES = {3: "RGB", 1: "L", 4: "RGBA"}  # by channels, the likeliest first
 _PLAIN_MODES = {"L": "grey"}
 
 
+class UnreadableImageError(InputError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"cannot read {path}: {cause}; give a .npy, .npz, .pb or image file")
+        self.cause = cause
+
+
+def batch_axis(info: ValueInfo, shape: Shape | None) -> tuple[bool, int | None]:
+    """Whether the input has one, and how many images it takes, unless that is open."""
+    sizes = _sizes(info, shape)
+    return (True, sizes[0]) if "N" in _axes(info, sizes) else (False, 1)
+
+
 def read_image(
     path: Path,
     info: ValueInfo,
     shape: Shape | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    repeats: bool = True,
 ) -> tuple[np.ndarray, str]:
-    """The input, and what was done to make it. `shape` settles the input's dynamic sizes."""
-    sizes = [size if isinstance(size, int) else None for size in shape or info.shape or ()]
+    """The input, and what was done to make it. `shape` settles the input's dynamic sizes.
+
+    With `repeats` the image fills the batch, and otherwise that is 1.
+    """
+    sizes = _sizes(info, shape)
     axes = _axes(info, sizes)
     size_of = dict(zip(axes, sizes, strict=True))
     mode = _MODES[size_of.get("C", 1) or 3]
@@ -36,9 +52,13 @@ def read_image(
     values, scaling = _scaled(pixels, info, mean, std)
     values = values if "C" in axes else values[..., 0]
     values = np.moveaxis(values, -1, 0) if "CHW" in axes else values
-    batch = (size_of["N"] or 1,) if "N" in axes else ()
+    batch = ((repeats and size_of["N"]) or 1,) if "N" in axes else ()
     array = np.array(np.broadcast_to(values, batch + values.shape), info.dtype, order="C")
     return array, ", ".join([*steps, *scaling, f"{axes} {info.dtype}"])
+
+
+def _sizes(info: ValueInfo, shape: Shape | None) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in shape or info.shape or ()]
 
 
 def _axes(info: ValueInfo, sizes: Sequence[int | None]) -> str:
@@ -77,11 +97,8 @@ def _open(path: Path, mode: str, keeps_depth: bool) -> Image.Image:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         return image.convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"cannot read {path}: {cause}; give a .npy, .npz, .pb or image file"
-        ) from None
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        raise UnreadableImageError(path, getattr(error, "strerror", None) or error) from None
 
 
 def _scaled(

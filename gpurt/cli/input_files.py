@@ -34,15 +34,20 @@ def named(text: str, program: Program, flag: str) -> tuple[ValueInfo, str]:
     return required[0], text
 
 
+def holds_arrays(file: str) -> bool:
+    return file.lower().endswith((".npy", ".npz", ".pb"))
+
+
 def read_inputs(
     session: Session,
     arguments: Sequence[str],
     shapes: Mapping[str, Shape],
     mean: Sequence[float] | None,
     std: Sequence[float] | None,
+    has_image: bool = False,
 ) -> dict[str, np.ndarray]:
+    """With `has_image`, another input is one, so that `mean` and `std` have a use."""
     feeds: dict[str, np.ndarray] = {}
-    has_image = False
     for text in arguments:
         is_unnamed = "=" not in text or Path(text).exists()
         if is_unnamed and text.lower().endswith(".pb"):
@@ -54,7 +59,7 @@ def read_inputs(
                 found = {session.inputs[0].name: found["arr_0"]}
         else:
             info, file = named(text, session._program, "--input")
-            if file.lower().endswith((".npy", ".npz", ".pb")):
+            if holds_arrays(file):
                 found = {info.name: _only_array(Path(file), info.name)}
             else:
                 image, steps = read_image(Path(file), info, shapes.get(info.name), mean, std)

@@ -159,6 +159,14 @@ class ModelOptions(SessionOptions):
         )
         return session
 
+    def input_shapes(self, session: "Session") -> dict[str, tuple[int, ...]]:
+        return _shapes("--shape", self.shapes or [], session._program)
+
+    @property
+    def scaling(self) -> tuple[tuple[float, ...] | None, tuple[float, ...] | None]:
+        """An image's mean and deviation."""
+        return _numbers("--mean", self.mean), _numbers("--std", self.std)
+
     def feeds(self, session: "Session") -> "dict[str, np.ndarray]":
         """Reads the given inputs and generates the rest. Says on stderr what it did."""
         from gpurt.cli.input_files import read_inputs
@@ -167,9 +175,8 @@ class ModelOptions(SessionOptions):
 
         if session in self._steps:
             return dict(self._steps[session])
-        shapes = _shapes("--shape", self.shapes or [], session._program)
-        mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
-        given = read_inputs(session, self.input_files or (), shapes, mean, std)
+        shapes = self.input_shapes(session)
+        given = read_inputs(session, self.input_files or (), shapes, *self.scaling)
         feeds = generate_inputs(session, given, shapes, self.seed)
         if made := [f"{n} ({format_shape(x.shape)})" for n, x in feeds.items() if n not in given]:
             note(f"generated from seed {self.seed}: {', '.join(made)}")

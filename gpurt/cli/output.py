@@ -14,6 +14,15 @@ def note(message: str) -> None:
     print(f"gpurt: {printable_lines(message)}", file=sys.stderr)
 
 
+def tell_of_non_finite(outputs: Iterable[str], precision: str | None) -> None:
+    if names := ", ".join(map(repr, outputs)):
+        cure = ", and the --keep-fp32 flags that cure an overflow" * (precision == "fp16")
+        note(
+            f"there is NaN or infinity in {names}. "
+            f"`gpurt validate`, with the same model and options, looks for the cause{cure}"
+        )
+
+
 def save(path: Path, content: bytes) -> None:
     """Writes the whole file or, on an error or Ctrl-C, leaves what was there."""
     from gpurt.cache import write_atomically

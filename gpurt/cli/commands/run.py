@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from gpurt.cli.app import command
 from gpurt.cli.options import ModelOptions
-from gpurt.cli.output import note, print_json, print_table
+from gpurt.cli.output import note, print_json, print_table, tell_of_non_finite
 from gpurt.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,20 +21,46 @@ _SECONDS_OF_TIMING = 0.1
 @command
 def run(
     options: ModelOptions,
-    output: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the outputs.")] = None,
+    images: Annotated[
+        list[Path] | None,
+        Argument(metavar="[IMAGE]...", help="Images or folders: gives a CSV row for each image."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the outputs as .npz, or the rows as .csv.")
+    ] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Class names, one a line: prints the top 5.")
     ] = None,
-) -> None:
+    batch: Annotated[
+        int | None, Option(min=1, metavar="N", help="Images a run, if the model leaves it open.")
+    ] = None,
+) -> int:
     """Run a model, and show or save its outputs."""
     from gpurt.cli.label_files import read_labels
     from gpurt.cli.labels import top_classes
+    from gpurt.cli.many_images import images_among, run_on_images
     from gpurt.profiling import latency
 
-    if output and output.suffix.lower() != ".npz":
-        raise InputError(f"--output writes a .npz file; name it {output.stem or 'outputs'}.npz")
+    suffix = output.suffix.lower() if output else ".npz"
+    misnamed = InputError(
+        "--output writes a .npz file, or a .csv file of images; "
+        f"name it {(output and output.stem) or 'outputs'}.npz"
+    )
+    if suffix not in (".npz", ".csv"):
+        raise misnamed
+    is_a_step = options.context is not None or options.phase is not None
+    if is_a_step and (images or batch):
+        raise InputError("--context takes no images, and no --batch")
     names = read_labels(labels) if labels else None
     with options.open_session() as session:
+        arguments = [] if is_a_step else options.input_files or []
+        found = images_among(session, arguments, images or [])
+        if found and (found.are_many or images or batch or suffix == ".csv"):
+            return run_on_images(session, options, found, batch, names, output)
+        if batch:
+            raise InputError("--batch applies to images only, and no --input is an image")
+        if suffix == ".csv":
+            raise misnamed
         feeds = options.feeds(session)
         outputs = session.run(feeds)
         if output:
@@ -45,27 +71,23 @@ def run(
             "device": latency.devices_used(session, feeds),
             "latency_ms": latency.median_ms(latency.end_to_end_seconds, session, feeds, runs),
         }
-    _tell_of_non_finite(outputs, options)
+    tell_of_non_finite(_non_finite(outputs), options.precision)
     if names:
         result["top5"] = top_classes(session.outputs, outputs, names, 5)
     if options.json:
         print_json(result)
     else:
         _show(result)
+    return 0
 
 
-def _tell_of_non_finite(outputs: "dict[str, np.ndarray]", options: ModelOptions) -> None:
+def _non_finite(outputs: "dict[str, np.ndarray]") -> list[str]:
     import numpy as np
 
     from gpurt.ir.types import is_float
 
     floats = (name for name, y in outputs.items() if is_float(y.dtype))
-    if names := [repr(name) for name in floats if not np.isfinite(outputs[name]).all()]:
-        cure = ", and the --keep-fp32 flags that cure an overflow" * (options.precision == "fp16")
-        note(
-            f"there is NaN or infinity in {', '.join(names)}. "
-            f"`gpurt validate`, with the same model and options, looks for the cause{cure}"
-        )
+    return [name for name in floats if not np.isfinite(outputs[name]).all()]
 
 
 def _save(path: Path, outputs: "dict[str, np.ndarray]") -> None:
