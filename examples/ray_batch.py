@@ -20,6 +20,7 @@ import gpurt
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SIZE = (224, 224)
+RUN_IMAGES, BATCH_IMAGES = 32, 256
 
 
 class Classifier:
@@ -27,14 +28,23 @@ class Classifier:
 
     def __init__(self, model: bytes, backends: list[str] | None) -> None:
         self.session = gpurt.Session(model, backends)
+        (self.input,), self.output = self.session.inputs, self.session.outputs[0]
+        # A model that was exported for a fixed batch takes the images so many at a time.
+        self.is_fixed = isinstance(self.input.shape[0], int)
+        self.count = self.input.shape[0] if self.is_fixed else RUN_IMAGES
+        self.pinned = self.session.empty((self.count, 3, *SIZE), self.input.dtype)
+        self.pinned[:] = 0
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        (info,) = self.session.inputs
-        images = ((batch["image"] / 255 - MEAN) / STD).transpose(0, 3, 1, 2).astype(info.dtype)
-        # A model that was exported for a batch of one takes the images in turn.
-        parts = images[:, None] if info.shape[0] == 1 else [images]
-        scores = [self.session.run({info.name: x})[self.session.outputs[0].name] for x in parts]
-        return {"path": batch["path"], "class": np.concatenate(scores).argmax(1).reshape(-1)}
+        """The device classifies one part of the batch while the host prepares the next."""
+        images, futures = batch["image"], []
+        for first in range(0, len(images), self.count):
+            part = images[first : first + self.count]
+            self.pinned[: len(part)] = ((part / 255 - MEAN) / STD).transpose(0, 3, 1, 2)
+            x = self.pinned if self.is_fixed else self.pinned[: len(part)]
+            futures.append(self.session.run_async({self.input.name: x}))
+        scores = np.concatenate([future.result()[self.output.name] for future in futures])
+        return {"path": batch["path"], "class": scores[: len(images)].argmax(1).reshape(-1)}
 
 
 def keep_ray_on_this_machine(home: Path) -> None:
@@ -80,7 +90,7 @@ def classify(
         ),  # the workers need no shared disk for it
         compute=ray.data.ActorPoolStrategy(size=workers or gpus or 1),
         num_gpus=1 if gpus else 0,
-        batch_size=32,
+        batch_size=BATCH_IMAGES,
     )
     classes.write_csv(str(results.absolute()))
 

@@ -5,7 +5,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+from examples.ray_batch import Classifier
+from tests.support import onnx_model
 
 STAND_IN = """
 import json, os, pathlib
@@ -43,3 +47,13 @@ def test_its_own_cluster_stays_on_this_machine(told, settings):
 
 def test_a_named_cluster_is_joined_as_it_is(told):
     assert told(RAY_ADDRESS="auto") == ["auto", {}, {"RAY_ADDRESS": "auto"}, False]
+
+
+@pytest.mark.parametrize("size", ["n", 1, 4])
+def test_a_worker_classifies_a_batch_in_parts(size, backend):
+    graph = f"(float[{size},3,224,224] x) => (float[] y) {{ y = GlobalAveragePool(x) }}"
+    classifier = Classifier(onnx_model(graph).SerializeToString(), [backend])
+    classes = np.random.default_rng(0).integers(0, 3, 35)
+    colours = 255 * np.eye(3, dtype=np.uint8)[classes]
+    images = np.broadcast_to(colours[:, None, None], (35, 224, 224, 3))
+    assert classifier({"image": images, "path": classes})["class"].tolist() == classes.tolist()
