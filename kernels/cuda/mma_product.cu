@@ -63,7 +63,7 @@ KERNEL mma_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int
         commit_chunks();
     }
     y_declare(PIECES);
-    constexpr bool EARLY_SIDES = SUB_M * SUB_N <= 32 * 32;  // where registers are to spare
+    constexpr bool EARLY_SIDES = PIECES <= AHEAD;
     if (EARLY_SIDES && k_part == 0) FETCH_FIRST_PIECES();
 
     SUM sums[M_BLOCKS][SUMS_PER_BLOCK] = {}, x_sums[M_BLOCKS][4] = {};

@@ -24,6 +24,7 @@ TILES = (
     Tile(64, 64, 128, 32, 32, stages=4),
     Tile(32, 32, 256, 32, 32, k_parts=4, stages=4),
 )
+_REGISTERS = 1 << 16  # of a multiprocessor
 _SMALL_WEIGHT_BYTES = 16 << 10
 
 
@@ -62,7 +63,10 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
     (run, vector), largest = run_and_vector(y, gemm.n), at_bound(gemm)
     defines |= mma_defines(operands.element)
     defines |= {"STAGES": MMA.stages(largest, tile), "CONSTANT_W": operands.w.is_constant}
-    defines |= {"RUN": run, "AHEAD": 8 if tile.sub_m * tile.sub_n <= 64 * 64 else 4}
+    spare = (
+        min(_REGISTERS // (32 * tile.parts * tile.resident), 256) - tile.sub_m * tile.sub_n // 32
+    )
+    defines |= {"RUN": run, "AHEAD": 8 if spare >= 112 else 4 if spare >= 96 else 2}
     defines["SMALL_W"] = largest.n * largest.k * gemm.dtype.itemsize <= _SMALL_WEIGHT_BYTES
     grid, shared = (tile.workgroups(gemm), 32 * tile.parts), MMA.shared_bytes(largest, tile, device)
     return Launch("cuda/mma_product.cu", *grid, arguments, defines, vector, shared)
