@@ -27,12 +27,13 @@ class OverlappedRun:
     def launch(self, runner: Runner, program: Program) -> None:
         """Under the session's lock."""
         self._outputs = runner.run(program, self._feeds, None, None, self._later)
-        if self._feeds.on_device:  # `run` would leave a bad index for the next run to report
+        fills, first = self._later.fills, self._uploads.backend
+        if self._must_wait and not fills:
+            # With no output on the host, a bad index would be left for the next run to report.
             for backend in runner.compiler.backends.values():
                 backend.await_faults()
-        first = self._uploads.backend
-        if self._must_wait and first not in self._later.fills:
-            _, self._later.fills[first] = first.read_later([])
+        if self._must_wait and first not in fills:
+            _, fills[first] = first.read_later([])
 
     def collect(self) -> dict[str, Any]:
         for fill in self._later.fills.values():

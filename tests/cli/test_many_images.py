@@ -148,23 +148,23 @@ def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
     assert ("Images" in err, "[red]x.png" in err, len(rows_of(out))) == (True, True, 10)
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("open empty", "no images in empty"),
-        ("four photos --batch 2", "makes a batch 4"),
-        ("open --batch 2", "images only"),
-        ("open photos --std 0", "cannot be 0"),
-        ("open photos --output gone/out.csv", "cannot write"),
-        ("open photos --output out.txt", "or a .csv"),
-        ("open photos --context 3", "takes no images"),
-        ("total photos", "pass --batch 1"),
-        ("pair photos", "say which input"),
-        ("pair --input x=photos --input b=photos", "only one input"),
-        ("sized photos --labels labels.txt", "no output has that many scores"),
-    ],
-)
-def test_refusals(line, message, capsys):
+REFUSALS = {
+    "open empty": "no images in empty",
+    "four photos --batch 2": "makes a batch 4",
+    "open --batch 2": "images only",
+    "open photos --std 0": "cannot be 0",
+    "open photos --output gone/out.csv": "cannot write",
+    "open photos --output out.txt": "or a .csv",
+    "open photos --context 3": "takes no images",
+    "total photos": "pass --batch 1",
+    "pair photos": "say which input",
+    "pair --input x=photos --input b=photos": "only one input",
+    "sized photos --labels labels.txt": "no output has that many scores",
+}
+
+
+@pytest.mark.parametrize("line", REFUSALS)
+def test_a_refusal_prints_no_rows(line, capsys):
     assert gpurt(line) == 2
     out, err = capsys.readouterr()
-    assert (out, message in err) == ("", True)
+    assert (out, REFUSALS[line] in err) == ("", True)

@@ -189,6 +189,14 @@ def test_state_follows_the_order_of_the_calls(backend):
         assert list(map(total, futures)) == [1, 3, 15, 16]
 
 
+def test_a_run_with_no_output_but_its_state_reports_its_own_bad_index(backend):
+    graph = "(float[4] x, int64[1] i, float[1] past) => (float[1] now) {"
+    model = onnx_model(graph + " picked = Gather(x, i) now = Add(past, picked) }")
+    with Session(model, [backend], state={"past": "now"}) as session:
+        futures = [session.run_async({"x": normal(4), "i": [i]}) for i in (0, 9, 1)]
+    assert [type(x.exception(0)) for x in futures] == [type(None), InputError, type(None)]
+
+
 def test_a_cancelled_run_leaves_the_state_alone(gate):
     session = summing()
     first, second, third = (add(session, number) for number in (1, 2, 4))
