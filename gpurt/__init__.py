@@ -64,6 +64,8 @@ logging.getLogger("gpurt").addFilter(_make_printable)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "compat":
+        return importlib.import_module("gpurt.compat")
     if name not in _MODULES:
         raise AttributeError(f"module 'gpurt' has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULES[name]), name)

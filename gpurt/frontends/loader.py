@@ -10,6 +10,7 @@ from gpurt.frontends.hub import local_path
 from gpurt.frontends.other_formats import HEAD_BYTES, refuse_other_formats
 from gpurt.frontends.tflite import nnpackage
 from gpurt.frontends.tflite.files import is_tflite_family, open_model
+from gpurt.frontends.torch import is_module
 from gpurt.ir.graph import Graph
 from gpurt.ir.mapped_files import Content, content_of, file_of, unchanged, unmapped
 from gpurt.ir.verifier import verify
@@ -40,6 +41,12 @@ def load_program(model: Model) -> Program:
 
     if isinstance(model, onnx.ModelProto):
         return import_model(model, None)
+    if is_module(model):
+        raise ModelError(
+            f"a {type(model).__name__} is a PyTorch module; run it with "
+            'torch.compile(module, backend="gpurt") or '
+            "gpurt.compat.torch.compile(module, example_inputs)"
+        )
     raise ModelError(
         f"a model is a path, bytes, an onnx.ModelProto or a gpurt.Graph, "
         f"got a {type(model).__name__}"

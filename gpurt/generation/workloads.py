@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpurt.errors import InputError
+from gpurt.frontends.torch import is_module, require_exporter
 from gpurt.generation.decoder import IDS, MASK, Decoder, recognise
 from gpurt.generation.engine import Engine
 from gpurt.generation.files import Files
@@ -22,7 +23,7 @@ def opened(
     source: Any,
     context: int | None,
     phase: Phase | None,
-    inputs: Mapping[str, Any] | None,
+    inputs: Any,
     options: dict[str, Any],
     seed: int = 0,
 ) -> tuple[Session, Mapping[str, Any] | None]:
@@ -31,6 +32,13 @@ def opened(
     That is a prompt of `context` tokens, or else the token after it: then the prompt has been run.
     `inputs` may have the prompt's `input_ids`, or an encoder's inputs. The others are generated.
     """
+    if is_module(source):
+        if context is not None or phase is not None:
+            raise InputError("a context and a phase are for a Generator's source, not for a module")
+        require_exporter()
+        from gpurt.frontends.torch.loading import program_and_feeds
+
+        source, inputs = program_and_feeds(source, inputs, options.get("max_shapes"))
     if context is None and phase is None:
         return Session(source, **options), inputs
     if context is None:

@@ -3,14 +3,15 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.frontends.loader import Model
+from gpurt.frontends.torch import is_module
 from gpurt.generation.workloads import Phase, opened
 from gpurt.ir.types import format_shape
 from gpurt.ops.custom import Custom
@@ -26,13 +27,16 @@ from gpurt.runtime.sample_inputs import generate_inputs
 from gpurt.runtime.session import Session
 from gpurt.tensor.tensor import Tensor
 
+if TYPE_CHECKING:
+    import torch
+
 ROUNDS, _RUNS_PER_ROUND = 30, 3
 _SECONDS_FOR_STEPS, _SECONDS_FOR_RUNS = 6.0, 2.0
 
 
 def profile(
-    model: Model,
-    inputs: Mapping[str, Any] | None = None,
+    model: "Model | torch.nn.Module",
+    inputs: "Mapping[str, Any] | Sequence[Any] | torch.Tensor | None" = None,
     *,
     context: int | None = None,
     phase: Phase | None = None,
@@ -41,15 +45,17 @@ def profile(
     """Times each step of the plan by the device's clock. See `.steps`, or print the result.
 
     Args:
-        model: As for `Session`, whose options it takes too.
-        inputs: Those that are left out are generated from a seed.
+        model: As for `Session`, whose options it takes too; or a PyTorch module.
+        inputs: Those that are left out are generated from a seed. A module needs its example
+            inputs: a tensor, a tuple of arguments or a dict of keywords.
         context: Takes `model` as a `Generator`'s source, and its step at a prompt of this length.
         phase: That step is the "token" after the prompt, by default, or the "prompt" itself.
     """
-    name = Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    session, inputs = opened(model, context, phase, inputs, session_options)
+    name = type(model).__name__ if is_module(model) else "model"
+    name = Path(model).name if isinstance(model, str | os.PathLike) else name
+    session, given = opened(model, context, phase, inputs, session_options)
     with session:
-        return profile_session(session, generate_inputs(session, inputs), name)
+        return profile_session(session, generate_inputs(session, given), name)
 
 
 def profile_session(

@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,6 +35,9 @@ from gpurt.validation.tolerance import (
 )
 from gpurt.validation.trial import KernelCrashError
 
+if TYPE_CHECKING:
+    import torch
+
 log = logging.getLogger("gpurt")
 Arrays = dict[str, np.ndarray]
 
@@ -43,8 +46,8 @@ _END_TO_END, _END_TO_END_NARROW = 1e-3, 5e-2
 
 
 def validate(
-    model: Model,
-    inputs: Mapping[str, Any] | None = None,
+    model: "Model | torch.nn.Module",
+    inputs: "Mapping[str, Any] | Sequence[Any] | torch.Tensor | None" = None,
     *,
     expect: Mapping[str, np.ndarray] | None = None,
     context: int | None = None,
@@ -58,8 +61,9 @@ def validate(
     A plan that serves many shapes is checked at its bounds and at odd sizes within, too.
 
     Args:
-        model: As for `Session`, whose options it takes too.
-        inputs: Those that are left out are generated from a seed.
+        model: As for `Session`, whose options it takes too; or a PyTorch module.
+        inputs: Those that are left out are generated from a seed. A module needs its example
+            inputs: a tensor, a tuple of arguments or a dict of keywords.
         context: Takes `model` as a `Generator`'s source, and its step at a prompt of this length.
         phase: That step is the "token" after the prompt, by default, or the "prompt" itself.
         expect: Another runtime's outputs by name, to compare with as well.
@@ -67,10 +71,10 @@ def validate(
             break kernels of its op, and each rewrite is compared with the nodes that it replaced.
         sanitize: Run the steps under Oclgrind, compute-sanitizer or Vulkan's validation layer too.
     """
-    session, inputs = opened(model, context, phase, inputs, session_options)
+    session, given = opened(model, context, phase, inputs, session_options)
     with session:
-        feeds = generate_inputs(session, inputs)
-        generated = feeds.keys() - (inputs or {}).keys()
+        feeds = generate_inputs(session, given)
+        generated = feeds.keys() - (given or {}).keys()
         return validate_session(session, feeds, expect, generated, quick=quick, sanitize=sanitize)
 
 

@@ -1,0 +1,170 @@
+"""Checks `torch.compile(model, backend="gpurt")` at fp16, and times it.
+
+    python benchmarks/torch_backend.py [--batch 8] [torchvision:NAME timm:NAME transformers:bert]
+
+Each model prepares in a process of its own, with empty caches, and Inductor in another. When all
+are ready they take turns at the device. A call's time is the host's, and excludes the device's.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import models
+import torch
+from torch.utils._pytree import tree_leaves
+
+import gpurt
+from gpurt.runtime.feeds import checked_feeds
+from gpurt.runtime.introspection import loaded_plans
+
+MODELS = ["torchvision:resnet50", "timm:vit_small_patch16_224", "transformers:bert"]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CACHES = ("GPURT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+
+
+def prepared(request: str, batch: int, folder: str) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    os.environ.update({name: tempfile.mkdtemp(dir=folder) for name in CACHES})
+    torch.set_num_threads(2)
+    torch.set_grad_enabled(False)
+    library, _, name = request.partition(":")
+    if library == "timm":
+        import timm
+
+        torch.manual_seed(0)
+        model = timm.create_model(name).eval()
+    else:
+        model = models.network(name)
+    inputs = models.sample_inputs(name, batch).values()
+    return (
+        (model.model if library == "transformers" else model).to(DEVICE, torch.float16),
+        [x.to(DEVICE, torch.float16 if x.is_floating_point() else None) for x in inputs],
+    )
+
+
+def finish() -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+def seconds_to_result(call: Callable[[], object]) -> float:
+    finish()
+    start = time.perf_counter()
+    call()
+    finish()
+    return time.perf_counter() - start
+
+
+def host_seconds(call: Callable[[], object]) -> float:
+    finish()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def device_timer(session: gpurt.Session, feeds: dict[str, Any]) -> Callable[[], float]:
+    (loaded,), arrays = loaded_plans(session, feeds), checked_feeds(session._program, feeds)
+
+    def seconds() -> float:
+        loaded.feed(arrays)
+        return loaded.plan.steps[0].backend.time(loaded.replay)
+
+    return seconds
+
+
+def median_microseconds(timers: list[Callable[[], float]], rounds: int) -> list[float]:
+    """They alternate, so that a drifting clock affects all alike."""
+    times = [[timer() for timer in timers] for _ in range(rounds)]
+    return [1e6 * statistics.median(own[rounds // 4 :]) for own in zip(*times, strict=True)]
+
+
+def error(actual: Any, expected: Any) -> float:
+    pairs = zip(tree_leaves(actual), tree_leaves(expected), strict=True)
+    return max(float((a.double() - e).norm() / e.double().norm()) for a, e in pairs)
+
+
+def inductor(request: str, options: argparse.Namespace) -> float:
+    model, inputs = prepared(request, options.batch, options.folder)
+    return seconds_to_result(lambda: torch.compile(model)(*inputs))
+
+
+def ours(request: str, options: argparse.Namespace, ready: Any, turn: Any) -> tuple[str, float]:
+    try:
+        model, inputs = prepared(request, options.batch, options.folder)
+        graphs = []
+
+        def noting_backend(graph: Any, examples: Any) -> Callable[..., Any]:
+            run = torch._dynamo.lookup_backend("gpurt")(graph, examples)
+            graphs.append(functools.partial(run, *examples))
+            return run
+
+        fast = torch.compile(model, backend=noting_backend)
+        first = seconds_to_result(lambda: fast(*inputs))
+        with mock.patch.object(
+            gpurt.Session, "run", autospec=True, side_effect=gpurt.Session.run
+        ) as run:
+            result = fast(*inputs)
+        (graph,), (session, feeds) = graphs, run.call_args.args
+        path = f"{tempfile.mkdtemp(dir=options.folder)}/model.onnx"
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(model, tuple(inputs), path, dynamo=True, verbose=False)
+        file, whole = gpurt.Session(path), gpurt.compat.torch.compile(model, inputs)
+        file_feeds = {x.name: given for x, given in zip(file.inputs, inputs, strict=True)}
+        devices = [device_timer(session, feeds), device_timer(file, file_feeds)]
+        eager = model(*inputs)
+    finally:
+        ready.release()
+    calls = [lambda: session.run(feeds), graph, lambda: fast(*inputs), lambda: whole(*inputs)]
+    with turn:
+        device, exported = median_microseconds(devices, options.rounds)
+        timers = [functools.partial(host_seconds, call) for call in calls]
+        own, *others = median_microseconds(timers, options.rounds)
+        torch.backends.cudnn.allow_tf32 = False
+        exact = model.float()(*(x.float() if x.is_floating_point() else x for x in inputs))
+    over = [us - own for us in others]
+    backend = next(iter(session._open_runner().compiler.backends.values()))
+    return (
+        f"{request}, batch {options.batch}, {len(graph.args)} arguments, on {backend.info.name}\n"
+        f"  error against PyTorch's fp16 {error(result, eager):.1e}, and its fp32 "
+        f"{error(result, exact):.1e}; PyTorch's fp16 against its fp32 {error(eager, exact):.1e}\n"
+        f"  device {device:.1f} us, the exported file {exported:.1f} us: {device / exported:.3f}\n"
+        f"  a call: Session {own:.1f} us; the backend {over[0]:+.1f} us; with Dynamo "
+        f"{over[1]:+.1f} us; gpurt.compat.torch.compile {over[2]:+.1f} us"
+    ), first
+
+
+def main(options: argparse.Namespace) -> None:
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    context, count = multiprocessing.get_context("spawn"), len(options.models)
+    with context.Manager() as manager, context.Pool(count) as pool, context.Pool(count) as peers:
+        ready, turn = manager.Semaphore(0), manager.Lock()
+        deadline = time.monotonic() + options.patience
+        with turn:
+            results = [pool.apply_async(ours, (x, options, ready, turn)) for x in options.models]
+            others = [peers.apply_async(inductor, (x, options)) for x in options.models]
+            for other in others:
+                ready.acquire()
+                other.wait(max(deadline - time.monotonic(), 0))
+            peers.terminate()
+        for result, other in zip(results, others, strict=True):
+            report, first = result.get()
+            print(f"{report}\n  first result {first:.1f} s; Inductor ", end="")
+            print(f"{other.get():.1f} s" if other.ready() else "had not finished", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--patience", type=float, default=90, help="seconds to wait for Inductor")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        main(parser.parse_args(namespace=argparse.Namespace(folder=scratch)))

@@ -1,0 +1,82 @@
+"""Notices a change to the weights that a plan has frozen."""
+
+import hashlib
+import logging
+import threading
+import weakref
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gpurt.compat.torch._words import Words, trap_writes
+
+log = logging.getLogger("gpurt")
+
+_MOST_COMPARED_QUIETLY = 1 << 16  # bytes in each call
+_lock = threading.RLock()
+_watches = weakref.WeakSet["Watch"]()
+
+
+class Watch:
+    """PyTorch may ask for write access and not write, so a touched weight is compared by value."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        _move_out_of_files(weights)
+        self._digests = list(map(_digest, weights))
+        with _lock:
+            self._trap(weights)
+            _watches.add(self)
+        nbytes = sum(weights[i].nbytes for i in self._suspects)
+        if nbytes > _MOST_COMPARED_QUIETLY:
+            log.warning(
+                "%.1f MB of weights lie in memory that numpy or another process may write, so "
+                "every call compares them; clone them to save that time",
+                nbytes / 1e6,
+            )
+
+    def finds_change(self, weights: Sequence[torch.Tensor]) -> bool:
+        """`weights` are the same objects as at first."""
+        if self._words.read().tobytes() == self._seen and not self._suspects:
+            return False
+        with _lock:
+            self._note_touched()
+            if any(_digest(weights[i]) != self._digests[i] for i in self._suspects):
+                return True
+            if self._suspects != self._untrapped or self._words.read().tobytes() != self._seen:
+                self._trap(weights)
+        return False
+
+    def _trap(self, weights: Sequence[torch.Tensor]) -> None:
+        for watch in _watches:  # setting a trap anew hides from the others that it had sprung
+            watch._note_touched()
+        self._untrapped = {i for i, x in enumerate(weights) if x.numel() and not trap_writes(x)}
+        words = Words(weights)
+        self._words, self._seen = words, words.read().tobytes()
+        self._suspects = set(self._untrapped)
+
+    def _note_touched(self) -> None:
+        now = self._words.read()
+        differs = now != np.frombuffer(self._seen, now.dtype).reshape(now.shape)
+        self._suspects.update(np.flatnonzero(differs.any(axis=1)).tolist())
+
+
+def _digest(x: torch.Tensor) -> Hashable:
+    own = x.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    content = hashlib.sha256(own.view(-1).view(torch.uint8).numpy().data if x.numel() else b"")
+    return x.dtype, x.device, x.shape, content.digest()
+
+
+def _move_out_of_files(weights: Sequence[torch.Tensor]) -> None:
+    """Checkpoints are often mapped privately, which takes no trap. A copy behaves just the same."""
+    if not (maps := Path("/proc/self/maps")).exists():
+        return
+    rows = [line.split() for line in maps.read_bytes().splitlines()]
+    files = [row[0].split(b"-") for row in rows if row[1].endswith(b"p") and int(row[4])]
+    spans = [range(int(start, 16), int(end, 16)) for start, end in files]
+    for x in weights:
+        address = torch._C._data_address(x)
+        if x.is_cpu and x.numel() and any(address in span for span in spans):
+            with torch.inference_mode(x.is_inference()):
+                x.data = x.detach().clone()
