@@ -13,7 +13,7 @@ from gpurt.ir.types import DType
 
 THREADED_BYTES = 2 << 20  # less is copied sooner than threads wake
 _PIECE_BYTES = 1 << 20
-_MOST_THREADS = 8
+_MOST_THREADS = 4
 
 
 @functools.cache
