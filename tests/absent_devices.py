@@ -7,13 +7,12 @@ from gpurt.backends.base import DeviceInfo, Mailbox
 from gpurt.backends.cuda.dialect import CudaDialect
 from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.backends.gpu.device import Capabilities, CooperativeMatrix, Device, Queue
-from gpurt.backends.gpu.nvidia.tensor_cores import cuda_capabilities, ptx_fragments
+from gpurt.backends.gpu.nvidia.tensor_cores import of_generation
 
 
 def _gpu(api, units, shared_kib, sm=0, matrix=None):
-    if api == "cuda":
-        return cuda_capabilities(sm, units, shared_kib << 10, 8 << 30)
-    return Capabilities(api, True, units, shared_kib << 10, 8 << 30, sm, cooperative_matrix=matrix)
+    device = Capabilities(api, True, units, shared_kib << 10, 8 << 30, cooperative_matrix=matrix)
+    return of_generation(device, sm) if sm else device
 
 
 GPUS = {
@@ -23,7 +22,7 @@ GPUS = {
     "RTX 4090": _gpu("cuda", 128, 99, 89),
     "H100": _gpu("cuda", 132, 227, 90),
     "RTX 5090": _gpu("cuda", 170, 99, 120),
-    "OpenCL GPU": _gpu("opencl", 132, 48, matrix=ptx_fragments(89)),
+    "OpenCL GPU": _gpu("opencl", 132, 48, 90),
     "Vulkan GPU": _gpu("vulkan", 60, 48, matrix=CooperativeMatrix(16, 16, 16, 32)),
 }
 

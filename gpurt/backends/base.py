@@ -168,6 +168,11 @@ class Backend(ABC):
     def best_task(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Task:
         return self.tasks(node, inputs, outputs)[0]
 
+    def task_named(
+        self, name: str, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> Task | None:
+        return next((x for x in self.tasks(node, inputs, outputs) if x.name == name), None)
+
     # Memory
 
     @abstractmethod

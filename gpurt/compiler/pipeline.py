@@ -10,7 +10,7 @@ from gpurt.compiler.layout.state import StateFormat, state_tensors
 from gpurt.compiler.layout.steps import Steps
 from gpurt.compiler.layout.sub_tensors import assign_tensors
 from gpurt.compiler.memory.lifetimes import plan_memory
-from gpurt.compiler.plan import Plan
+from gpurt.compiler.plan import Plan, Step
 from gpurt.compiler.rewrites.fuse import fuse
 from gpurt.compiler.rewrites.simplify import simplify
 from gpurt.compiler.schedule.concurrency import best_executor
@@ -57,21 +57,24 @@ class Compiler:
         layouts = choose_layouts(graph, self.backends, in_fp32)
         tensors = assign_tensors(graph, layouts, state_tensors(graph, self.state))
         made = Steps(graph, self.backends, tensors, self.state)
+
+        def planned(steps: Sequence[Step]) -> Plan:
+            executor = self.executor or best_executor(steps)
+            memory = plan_memory(
+                steps,
+                made.inputs.values(),
+                made.outputs.values(),
+                self.backends,
+                in_order=executor == "linear",
+                planner=self.planner,
+                thrifty=self.executor is None,
+            )
+            parts = made.inputs, made.outputs, list(steps)
+            return Plan(graph, self.backends, *parts, executor, memory, size_class, made.appended)
+
         if self.tuner:
-            self.tuner.tune(made.steps)
-        executor = self.executor or best_executor(made.steps)
-        memory = plan_memory(
-            made.steps,
-            made.inputs.values(),
-            made.outputs.values(),
-            self.backends,
-            in_order=executor == "linear",
-            planner=self.planner,
-            thrifty=self.executor is None,
-        )
-        parts = made.inputs, made.outputs, made.steps
-        plan = Plan(graph, self.backends, *parts, executor, memory, size_class, made.appended)
-        return self.checked_plan(plan)
+            self.tuner.tune(made.steps, planned)
+        return self.checked_plan(planned(made.steps))
 
     def checked(self, graph: Graph) -> Graph:
         """Tests replace this with the verifier."""

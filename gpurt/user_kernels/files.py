@@ -10,7 +10,7 @@ from gpurt.backends.gpu.codegen.dialect import NativeProgram
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
 from gpurt.backends.gpu.lowerings.custom import macro_text
 from gpurt.backends.gpu.native import Extent
-from gpurt.compiler.tuning.measurements import digest
+from gpurt.backends.measurements import digest
 from gpurt.errors import InputError
 from gpurt.user_kernels import texts
 

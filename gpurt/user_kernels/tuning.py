@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpurt.backends.base import Backend
-from gpurt.compiler.tuning.measurements import MeasurementFile, digest
+from gpurt.backends.measurements import MeasurementFile, digest
 from gpurt.user_kernels import jobs
 from gpurt.user_kernels.cases import Case, Signature
 from gpurt.user_kernels.definition import Definition, name_of

@@ -15,6 +15,7 @@
 #define ROW_BYTES (CHUNKS * 16)
 #define STAGE_BYTES ((TILE_M + TILE_N) * ROW_BYTES)
 #define STEPS (CHUNKS / 2 / K_PARTS)
+#define IS_COLUMN(col) (MODULO(N, TILE_N) == 0 || first_col + (col) < N)
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); ++i)
 #define PIECE_ROW(piece) (first_row + sub_row + run_row((piece) / PIECES_PER_RUN, thread))
 #define PIECE_COL(piece) (first_col + sub_col + run_col((piece) / PIECES_PER_RUN, thread) + (piece) % PIECES_PER_RUN * VEC)

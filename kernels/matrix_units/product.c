@@ -2,7 +2,6 @@
 //
 // The next K-tile waits in registers while this one is multiplied. With two STAGES it goes to the
 // other half of shared memory, and with one it takes this one's place after a second barrier.
-// With COPIES_ASYNC, K-tiles go straight to their stages.
 //
 // NVIDIA's Vulkan compiler keeps the sums in memory, at eight times the cost, if it fails to unroll
 // a loop over them. Another loop within the one that multiplies is enough for that.
@@ -49,19 +48,7 @@
 }
 #define ONLY(is_there, chunk) (!(is_there) ? NO_CHUNK : MODULO(channels, CHUNK) == 0 ? chunk : cut_chunk(chunk, fetched))
 // A workgroup that has a compute unit to itself must not queue its first fragments behind those loads.
-#define FETCHES_LATE (COPIES_ASYNC == 0 && RESIDENT_WORKGROUPS == 1 && K_PARTS == 1 && STEPS >= 4)
-
-#define COPY(k_tile) {                                                                                   \
-    if ((k_tile) < end_k_tile) {                                                                         \
-        LOCATE_CHUNK(k_tile);                                                                            \
-        int stage = MODULO(k_tile, STAGES), bytes = elements * (16 / CHUNK);                             \
-        EACH_PASS(TILE_N) if (IS_STAGED(TILE_N) && IS_COLUMN(STAGED_ROW))                                \
-            COPY_CHUNK(staged + STAGED_AT(TILE_M + STAGED_ROW, chunk), w + (column[pass] + w_distance), bytes); \
-        EACH_PASS(TILE_M) if (IS_STAGED(TILE_M) && first_row + STAGED_ROW < M)                           \
-            COPY_CHUNK(staged + STAGED_AT(STAGED_ROW, chunk), x + (IS_IN_X ? corner[pass] + x_distance : 0), IS_IN_X ? bytes : 0); \
-    }                                                                                                    \
-    COMMIT_CHUNKS();                                                                                     \
-}
+#define FETCHES_LATE (RESIDENT_WORKGROUPS == 1 && K_PARTS == 1 && STEPS >= 4)
 
 KERNEL cooperative_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int w_zero,
                         MAP x_batch, MAP w_batch, int M, int N, int channels, int batches,
@@ -78,28 +65,18 @@ KERNEL cooperative_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL ed
 #endif
     LOCATE_ROWS(AS_IT_IS)
 
-#if COPIES_ASYNC
-    EACH(ahead, STAGES - 1) COPY(first_k_tile + ahead)
-#else
     Chunk x_next[PASSES(TILE_M)], w_next[PASSES(TILE_N)];
     bool there[PASSES(TILE_M)];
     int fetched;
     FETCH(first_k_tile)
-#endif
     Sums sums[SUB_M / FRAGMENT_M][SUB_N / FRAGMENT_N + HAS_W_ZERO];  // the last are the sums of x
     EACH_ROW EACH(j, SUB_N / FRAGMENT_N + HAS_W_ZERO) sums[i][j] = NO_SUMS;
     NO_UNROLL for (int k_tile = first_k_tile; k_tile < end_k_tile; ++k_tile) {
         int stage = MODULO(k_tile, STAGES);
-#if COPIES_ASYNC
-        WAIT_FOR_CHUNKS(STAGES - 2);
-        BARRIER();
-        COPY(k_tile + STAGES - 1)
-#else
         EACH_PASS(TILE_N) if (IS_STAGED(TILE_N)) staged[STAGED_AT(TILE_M + STAGED_ROW, chunk)] = ONLY(fetched > 0, w_next[pass]);
         EACH_PASS(TILE_M) if (IS_STAGED(TILE_M)) staged[STAGED_AT(STAGED_ROW, chunk)] = ONLY(there[pass], x_next[pass]);
         if (!FETCHES_LATE && k_tile + 1 < end_k_tile) FETCH(k_tile + 1)
         BARRIER();
-#endif
         EACH(step, STEPS) {
             int first = (step * K_PARTS + k_part) * FRAGMENT_CHUNKS;
             Right right[SUB_N / FRAGMENT_N];

@@ -31,12 +31,6 @@ typedef struct { float x, y; } __attribute__((aligned(8))) Pair;
 typedef uint4 Chunk;
 #define LOAD_CHUNK(x, at) (*(IN_GLOBAL const uint4*)(x + (at)))
 
-// From sm_80 on. It copies `bytes` of a chunk, and fills the rest with zeros.
-#define COPY_CHUNK(to, from, bytes) \
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SHARED_ADDRESS(to)), "l"(from), "r"(bytes) : "memory")
-#define COMMIT_CHUNKS() asm volatile("cp.async.commit_group;")
-#define WAIT_FOR_CHUNKS(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
-
 // Each is four blocks of 8 x 8. A thread has two neighbours in row LANE / 4 of each.
 typedef uint4 Left;   // the upper and lower rows of K's first half, then of its second
 typedef uint4 Right;  // K's two halves for the first columns, then for the others

@@ -32,7 +32,6 @@
 #define STAGED_ROW (staged_row + pass * ROWS_PER_PASS)
 #define IS_STAGED(rows) ((pass + 1) * ROWS_PER_PASS <= (rows) || STAGED_ROW < (rows))
 #define EACH_PASS(rows) UNROLL for (int pass = 0; pass < PASSES(rows); ++pass)
-#define IS_COLUMN(col) (MODULO(N, TILE_N) == 0 || first_col + (col) < N)
 
 // Where the thread's rows and columns start. Those past the edge repeat the last.
 #define LOCATE_ROWS(column_of)                                                                          \

@@ -14,7 +14,7 @@ from gpurt.tensor.tensor import ConstantTensor
 from tests.support import normal, require_backend
 
 PACKINGS = {
-    "cooperative": with_k_last,
+    "cooperative": lambda w: with_k_last(w).root,
     "mma": lambda w: in_whole_chunks(packed(w, columns_as_filters)),
     "wgmma": lambda w: as_image(packed(w, columns_as_filters), 128, 1, 8),
     "wgmma into fp32": lambda w: as_image(packed(w, columns_as_filters), 128, 1, 4),

@@ -1,9 +1,12 @@
+import contextlib
 import json
 
+import numpy as np
 import pytest
 
 import gpurt
 from gpurt.compiler.tuning import tuner
+from gpurt.compiler.tuning.rehearsal import is_clear
 from gpurt.compiler.tuning.timing import time_step
 from gpurt.validation.cases.case import CASES
 from tests.random_graphs import unoptimised_outputs
@@ -27,7 +30,12 @@ def measured(monkeypatch):
         calls.append([task.name for task in tasks])
         return [1 / (1 + i) for i in range(len(tasks))]
 
+    @contextlib.contextmanager
+    def rehearsal(plan, backend, candidates):
+        yield lambda new, old: all(task.name == calls[-1][-1] for task in new.values())
+
     monkeypatch.setattr(tuner, "time_tasks", time_tasks)
+    monkeypatch.setattr(tuner, "rehearsal", rehearsal)
     return calls
 
 
@@ -88,3 +96,25 @@ def test_timing_a_loaded_plans_steps_does_it_no_harm(backend):
 def test_every_op_has_a_repr_that_can_be_a_key_in_another_process():
     for case in CASES:
         assert " at 0x" not in repr(case.instantiate()[0].op)
+
+
+def test_a_variant_that_wins_only_alone_is_not_chosen(measured, monkeypatch):
+    never = contextlib.nullcontext(lambda new, old: False)
+    monkeypatch.setattr(tuner, "rehearsal", lambda *arguments: never)
+    assert variants(twin_products(), tune=True) == [measured[0][0]] * 2
+
+
+def test_tuning_again_replaces_choices_that_were_made_alone(measured, tunings_file):
+    tuned, content = variants(twin_products(), tune=True), json.loads(tunings_file.read_text())
+    ((device, entries),) = content["devices"].items()
+    content["devices"][device] = {min(entries): measured[0][1]}
+    tunings_file.write_text(json.dumps(content))
+    assert variants(twin_products()) == [measured[0][1]] * 2
+    assert variants(twin_products(), tune=True) == tuned
+
+
+def test_a_gain_is_clear_only_if_it_stands_out_of_the_noise():
+    noise = list(normal(20) - np.median(normal(20)))
+    assert is_clear([x + 2 for x in noise] + [-1000])
+    assert not is_clear([x + 0.1 for x in noise] + [1000])
+    assert not is_clear([0.0] * 5)

@@ -7,6 +7,7 @@ import pytest
 
 from gpurt.cli.main import main
 from gpurt.frontends.onnx.ir_nodes import op_from
+from tests.absent_devices import GPUS
 from tests.released import scenarios
 from tests.released.scenarios import FILES
 from tests.small_models import run_json
@@ -41,7 +42,11 @@ def test_tunings_select_the_same_variants(gpu, precision, cache, monkeypatch):
     shutil.copy(FILES / "tunings-v1.json", cache)
     tuned = stored("tuned_variants.json")[f"{gpu}, {precision}"]
     chosen = scenarios.variants(gpu, precision, monkeypatch)
-    assert {step: chosen.get(step) for step in tuned} == {k: todays(v) for k, v in tuned.items()}
+    expected = {step: todays(name) for step, name in tuned.items()}
+    if precision and GPUS[gpu].cooperative_matrix:
+        # Their fp32 inputs are now converted for matrix units, so they are other steps.
+        expected |= {step: "cooperative 64x64" for step in tuned if "_product attention" in step}
+    assert {step: chosen.get(step) for step in tuned} == expected
 
 
 def test_the_tunings_cover_every_family():
@@ -58,7 +63,12 @@ def test_timings_are_not_measured_again(gpu, precision, cache, monkeypatch):
     model = scenarios.network()
     steps = scenarios.steps_of(model, gpu, precision, monkeypatch, "cpu", scheduler="measured")
     assert any("measured" in step.node.reason for step in steps)
-    assert json.loads((cache / "timings-v1.json").read_text()) == stored("timings-v1.json")
+    now, before = json.loads((cache / "timings-v1.json").read_text()), stored("timings-v1.json")
+    for device, entries in now["devices"].items():
+        assert before["devices"][device].items() <= entries.items()
+        added = {key.split()[0] for key in entries.keys() - before["devices"][device].keys()}
+        # The GEMM on cooperative matrices is another kernel now, and takes another format.
+        assert added <= ({"conv", "matmul", "permute"} if device.startswith("vulkan") else set())
 
 
 def test_ops_open_and_keep_the_reprs_that_keys_are_made_of():

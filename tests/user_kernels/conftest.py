@@ -13,7 +13,7 @@ APIS = {".cl": "opencl", ".cu": "cuda", ".comp": "vulkan"}
 @pytest.fixture(autouse=True)
 def _forget_ops(tmp_path, monkeypatch):
     """Other tests go through all the cases and operators. No test sees another's tunings."""
-    monkeypatch.setattr("gpurt.compiler.tuning.measurements.cache_directory", lambda: tmp_path)
+    monkeypatch.setattr("gpurt.backends.measurements.cache_directory", lambda: tmp_path)
     cases, built_in = list(CASES), set(OPERATORS)
     yield
     CASES[:] = cases

@@ -13,9 +13,9 @@ from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.queue import CudaQueue
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
-from gpurt.backends.gpu.device import Command, Device, Queue
+from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
 from gpurt.backends.gpu.native import NativeLaunch, require_within
-from gpurt.backends.gpu.nvidia.tensor_cores import cuda_capabilities
+from gpurt.backends.gpu.nvidia.tensor_cores import of_generation, with_instructions
 from gpurt.backends.tracing import LaunchInfo
 from gpurt.errors import DeviceError
 from gpurt.ir.types import round_up
@@ -71,7 +71,9 @@ class CudaDevice(Device):
         )
         self._own_sm = 10 * properties["major"] + properties["minor"]
         units, shared = properties["multiProcessorCount"], properties["sharedMemPerBlockOptin"]
-        self.capabilities = cuda_capabilities(self._own_sm, units, shared, memory)
+        self.capabilities = of_generation(
+            Capabilities("cuda", True, units, shared, memory), self._own_sm
+        )
         self._threads_per_unit = properties["maxThreadsPerMultiProcessor"]
         self.compiler = f"NVRTC {nvrtc.version()}"
         self._kernels = functools.lru_cache(maxsize=2048)(self._load)
@@ -82,8 +84,7 @@ class CudaDevice(Device):
         own = self.capabilities
         if sm > self._own_sm or shared_bytes > own.shared_bytes:
             raise DeviceError(f"{self.info.name} cannot run the kernels of sm_{sm}")
-        limits = own.compute_units, shared_bytes, own.max_buffer_bytes
-        self.capabilities = cuda_capabilities(sm, *limits)
+        self.capabilities = with_instructions(replace(own, shared_bytes=shared_bytes), sm)
         self.info = replace(self.info, name=f"{self.info.name} as sm_{sm}")
         self._kernels.cache_clear()
 

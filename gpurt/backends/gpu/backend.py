@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from gpurt.backends.gpu.faults import Faults
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.native import NativeLaunch
 from gpurt.backends.gpu.run_sizes import with_run_sizes
+from gpurt.backends.gpu.stored_rates import frozen, rates_file
 from gpurt.backends.tracing import LaunchInfo, Trace, phase
 from gpurt.errors import UnsupportedError
 from gpurt.ir.dims import bound
@@ -56,7 +58,8 @@ class GpuBackend(Backend):
         self.queue = device.queue()
         self._siblings = deque[Queue]()  # the idle ones
         self._faults = Faults(name, device, self.queue)
-        self.target = lowering.Target(name, device.capabilities, options, self._faults)
+        capabilities = replace(device.capabilities, rates=frozen(rates_file().of(self)))
+        self.target = lowering.Target(name, capabilities, options, self._faults)
         self.takes_device_arrays = self.queue.takes_device_arrays
         self._sources = weakref.WeakKeyDictionary[Task, list[tuple[Launch, Source]]]()
         self._source_cache = SourceCache(self.files, device.dialect)
@@ -92,8 +95,15 @@ class GpuBackend(Backend):
     def best_task(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Task:
         return next(self._variants(node, inputs, outputs))
 
+    def task_named(
+        self, name: str, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> Task | None:
+        return next(
+            (x for x in self._variants(node, inputs, outputs, name) if x.name == name), None
+        )
+
     def _variants(
-        self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+        self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor], wanted: str = ""
     ) -> Iterator[Variant]:
         if all(output.size == 0 for output in outputs):
             yield Variant("empty")
@@ -106,7 +116,7 @@ class GpuBackend(Backend):
                 f"{MAX_ELEMENTS:,}; use a smaller batch, or `cpu`"
             )
         tensors = _doubles_as_bits(inputs), _doubles_as_bits(outputs)
-        context = lowering.LoweringContext(self.target, node, *tensors)
+        context = lowering.LoweringContext(self.target, node, *tensors, wanted)
         for lower in lowering.lowering.of(node.op.head):
             yield from lower(node.op.head, context)
 

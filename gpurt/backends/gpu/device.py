@@ -21,6 +21,8 @@ from gpurt.ir.types import FLOAT16, DType
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import Tensor
 
+MeasuredRates = tuple[tuple[str, tuple[tuple[str, float], ...]], ...]  # by GEMM family and name
+
 
 class MismatchError(DeviceError):
     """An API has a GPU here, and the installed packages do not fit it."""
@@ -35,7 +37,6 @@ class CooperativeMatrix(NamedTuple):
     lanes: int
     factors: tuple[DType, ...] = (FLOAT16,)
     byte_k: int = 0  # k for 8-bit factors
-    copies_async: bool = False  # from global to shared memory, not through registers
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Capabilities:
     cooperative_matrix: CooperativeMatrix | None = None
     max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
     has_own_kernels: bool = False  # for its matrix units, in nvidia/
+    has_fast_matrices: bool = False  # as a data centre's GPU has
+    unit_shared_bytes: int = 96 << 10  # of all the workgroups on a compute unit
+    rates: MeasuredRates = ()
 
     @property
     def static_shared_bytes(self) -> int:

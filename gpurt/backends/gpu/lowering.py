@@ -41,6 +41,7 @@ class LoweringContext:
     node: Node
     all_inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    wanted: str = ""  # the name of the only variant that is asked for
 
     @property
     def device(self) -> Capabilities:

@@ -12,7 +12,7 @@ import pyopencl as cl
 from gpurt.backends.base import DeviceInfo
 from gpurt.backends.gpu.codegen.dialect import NativeProgram, Source
 from gpurt.backends.gpu.device import Capabilities, Command, Device, Queue
-from gpurt.backends.gpu.nvidia.tensor_cores import ptx_fragments
+from gpurt.backends.gpu.nvidia.tensor_cores import of_generation
 from gpurt.backends.opencl.dialect import OpenClDialect
 from gpurt.backends.opencl.driver import located, reported
 from gpurt.backends.opencl.native import NativeOpenClKernel
@@ -58,9 +58,10 @@ class OpenClDevice(Device):
             device.max_compute_units,
             min(device.local_mem_size, 48 << 10),  # a CPU claims far more than any GPU has
             device.max_mem_alloc_size,
-            cooperative_matrix=ptx_fragments(sm),
             max_workgroup_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         )
+        if sm:
+            self.capabilities = of_generation(self.capabilities, sm)
         # A user's kernel gets sub-buffers.
         self.root_alignment = max(ROOT_ALIGNMENT, device.mem_base_addr_align // 8)
         self._options = ["-w", *[f"-DPTX_ARCH={sm}"] * bool(sm)]

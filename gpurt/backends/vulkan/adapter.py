@@ -156,6 +156,13 @@ class Adapter:
         return _TYPICAL_UNITS[self.kind]
 
     @property
+    def is_data_centre_gpu(self) -> bool:
+        """Of NVIDIA's chips with matrix units, only those hold 64 warps on a multiprocessor."""
+        if "VK_NV_shader_sm_builtins" not in self._extensions:
+            return False
+        return bool(self._property("ShaderSMBuiltinsPropertiesNV").shaderWarpsPerSM >= 64)
+
+    @property
     def has_statistics(self) -> bool:
         """Whether it tells a kernel's registers and the like."""
         return _STATISTICS in self._extensions

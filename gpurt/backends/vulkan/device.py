@@ -51,6 +51,10 @@ class VulkanDevice(Device):
             cooperative_matrix=matrices,
             max_workgroup_size=adapter.max_workgroup_size,
         )
+        if adapter.is_data_centre_gpu:
+            self.capabilities = replace(
+                self.capabilities, has_fast_matrices=True, unit_shared_bytes=164 << 10
+            )
         self._opened: tuple[Context, Allocator] | None = None
         self._lock = threading.Lock()
         self._pipelines = functools.lru_cache(maxsize=2048)(self._pipeline)

@@ -27,6 +27,9 @@ def tune(
     ] = None,
     quick: QuickOption = False,
     sanitize: SanitizeOption = False,
+    calibrate: Annotated[
+        bool, Option("--calibrate", help="First measure the GPU's rates, once for all models.")
+    ] = False,
 ) -> int:
     """Measure each step's kernel variants, and keep the winners for later loads."""
     from gpurt.cli import user_kernels
@@ -35,8 +38,8 @@ def tune(
     options = replace(options, ops=None)
     if options.model:
         kernels = user_kernels.in_model(kernels, options)
-    elif not kernels:
-        raise InputError("give a MODEL, or an --ops file that makes a gpurt.Kernel")
+    elif not (kernels or calibrate):
+        raise InputError("give a MODEL, --calibrate, or an --ops file that makes a gpurt.Kernel")
     elif any(
         x.name not in ("backends", "json") and getattr(options, x.name) != x.default
         for x in fields(options)
@@ -46,16 +49,40 @@ def tune(
         raise InputError(
             "--cache, --quick and --sanitize apply to a gpurt.Kernel, and none is used"
         )
+    result = _calibrate(options) if calibrate else {}
     settings: dict[str, Any] = {"cache": cache or "warm", "quick": quick, "sanitize": sanitize}
     placed = user_kernels.placed(kernels, options.backends)
     tunings = [kernel.tune(**settings, quiet=options.json) for kernel in placed]
-    result = {"kernels": [tuning.as_dict() for tuning in tunings]} if tunings else {}
+    result |= {"kernels": [tuning.as_dict() for tuning in tunings]} if tunings else {}
     ok = all(tuning.ok for tuning in tunings)
     if options.model and ok:
         result |= _tune_model(options)
     if options.json:
         print_json(result)
     return 0 if ok else 1
+
+
+def _calibrate(options: ModelOptions) -> dict[str, Any]:
+    from gpurt.backends import registry
+    from gpurt.backends.base import BackendOptions
+    from gpurt.compiler.tuning.calibration import calibrate
+
+    names = options.backends or registry.default_backends()[:1]
+    backends = [registry.open_backend(name, BackendOptions()) for name in names]
+    rows = [
+        {"backend": backend.name, "device": backend.info.name, **result._asdict()}
+        for backend in [x for x in backends if x.info.is_gpu] or backends
+        for result in calibrate(backend)
+    ]
+    if not options.json:
+        print_table(
+            ["backend", "device", "GEMM", "timings", "lost to wrong tiles", "now"],
+            (
+                [*list(row.values())[:4], f"{row['loss_before']:.1%}", f"{row['loss_after']:.1%}"]
+                for row in rows
+            ),
+        )
+    return {"calibrations": rows}
 
 
 def _tune_model(options: ModelOptions) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpurt.backends.base import Backend
+from gpurt.backends.measurements import MeasurementFile, digest, stored_name
 from gpurt.compiler.plan import Plan, Step
-from gpurt.compiler.tuning.measurements import MeasurementFile, digest, stored_name
 from gpurt.compiler.tuning.timing import time_download, time_step, time_upload
 
 Points = list[list[Any]]  # of [size, seconds], by size

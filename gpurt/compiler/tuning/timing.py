@@ -25,8 +25,8 @@ def time_step(step: Step) -> float:
     if isinstance(step.task, Transfer):
         with (
             step.size_class.at(),
-            _memory_for(step.task.origin, step.inputs),
-            _memory_for(step.backend, step.outputs),
+            memory_for(step.task.origin, step.inputs),
+            memory_for(step.backend, step.outputs),
         ):
             return _host_seconds(step.task.run, step.backend)
     return time_tasks(step, [step.task])[0]
@@ -40,7 +40,7 @@ def time_tasks(step: Step, tasks: Sequence[Task]) -> list[float]:
     backend = step.backend
     scratch = [root for task in tasks for root in task.scratch]
     backend.prepare(tasks)
-    with step.size_class.at(), _memory_for(backend, [*step.inputs, *step.outputs, *scratch]):
+    with step.size_class.at(), memory_for(backend, [*step.inputs, *step.outputs, *scratch]):
         singles = [backend.record([task]) for task in tasks]
         for replay in singles:
             backend.time(replay)  # a first run loads code and pages
@@ -95,7 +95,7 @@ def memory_restored(tensors: Iterable[Tensor]) -> Iterator[list[RootTensor]]:
 
 
 @contextlib.contextmanager
-def _memory_for(backend: Backend, tensors: Iterable[Tensor]) -> Iterator[None]:
+def memory_for(backend: Backend, tensors: Iterable[Tensor]) -> Iterator[None]:
     with memory_restored(tensors) as borrowers:
         for root in borrowers:
             if not isinstance(root, ConstantTensor):  # recording uploads those

@@ -1,12 +1,14 @@
 """Gives each step the kernel variant that was fastest when it was measured."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from gpurt.backends.base import Task
-from gpurt.compiler.plan import Step, Transfer
-from gpurt.compiler.tuning.measurements import MeasurementFile, digest, stored_name
+from gpurt.backends.base import Backend, Task
+from gpurt.backends.measurements import MeasurementFile, current_name, digest
+from gpurt.compiler.plan import Plan, Step, Transfer
+from gpurt.compiler.tuning.rehearsal import rehearsal
 from gpurt.compiler.tuning.timing import time_tasks
 from gpurt.ir.dims import at_bound, dims_in, maximum
 from gpurt.ir.types import BOOL, FLOAT32
@@ -15,46 +17,74 @@ from gpurt.tensor.descriptor import Descriptor, Layout
 from gpurt.tensor.tensor import Tensor
 
 _MOST_VARIANTS = 8  # each must be compiled, and one that ranks lower hardly ever wins
-_CLEAR_WIN = 0.97  # of the heuristic's time; a smaller gain may be noise
+_MOST_CONTENDERS = 2  # of a step, that get a turn in the whole plan
+_PROMISING = 1.02  # of the heuristic's time alone; cold caches may still turn such a variant's luck
+_REHEARSED = "{} in a plan"  # the key that says that a choice has been made within its plan
 
 
 class Tuner:
-    """Choices in the cache always apply. With `measure`, it also makes those that are missing."""
+    """Choices in the cache always apply. With `measure`, it also makes those that are missing.
+
+    A variant must win within its whole plan. Alone, with warm caches, it only qualifies for that.
+    """
 
     def __init__(self, measure: bool) -> None:
         self._measure = measure
         self.file = MeasurementFile("tunings", 1, lambda name: isinstance(name, str))
 
-    def tune(self, steps: Sequence[Step]) -> None:
-        unknown: dict[Step, list[Task]] = {}
-        for step in steps:
-            if isinstance(step.task, Transfer) or self._apply_choice(step) or not self._measure:
-                continue
-            if len(variants := variants_of(step)) > 1:
-                unknown[step] = variants
-        for backend in dict.fromkeys(step.backend for step in unknown):
-            backend.prepare(
-                [v for step in unknown if step.backend is backend for v in unknown[step]]
-            )
+    def tune(self, steps: Sequence[Step], planned: Callable[[Sequence[Step]], Plan]) -> None:
+        twins = defaultdict[tuple[Backend, str], list[int]](list)
+        for position, step in enumerate(steps):
+            if not (isinstance(step.task, Transfer) or self._apply_choice(step)) and self._measure:
+                twins[step.backend, _key(step)].append(position)
+        if not twins:
+            return
+        plan = planned([replace(step) for step in steps])  # planning adds to a step's `after`
         try:
-            for step, variants in unknown.items():
-                if not self._apply_choice(step):  # a twin may have been measured by now
-                    step.task = _fastest(step, variants)
-                    self.file.put(step.backend, _key(step), step.task.name)
+            for backend in dict.fromkeys(backend for backend, _ in twins):
+                own = {key: places for (x, key), places in twins.items() if x is backend}
+                choices = _best_choices(plan, backend, own.values())
+                for key, places in own.items():
+                    if plan.steps[places[0]] in choices:
+                        for place in places:
+                            steps[place].task = choices[plan.steps[place]]
+                        for stored in (key, _REHEARSED.format(key)):
+                            self.file.put(backend, stored, steps[places[0]].task.name)
         finally:
             self.file.save()
 
     def _apply_choice(self, step: Step) -> bool:
-        """False if there is none, or if the chosen variant no longer exists."""
+        """False if there is none, if its variant no longer exists, or if it is to be made again."""
         choices = self.file.of(step.backend)
-        name = choices.get(_key(step)) if choices else None
-        if name is None:
+        name = choices.get(key := _key(step)) if choices else None
+        if name is None or (self._measure and choices.get(_REHEARSED.format(key)) != name):
             return False
-        name = stored_name(name)
-        if name != stored_name(step.task.name):
-            tasks = step.backend.tasks(step.node, step.inputs, step.outputs)
-            step.task = next((x for x in tasks if stored_name(x.name) == name), step.task)
-        return bool(name == stored_name(step.task.name))
+        name = current_name(name)
+        task = step.task
+        if name != task.name:
+            task = step.backend.task_named(name, step.node, step.inputs, step.outputs) or task
+        step.task = task
+        return name == task.name
+
+
+def _best_choices(plan: Plan, backend: Backend, twins: Iterable[Sequence[int]]) -> dict[Step, Task]:
+    """For the steps that have several variants. Twins change together."""
+    groups = [[plan.steps[place] for place in places] for places in twins]
+    variants = {step: variants_of(step) for group in groups for step in group}
+    groups = [group for group in groups if len(variants[group[0]]) > 1]
+    backend.prepare([task for group in groups for task in variants[group[0]]])
+    trials = [
+        {step: variants[step][rank] for step in group}
+        for group in groups
+        for rank in _contenders(group[0], variants[group[0]])
+    ]
+    best = default = {step: step.task for group in groups for step in group}
+    if not trials:
+        return default
+    with rehearsal(plan, backend, [task for x in trials for task in x.values()]) as is_faster:
+        for trial in trials:
+            best = best | trial if is_faster(best | trial, best) else best
+        return best if best is default or is_faster(best, default) else default
 
 
 def variants_of(step: Step) -> list[Task]:
@@ -62,10 +92,10 @@ def variants_of(step: Step) -> list[Task]:
     return step.backend.tasks(step.node, step.inputs, step.outputs)[:_MOST_VARIANTS]
 
 
-def _fastest(step: Step, variants: Sequence[Task]) -> Task:
+def _contenders(step: Step, variants: Sequence[Task]) -> list[int]:
     seconds = time_tasks(step, variants)
-    best = min(range(len(variants)), key=seconds.__getitem__)
-    return variants[best if seconds[best] < _CLEAR_WIN * seconds[0] else 0]
+    ranks = sorted(range(1, len(variants)), key=seconds.__getitem__)[:_MOST_CONTENDERS]
+    return [rank for rank in ranks if seconds[rank] < _PROMISING * seconds[0]]
 
 
 def _key(step: Step) -> str:

@@ -19,8 +19,10 @@ from gpurt.ops.attention import Attention
 from gpurt.tensor.descriptor import Descriptor
 
 _SMALLEST_HEAD, _LARGEST_HEAD = 16, 256
-# Threads to a query, subgroups, keys at a time, and stages.
-SHAPES = [(1, 4, 32, 2), (2, 4, 64, 1), (2, 4, 32, 2), (2, 4, 32, 1)]
+_MOST_SUMS = 160  # in a thread's registers, of scores and outputs together
+_SUBGROUPS = 4
+# Threads to a query, and keys at a time.
+_TALL, _WIDE, _LEAN, _LEANEST = (1, 32), (2, 64), (2, 32), (4, 64)
 
 
 def _element(op: Attention, node: Node, target: Target) -> Element | None:
@@ -34,17 +36,29 @@ def _shared_bytes(tile: Tile, fragment: CooperativeMatrix, key_size: int, value_
     return CHUNK_BYTES * (tile.stages * tile.n * pitch + tile.m * (tile.n // 4 + 1)) + 4 * tile.m
 
 
-def _tiles(device: Capabilities, all_heads: int, queries: int, head: int) -> Iterator[Tile]:
+def _tiles(
+    device: Capabilities, all_heads: int, queries: int, key_size: int, value_size: int
+) -> Iterator[Tile]:
     """The best first. M counts queries and N keys."""
     fragment = device.cooperative_matrix
     assert fragment is not None
-    if not device.is_gpu:  # where compiling takes the time
-        yield Tile(2 * fragment.lanes, 2 * fragment.k, 0, fragment.lanes, 2 * fragment.k)
-        return
-    for share, subgroups, keys, stages in SHAPES:
-        own = max(fragment.lanes // share, fragment.m)
-        if own * (head + keys) // fragment.lanes <= 160:
-            yield Tile(own * subgroups, keys, 0, own, keys, stages=stages)
+    lanes, shapes = fragment.lanes, [_TALL, _LEAN, _WIDE, _LEANEST]
+    # Taller tiles read the keys less often, if there are enough to go round. With few tiles,
+    # only wider ones hide the wait for the keys.
+    if all_heads * ceil_div(queries, _SUBGROUPS * lanes) < 2 * device.compute_units:
+        shapes = [_WIDE, _LEAN, _TALL, _LEANEST]
+    elif queries <= _SUBGROUPS * lanes:
+        shapes = [_LEAN, _TALL, _WIDE, _LEANEST]
+    for share, keys in shapes if device.is_gpu else [(1, 2 * fragment.k)]:
+        own = max(lanes // share, fragment.m)
+        sums = own * (max(key_size, value_size) + keys) // lanes
+        if own > lanes or sums > _MOST_SUMS or _SUBGROUPS * lanes > device.max_workgroup_size:
+            continue
+        for stages in (2, 1):
+            tile = Tile(_SUBGROUPS * own, keys, 0, own, keys, stages=stages)
+            if _shared_bytes(tile, fragment, key_size, value_size) <= device.static_shared_bytes:
+                yield tile
+                break
 
 
 @input_format(Attention)
@@ -67,17 +81,11 @@ def cooperative_attention(op: Attention, context: LoweringContext) -> Iterator[V
         return
     batch, queries, heads, _ = y.shape
     sizes = [int(x.shape[3]) for x in context.inputs[1:3]]
-    for tile in dict.fromkeys(_tiles(device, bound(batch * heads), bound(queries), max(sizes))):
-        threads = tile.parts * fragment.lanes
-        if (
-            threads > device.max_workgroup_size
-            or _shared_bytes(tile, fragment, *sizes) > device.static_shared_bytes
-        ):
-            continue
+    for tile in dict.fromkeys(_tiles(device, bound(batch * heads), bound(queries), *sizes)):
         launch = Launch(
             "matrix_units/attention.c",
             batch * heads * ceil_div(queries, tile.m),
-            threads,
+            tile.parts * fragment.lanes,
             attention_arguments(op, context),
             {
                 "SUB_M": tile.sub_m,
@@ -88,4 +96,4 @@ def cooperative_attention(op: Attention, context: LoweringContext) -> Iterator[V
             },
             widest_vector(y),
         )
-        yield Variant(f"cooperative {tile.m}x{tile.n} {tile.sub_m} {tile.stages}", launch)
+        yield Variant(f"cooperative {tile.m}x{tile.n}", launch)

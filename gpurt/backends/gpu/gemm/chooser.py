@@ -3,8 +3,8 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.problem import Gemm
@@ -16,26 +16,13 @@ from gpurt.ir.dims import at_bound, part_way
 from gpurt.ir.types import FLOAT32, INT32, ceil_div, is_float
 
 _TYPICAL_SIZES = (0.3, 0.6, 0.9)  # of the way through a size class
-
-
-class Rates(NamedTuple):
-    """A compute unit's costs, in any one unit of time."""
-
-    multiply: float  # for each output, along one unit of K
-    stage: float  # for each row of x or column of w that is staged in shared memory, likewise
-    read: float = 0  # for each read of shared memory that a multiplication needs
-    store: float = 0  # for each output
-    latency: float = 0  # of a K-tile, which a unit's workgroups hide from each other
-    fewest_threads: int = 0  # with fewer, a unit finishes no sooner
-    second_launch: Mapping[str, float] = {}  # of split-K, by API
-    partial: float = 0  # for each partial sum that the second launch adds up
-    clear_win: float = 1  # split-K takes memory, so it must gain this factor
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+_MOST_VARIANTS, _MOST_CPU_VARIANTS = 8, 3  # for a tuner to try
 
 
 class Family(ABC):
     """The tiles of one kernel file."""
 
-    rates: Rates
     splits_in_cluster = False  # then the kernel adds up its own partial sums
 
     @abstractmethod
@@ -46,26 +33,73 @@ class Family(ABC):
     def tiles(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
         """Those that can run the GEMM."""
 
-    def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
-        return max(ceil_div(gemm.k, tile.k), 1)
+    @abstractmethod
+    def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float: ...
 
     def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
         """Those of the ranked tiles that become variants."""
         return tiles
 
+    def named(self, name: str, gemm: Gemm, device: Capabilities) -> list[Tile]:
+        return [tile for tile in self.tiles(gemm, device) if self.name(tile) == name]
+
+
+class RatedFamily(Family):
+    """Its tiles may split K, and its model's rates may be measured on the device."""
+
+    key: str  # of its stored rates
+
+    @abstractmethod
+    def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
+        """The tiles that fit the device, before split-K."""
+
+    @abstractmethod
+    def k_tiles(self, gemm: Gemm, tile: Tile) -> int: ...
+
+    @abstractmethod
+    def guessed_rates(self, device: Capabilities) -> Any:
+        """A NamedTuple of positive floats, from what the device reports."""
+
+    @abstractmethod
+    def microseconds(self, gemm: Gemm, tile: Tile, device: Capabilities, rates: Any) -> float: ...
+
     def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
-        """The time of the busiest compute unit."""
-        r, outputs = self.rates, tile.m * tile.n
-        waves = ceil_div(tile.workgroups(gemm), device.compute_units)
-        reads = 1 / tile.sub_m + 1 / tile.sub_n
-        along_k = outputs * (r.multiply + r.read * reads) + r.stage * (tile.m + tile.n)
-        k_tile = max(waves, r.fewest_threads / tile.parts) * along_k * tile.k + r.latency / waves
-        own = ceil_div(self.k_tiles(gemm, tile), tile.split) * k_tile
-        own += waves * outputs * math.sqrt(tile.k_parts) * r.store
-        if tile.split == 1:
-            return own
-        partials = tile.split * gemm.batches * gemm.m * gemm.n / device.compute_units
-        return r.clear_win * own + r.second_launch[device.api] + partials * r.partial
+        if not device.is_gpu:  # easily filled and slow to compile for, so all get the first tile
+            return tile.split
+        return self.microseconds(gemm, tile, device, rates_of(self, device))
+
+    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
+        for tile in self.shapes(gemm, device):
+            k_tiles = self.k_tiles(gemm, tile)
+            for split in sorted({ceil_div(k_tiles, ceil_div(k_tiles, n)) for n in _SPLITS}):
+                yield tile._replace(split=split)
+
+    def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
+        return tiles[: _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS]
+
+    def named(self, name: str, gemm: Gemm, device: Capabilities) -> list[Tile]:
+        shape, _, count = name.partition(" split ")
+        split = int(count) if count.isdecimal() else 1
+        alike = (tile for tile in self.shapes(gemm, device) if self.name(tile) == shape)
+        return [x._replace(split=split) for x in alike if 0 < split <= self.k_tiles(gemm, x)]
+
+
+@functools.lru_cache(maxsize=64)
+def rates_of(family: RatedFamily, device: Capabilities) -> Any:
+    guessed = family.guessed_rates(device)
+    measured = dict(dict(device.rates).get(family.key, ()))
+    return guessed._replace(**measured) if measured.keys() == set(guessed._fields) else guessed
+
+
+class GemmVariant(Variant):
+    """It tells what its time was predicted from."""
+
+    def __init__(
+        self, family: Family, gemm: Gemm, tile: Tile, *launches: Launch, scratch: Sequence[Any] = ()
+    ) -> None:
+        split = f" split {tile.split}" if scratch else ""
+        super().__init__(family.name(tile) + split, *launches, scratch=scratch)
+        self.family, self.gemm, self.tile = family, gemm, tile
 
 
 def ranked(family: Family, gemm: Gemm, device: Capabilities) -> list[Tile]:
@@ -92,14 +126,17 @@ def variants(
     context: LoweringContext,
     launch: Callable[[Tile, Result], Launch],
 ) -> Iterator[Variant]:
-    for tile in ranked(family, gemm, context.device):
-        name = family.name(tile)
+    if context.wanted:  # a tuning outlives the ranking that it chose from
+        tiles = family.named(context.wanted.rpartition(", ")[2], at_bound(gemm), context.device)
+    else:
+        tiles = ranked(family, gemm, context.device)
+    for tile in tiles:
         if tile.split == 1 or family.splits_in_cluster:
-            yield Variant(name, launch(tile, y))
+            yield GemmVariant(family, gemm, tile, launch(tile, y))
             continue
         dtype = FLOAT32 if is_float(gemm.dtype) else INT32
         partials = context.scratch(dtype, (tile.split, *y.shape))
         # In y's own rank, because a convolution reads its image's sizes there.
         stacked = partials.reshaped((tile.split * y.shape[0], *y.shape[1:]))
         launches = launch(tile, Result(stacked)), sum_partials(partials, y)
-        yield Variant(f"{name} split {tile.split}", *launches, scratch=[partials])
+        yield GemmVariant(family, gemm, tile, *launches, scratch=[partials])

@@ -16,6 +16,7 @@ from gpurt.backends.gpu.gemm.chunks import (
     gemm_format,
     has_whole_chunks,
 )
+from gpurt.backends.gpu.gemm.matrix_costs import MatrixRates
 from gpurt.backends.gpu.gemm.matrix_family import MatrixFamily
 from gpurt.backends.gpu.gemm.operands import Operands, operands_of
 from gpurt.backends.gpu.gemm.problem import Gemm
@@ -29,13 +30,29 @@ from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor
 
+# K is in bytes. No two have the same m, n and k, which name them.
 TILES = (
-    Tile(128, 128, 64, 64, 64),
-    Tile(192, 128, 128, 48, 64, stages=1),
-    Tile(128, 64, 64, 64, 32),
-    Tile(64, 64, 64, 32, 32),
-    Tile(32, 32, 256, 32, 32, k_parts=4, stages=1),
+    Tile(192, 192, 64, 96, 48, stages=1, resident=1),
+    Tile(192, 128, 128, 48, 64, stages=1, resident=1),
+    Tile(128, 128, 128, 64, 64, stages=1, resident=2),
+    Tile(96, 128, 128, 48, 64, stages=1, resident=2),
+    Tile(192, 64, 128, 48, 64, stages=1, resident=2),
+    Tile(96, 96, 128, 48, 48, stages=1, resident=3),
+    Tile(128, 64, 64, 64, 32, stages=2, resident=3),
+    Tile(48, 128, 256, 48, 32, k_parts=2, stages=1, resident=1),
+    Tile(96, 64, 128, 48, 32, stages=1, resident=4),
+    Tile(64, 64, 256, 32, 32, k_parts=2, stages=1, resident=2),
+    Tile(64, 64, 64, 32, 32, stages=2, resident=5),
+    Tile(128, 32, 64, 32, 32, stages=1, resident=5),
+    Tile(128, 16, 64, 32, 16, stages=1, resident=6),
+    Tile(64, 32, 128, 16, 32, stages=1, resident=6),
+    Tile(32, 32, 128, 16, 16, stages=2, resident=6),
+    Tile(32, 32, 256, 32, 32, k_parts=4, stages=1, resident=3),
+    Tile(16, 32, 512, 16, 32, k_parts=8, stages=1, resident=2),
+    Tile(16, 16, 1024, 16, 16, k_parts=8, stages=1, resident=2),
 )
+_MOST_FRAGMENTS = 18  # of sums. Where fragments are small, so are a subgroup's registers
+_OPENCL_LAUNCH = 5500  # nanoseconds; the host takes so long over a kernel
 
 
 def cooperative_element(op: Op, node: Node, target: Target) -> Element | None:
@@ -62,8 +79,33 @@ def _shared_chunks(tile: Tile, fragment: CooperativeMatrix, sums_x: bool) -> int
 
 
 class _Cooperative(MatrixFamily):
+    key = "cooperative"
+    h100 = MatrixRates(
+        multiply=0.565,
+        read=5.71,
+        stage=14.0,
+        narrow=0.434,
+        latency=106.0,
+        barrier=25.8,
+        alone=8.0,
+        window=2.11,
+        store=28.2,
+        scatter=1.74,
+        term=0.774,
+        residual=57.9,
+        start=1040.0,
+        memory=0.313,
+        launch=2460.0,
+        second_launch=2580.0,
+        partial=0.329,
+    )
+
     def name(self, tile: Tile) -> str:
-        return "cooperative {}x{}x{} {}x{} {} {} {}".format(*tile)
+        return f"cooperative {tile.m}x{tile.n}x{tile.k // 2}"
+
+    def guessed_rates(self, device: Capabilities) -> MatrixRates:
+        rates = super().guessed_rates(device)
+        return rates._replace(second_launch=_OPENCL_LAUNCH) if device.api == "opencl" else rates
 
     def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
         fragment = device.cooperative_matrix
@@ -71,14 +113,14 @@ class _Cooperative(MatrixFamily):
         m, n, k = fragment.m, fragment.n, max(2 * fragment.k, fragment.byte_k)
         # On a CPU, compiling any more than one fragment for each subgroup takes minutes.
         for tile in TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]:
-            fits = tile.parts * fragment.lanes <= device.max_workgroup_size
-            fits = fits and (tile.stages <= 2 or fragment.copies_async)
-            if fits and self.shared_bytes(gemm, tile, device) <= device.static_shared_bytes:
+            threads = tile.parts * fragment.lanes
+            if (
+                threads <= device.max_workgroup_size
+                and threads % (tile.k // CHUNK_BYTES) == 0
+                and tile.sub_m * tile.sub_n <= _MOST_FRAGMENTS * m * n
+                and self.shared_bytes(gemm, tile, device) <= device.static_shared_bytes
+            ):
                 yield tile
-
-    def in_flight(self, tile: Tile, device: Capabilities) -> int:
-        assert device.cooperative_matrix is not None
-        return tile.stages - 1 if device.cooperative_matrix.copies_async else 0
 
     def shared_bytes(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:
         assert device.cooperative_matrix is not None
@@ -124,7 +166,6 @@ def _launch(operands: Operands, fragment: CooperativeMatrix, tile: Tile, y: Resu
     run, vector = run_and_vector(y, gemm.n)
     defines |= fragment_defines(fragment, gemm.dtype)
     defines |= {"RUN": run, "SHARED_CHUNKS": _shared_chunks(tile, fragment, is_8_bit(gemm.dtype))}
-    defines["COPIES_ASYNC"] = fragment.copies_async and tile.stages > 1
     threads = tile.parts * fragment.lanes
     return Launch(
         "matrix_units/product.c", tile.workgroups(gemm), threads, arguments, defines, vector

@@ -1,48 +1,44 @@
-"""What the families of kernels/portable/chunks.h share: their splits, and their model of time."""
+"""What the families of kernels/portable/chunks.h share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
 
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.chooser import Family, Rates
+from gpurt.backends.gpu.gemm.chooser import RatedFamily
 from gpurt.backends.gpu.gemm.chunks import CHUNK_BYTES
+from gpurt.backends.gpu.gemm.matrix_costs import MatrixRates, nanoseconds
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.ir.types import ceil_div, round_up
 
-SPLITS = (1, 2, 4, 8, 16)
+_H100_UNITS = 132
+# A workstation's compute unit has about a fifth of an H100's matrix units with fp32 sums, and a
+# third of its share of the memory's bandwidth.
+_WORKSTATION_MULTIPLY, _WORKSTATION_ALONE, _WORKSTATION_MEMORY = 8.0, 4.0, 2.8
 
 
-class MatrixFamily(Family):
-    rates = Rates(
-        multiply=1 / 3200,
-        stage=1 / 64,
-        store=1 / 16,
-        second_launch={"cuda": 4000, "vulkan": 4000, "opencl": 6000},
-    )
-
-    @abstractmethod
-    def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
-        """The tiles that fit the device, before split-K."""
+class MatrixFamily(RatedFamily):
+    h100: MatrixRates
 
     @abstractmethod
     def shared_bytes(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int: ...
 
-    @abstractmethod
-    def in_flight(self, tile: Tile, device: Capabilities) -> int:
+    def in_flight(self, tile: Tile) -> int:
         """How many K-tiles are copied asynchronously at a time."""
+        return 0
 
     def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
         return ceil_div(gemm.window.taps * round_up(gemm.tap_bytes, CHUNK_BYTES), tile.k)
 
-    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
-        for tile in self.shapes(gemm, device):
-            for split in SPLITS:
-                if split == 1 or self.k_tiles(gemm, tile) >= 2 * split:
-                    yield tile._replace(split=split)
+    def guessed_rates(self, device: Capabilities) -> MatrixRates:
+        rates, slower = self.h100, _H100_UNITS / device.compute_units
+        if not device.has_fast_matrices:
+            rates = rates._replace(multiply=_WORKSTATION_MULTIPLY, alone=_WORKSTATION_ALONE)
+            slower *= _WORKSTATION_MEMORY
+        return rates._replace(memory=slower * rates.memory, partial=slower * rates.partial)
 
-    def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
-        return super().cost(gemm, tile, device) if device.is_gpu else tile.split
-
-    def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
-        return tiles if device.is_gpu else tiles[:2]
+    def microseconds(
+        self, gemm: Gemm, tile: Tile, device: Capabilities, rates: MatrixRates
+    ) -> float:
+        room = max(device.unit_shared_bytes // self.shared_bytes(gemm, tile, device), 1)
+        resident, units = min(tile.resident, room), device.compute_units
+        return nanoseconds(gemm, tile, units, resident, self.in_flight(tile), rates) / 1e3

@@ -1,15 +1,11 @@
 """The frame of kernels/portable/product.h, the SIMT GEMM."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpurt.backends.gpu import geometry
-from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.chooser import Family, Rates
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result
@@ -19,38 +15,6 @@ from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.tensor import Tensor
-
-# Microseconds, fitted to timings on an H100.
-FMA = 1 / 230e3  # a compute unit's time for each multiply-add, at its peak
-SHARED_RATES = Rates(
-    multiply=0,
-    stage=11 * FMA,
-    latency=0.1,
-    second_launch={"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0},
-    partial=1e-4,
-    clear_win=1.01,
-)
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
-_MOST_VARIANTS, _MOST_CPU_VARIANTS = 8, 3  # for a tuner to try
-
-
-class PortableFamily(Family):
-    @abstractmethod
-    def shapes(self, device: Capabilities) -> Iterable[Tile]:
-        """The tiles that fit the device, before split-K."""
-
-    def tiles(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
-        for tile in self.shapes(device):
-            k_tiles = self.k_tiles(gemm, tile)
-            for split in sorted({ceil_div(k_tiles, ceil_div(k_tiles, n)) for n in _SPLITS}):
-                yield tile._replace(split=split)
-
-    def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
-        # A CPU is easily filled and slow to compile for, so all shapes get the first tile.
-        return super().cost(gemm, tile, device) if device.is_gpu else tile.split
-
-    def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
-        return tiles[: _MOST_VARIANTS if device.is_gpu else _MOST_CPU_VARIANTS]
 
 
 class Operands(NamedTuple):

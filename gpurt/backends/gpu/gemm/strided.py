@@ -4,27 +4,31 @@ import math
 from collections.abc import Iterable, Iterator
 
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.chooser import Family, Rates, variants
+from gpurt.backends.gpu.gemm.chooser import Family, variants
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import as_volume, window_defines
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.conv import pads_and_zeros
+from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
 _TILES = (Tile(64, 64, 16, 4, 4), Tile(32, 32, 16, 2, 4), Tile(64, 8, 16, 2, 4))
+_STAGING = 16  # the multiply-adds that take as long as staging an element
 
 
 class _Strided(Family):
-    rates = Rates(multiply=1, stage=16)
-
     def name(self, tile: Tile) -> str:
         return f"tile {tile.m}x{tile.n}"
 
     def tiles(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
         return _TILES
+
+    def cost(self, gemm: Gemm, tile: Tile, device: Capabilities) -> float:
+        waves = ceil_div(tile.workgroups(gemm), device.compute_units)
+        return waves * (tile.m * tile.n + _STAGING * (tile.m + tile.n))
 
     def shortlist(self, tiles: list[Tile], device: Capabilities) -> list[Tile]:
         return tiles[:1]

@@ -6,8 +6,11 @@ import numpy as np
 
 from gpurt.backends.gpu.codegen.scalars import compute_type
 from gpurt.backends.gpu.device import Capabilities
-from gpurt.backends.gpu.gemm.chooser import variants
-from gpurt.backends.gpu.gemm.portable import FMA, SHARED_RATES, PortableFamily, operands_of
+from gpurt.backends.gpu.gemm import simt_costs
+from gpurt.backends.gpu.gemm.chooser import RatedFamily, variants
+from gpurt.backends.gpu.gemm.portable import operands_of
+from gpurt.backends.gpu.gemm.problem import Gemm
+from gpurt.backends.gpu.gemm.simt_costs import SimtRates
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
@@ -30,6 +33,7 @@ TILES = (
 )
 # On a CPU it is compiling that takes the time, and that grows with a thread's work on a K-tile.
 _CPU_TILES = (Tile(32, 32, 8, 4, 4, resident=8), Tile(8, 16, 8, 4, 4, k_parts=2, resident=32))
+_SECOND_LAUNCH = {"cuda": 1.5, "vulkan": 2.2, "opencl": 5.0}  # microseconds
 
 
 def shared_bytes(tile: Tile) -> int:
@@ -37,15 +41,27 @@ def shared_bytes(tile: Tile) -> int:
     return 4 * max(tile.stages * stage, (tile.k_parts - 1) * tile.m * tile.n)
 
 
-class _Vec4(PortableFamily):
-    rates = SHARED_RATES._replace(
-        multiply=0.65 * FMA, read=1.4 * FMA, store=1e-4, fewest_threads=160
-    )
+class _Vec4(RatedFamily):
+    key = "vec4"
 
     def name(self, tile: Tile) -> str:
         return "vec4 {}x{}x{} {}x{} {}".format(*tile)
 
-    def shapes(self, device: Capabilities) -> Iterator[Tile]:
+    def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
+        return simt_costs.k_tiles(gemm, tile)
+
+    def guessed_rates(self, device: Capabilities) -> SimtRates:
+        return SimtRates(second_launch=_SECOND_LAUNCH[device.api])
+
+    def microseconds(self, gemm: Gemm, tile: Tile, device: Capabilities, rates: SimtRates) -> float:
+        return simt_costs.microseconds(gemm, tile, device.compute_units, rates)
+
+    def named(self, name: str, gemm: Gemm, device: Capabilities) -> list[Tile]:
+        """Its kernel cannot run a split that leaves a workgroup no K-tile."""
+        possible = set(self.tiles(gemm, device))
+        return [tile for tile in super().named(name, gemm, device) if tile in possible]
+
+    def shapes(self, gemm: Gemm, device: Capabilities) -> Iterator[Tile]:
         for tile in TILES if device.is_gpu else _CPU_TILES:
             # Vulkan gains nothing from 64 sums a thread, and may fail to keep them in registers.
             too_wide = device.api == "vulkan" and tile.sub_n > 4

@@ -40,15 +40,24 @@ def has_wgmma(device: Capabilities) -> bool:
 def ptx_fragments(sm: int) -> CooperativeMatrix | None:
     """Those of kernels/matrix_units/ptx.h."""
     factors = (FLOAT16, INT8, UINT8, *[BFLOAT16] * (sm >= 80))
-    fragment = CooperativeMatrix(16, 16, 16, 32, factors, byte_k=32, copies_async=sm >= 80)
-    return fragment if sm >= 75 else None
+    return CooperativeMatrix(16, 16, 16, 32, factors, byte_k=32) if sm >= 75 else None
 
 
-def cuda_capabilities(sm: int, units: int, shared_bytes: int, memory: int) -> Capabilities:
-    device = Capabilities("cuda", True, units, shared_bytes, memory, sm)
-    if has_mma(device):
-        return replace(device, has_own_kernels=True)
-    return replace(device, cooperative_matrix=ptx_fragments(sm))
+def of_generation(device: Capabilities, sm: int) -> Capabilities:
+    """With what the compute capability says of the chip, which OpenCL does not report."""
+    fast = sm in (80, 90) or sm // 10 == 10
+    kib = 64 if sm < 80 else 100 if not fast else 164 if sm == 80 else 228
+    return with_instructions(
+        replace(device, has_fast_matrices=fast, unit_shared_bytes=kib << 10), sm
+    )
+
+
+def with_instructions(device: Capabilities, sm: int) -> Capabilities:
+    device = replace(device, sm=sm if device.api == "cuda" else 0)
+    own = has_mma(device)
+    return replace(
+        device, has_own_kernels=own, cooperative_matrix=None if own else ptx_fragments(sm)
+    )
 
 
 def mma_defines(element: Element) -> dict[str, int | str]:

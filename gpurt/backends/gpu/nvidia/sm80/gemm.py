@@ -5,6 +5,7 @@ from functools import partial
 
 from gpurt.backends.gpu.device import Capabilities
 from gpurt.backends.gpu.gemm.chooser import variants
+from gpurt.backends.gpu.gemm.matrix_costs import MatrixRates
 from gpurt.backends.gpu.gemm.matrix_family import MatrixFamily
 from gpurt.backends.gpu.gemm.operands import Operands, operands_of
 from gpurt.backends.gpu.gemm.problem import Gemm
@@ -18,19 +19,53 @@ from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 
+# K is in bytes. No two have the same m and n, which name them.
 TILES = (
-    Tile(128, 128, 64, 64, 64, stages=4),
-    Tile(128, 64, 64, 64, 32, stages=4),
-    Tile(64, 64, 128, 32, 32, stages=4),
-    Tile(32, 32, 256, 32, 32, k_parts=4, stages=4),
+    Tile(192, 192, 64, 48, 96, stages=4, resident=1),
+    Tile(128, 256, 64, 64, 64, stages=4, resident=1),
+    Tile(192, 128, 128, 48, 64, stages=2, resident=1),
+    Tile(128, 128, 64, 64, 64, stages=4, resident=2),
+    Tile(96, 128, 128, 48, 64, stages=3, resident=2),
+    Tile(128, 96, 128, 32, 96, stages=3, resident=2),
+    Tile(192, 64, 128, 48, 64, stages=3, resident=2),
+    Tile(128, 64, 64, 64, 32, stages=4, resident=3),
+    Tile(48, 128, 128, 48, 32, stages=4, resident=3),
+    Tile(64, 96, 64, 16, 96, stages=4, resident=4),
+    Tile(64, 64, 128, 32, 32, stages=4, resident=4),
+    Tile(128, 32, 64, 32, 32, stages=4, resident=5),
+    Tile(64, 32, 128, 16, 32, stages=4, resident=6),
+    Tile(32, 64, 256, 32, 32, k_parts=4, stages=4, resident=2),
+    Tile(32, 32, 256, 32, 32, k_parts=4, stages=4, resident=3),
+    Tile(16, 32, 512, 16, 32, k_parts=8, stages=4, resident=2),
 )
 _REGISTERS = 1 << 16  # of a multiprocessor
 _SMALL_WEIGHT_BYTES = 16 << 10
 
 
 class _Mma(MatrixFamily):
+    key = "mma"
+    h100 = MatrixRates(
+        multiply=1.52,
+        read=2.0,
+        stage=8.53,
+        narrow=0.429,
+        latency=393.0,
+        barrier=13.8,
+        alone=4.22,
+        window=9.75,
+        store=25.7,
+        scatter=20.1,
+        term=1.02,
+        residual=202.0,
+        start=187.0,
+        memory=0.227,
+        launch=1910.0,
+        second_launch=1830.0,
+        partial=0.284,
+    )
+
     def name(self, tile: Tile) -> str:
-        return "mma {}x{}x{} {}x{} {} {} {}".format(*tile)
+        return f"mma {tile.m}x{tile.n}"
 
     def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
         return (x for x in TILES if self.shared_bytes(gemm, x, device) <= device.shared_bytes)
@@ -39,7 +74,7 @@ class _Mma(MatrixFamily):
         """A short K needs fewer, and leaves room for more workgroups."""
         return min(tile.stages, ceil_div(self.k_tiles(gemm, tile), tile.split))
 
-    def in_flight(self, tile: Tile, device: Capabilities) -> int:
+    def in_flight(self, tile: Tile) -> int:
         return tile.stages
 
     def shared_bytes(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:

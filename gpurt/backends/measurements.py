@@ -26,9 +26,9 @@ _STORED_WORDS = {
 }
 
 
-def device_key(backend: Backend) -> str:
+def device_key(backend: Backend, by_precision: bool = True) -> str:
     """All that a measurement depends on, apart from what was measured."""
-    info, precision = backend.info, backend.options.precision
+    info, precision = backend.info, backend.options.precision if by_precision else None
     api = backend.name.partition(":")[0]
     return ", ".join(filter(None, (api, info.name, info.driver, precision)))
 
@@ -43,21 +43,29 @@ def stored_name(variant: str) -> str:
     return " ".join(_STORED_WORDS.get(word, word) for word in variant.split(" "))
 
 
+def current_name(stored: str) -> str:
+    for word, old in _STORED_WORDS.items():
+        stored = re.sub(rf"\b{old}\b", word, stored)
+    return stored
+
+
 class MeasurementFile:
     """A missing, damaged or foreign file counts as empty, so its entries are measured again."""
 
-    def __init__(self, name: str, version: int, is_valid: Callable[[Any], bool]) -> None:
+    def __init__(
+        self, name: str, version: int, is_valid: Callable[[Any], bool], by_precision: bool = True
+    ) -> None:
         self.path = cache_directory() / f"{name}-v{version}.json"
-        self._version, self._is_valid = version, is_valid
+        self._version, self._is_valid, self._by_precision = version, is_valid, by_precision
         self._entries = self._read()
         self._unsaved: Entries = {}
 
     def of(self, backend: Backend) -> dict[str, Any]:
-        return self._entries.get(device_key(backend), {})
+        return self._entries.get(device_key(backend, self._by_precision), {})
 
     def put(self, backend: Backend, key: str, value: Any) -> None:
         for entries in (self._entries, self._unsaved):
-            entries.setdefault(device_key(backend), {})[key] = value
+            entries.setdefault(device_key(backend, self._by_precision), {})[key] = value
 
     def save(self) -> None:
         """Keeps what other processes have saved meanwhile."""
