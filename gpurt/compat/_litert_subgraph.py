@@ -31,7 +31,9 @@ class LoadedSubgraph:
         variables: Variables,
         keep_all: bool,
         session_options: dict[str, Any],
+        compresses_zero_points: bool,
     ) -> None:
+        self._compresses_zero_points = compresses_zero_points
         self.graph, self.is_allocated = model.subgraphs[index], False
         self._imported = import_subgraph(model, index)
         self._variables, self._options = variables, session_options
@@ -50,6 +52,8 @@ class LoadedSubgraph:
     def details(self, tensor: Tensor) -> dict[str, Any]:
         quantization = tensor.quantization or Quantization((), ())
         scales, zero_points = quantization.scales, quantization.zero_points
+        if self._compresses_zero_points and len(set(zero_points)) == 1:
+            zero_points = zero_points[:1]
         signature = tensor.shape_signature if -1 in tensor.shape_signature else self._shapes[tensor]
         return {
             "name": tensor.name,

@@ -5,8 +5,9 @@ Quantised results are those of LiteRT's reference kernels, whichever resolver is
 
 import contextlib
 import enum
+import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from gpurt.frontends.loader import read_path
 from gpurt.frontends.tflite.files import open_model
 from gpurt.frontends.tflite.model import Signature
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner"]
+__all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+
+log = logging.getLogger("gpurt")
 
 Details = dict[str, Any]
 
@@ -29,6 +32,17 @@ class OpResolverType(enum.Enum):
     BUILTIN = 1
     BUILTIN_REF = 2
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+class Delegate:
+    """Stands for a library that is never loaded, since gpurt's backends do its work."""
+
+    def __init__(self, library: str, options: Mapping[str, object] | None = None) -> None:
+        log.warning("The delegate %s is not loaded; the model runs on gpurt's backends", library)
+
+
+def load_delegate(library: str, options: Mapping[str, object] | None = None) -> Delegate:
+    return Delegate(library, options)
 
 
 class _ModelValueError(ModelError, ValueError):
@@ -72,6 +86,9 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False,
         experimental_disable_delegate_clustering: bool = False,
         experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
         **session_options: Any,
     ) -> None:
         if model_path is not None and model_content is None:
@@ -81,6 +98,7 @@ class Interpreter:
         else:
             raise InputError("give either model_path or model_content")
         self._keep_all, self._session_options = experimental_preserve_all_tensors, session_options
+        self._compresses_zero_points = experimental_compress_quantization_zero_points
         self._variables: Variables = {}
         self._subgraphs: dict[int, LoadedSubgraph] = {}
         self._main = self._subgraph(0)
@@ -91,7 +109,12 @@ class Interpreter:
             raise InputError(f"there is no subgraph {index}; the model has {count}")
         if index not in self._subgraphs:
             self._subgraphs[index] = LoadedSubgraph(
-                self._model, index, self._variables, self._keep_all, self._session_options
+                self._model,
+                index,
+                self._variables,
+                self._keep_all,
+                self._session_options,
+                self._compresses_zero_points,
             )
         return self._subgraphs[index]
 
@@ -99,6 +122,13 @@ class Interpreter:
     def allocate_tensors(self) -> None:
         """Compiles the model for its inputs' present shapes. A resize zeroes variable tensors."""
         self._main.allocate()
+
+    @property
+    def experimental_compress_quantization_zero_points(self) -> bool:
+        return self._compresses_zero_points
+
+    def num_subgraphs(self) -> int:
+        return len(self._model.subgraphs)
 
     def get_input_details(self) -> list[Details]:
         return [self._main.details(x) for x in self._main.graph.inputs]

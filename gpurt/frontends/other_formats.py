@@ -23,6 +23,10 @@ _SIGNATURES = {
 }
 
 
+class FormatError(ModelError):
+    """The file is in no format that gpurt reads."""
+
+
 def refuse_other_formats(head: bytes, name: str) -> None:
     """`head` is the file's first HEAD_BYTES, so that a huge file is refused without being read."""
     # A flatbuffer starts with an offset, which may look like anything, and then says what it is.
@@ -30,4 +34,4 @@ def refuse_other_formats(head: bytes, name: str) -> None:
         return
     for signature, advice in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
-            raise ModelError(f"{name} {advice}")
+            raise FormatError(f"{name} {advice}")

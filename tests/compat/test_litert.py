@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.compat.litert import Interpreter
+from gpurt.compat.litert import Interpreter, load_delegate
 from tests.support import assert_close, normal
 from tests.tflite_support import (
     Graph,
     Op,
     Tensor,
     invoke,
+    litert,
     model_of,
     one_op,
     options,
@@ -59,7 +60,13 @@ def make(**keywords):
 
 @pytest.mark.parametrize(
     "method",
-    ["get_input_details", "get_output_details", "get_tensor_details", "get_signature_list"],
+    [
+        "num_subgraphs",
+        "get_input_details",
+        "get_output_details",
+        "get_tensor_details",
+        "get_signature_list",
+    ],
 )
 def test_descriptions_are_equal(method):
     np.testing.assert_equal(
@@ -133,3 +140,17 @@ def test_errors_are_of_both_libraries_types(misuse, litert_type, message):
     with pytest.raises(litert_type, match=message) as caught:
         misuse(make())
     assert isinstance(caught.value, gpurt.Error)
+
+
+def test_equal_zero_points_are_compressed_on_request():
+    option = {"experimental_compress_quantization_zero_points": True}
+    theirs = litert.Interpreter(model_content=CONTENT, **option).get_tensor_details()
+    np.testing.assert_equal(make(**option).get_tensor_details(), theirs)
+    assert repr(theirs) != repr(make().get_tensor_details())
+
+
+def test_a_delegate_is_reported_and_not_loaded(caplog):
+    interpreter = make(experimental_delegates=[load_delegate("libother.so", {"device": "usb"})])
+    assert "libother.so is not loaded" in caplog.text
+    result = interpreter.get_signature_runner("subtract")(a=np.ones(2, "f4"), b=np.ones(2, "f4"))
+    assert result["difference"].tolist() == [0, 0]

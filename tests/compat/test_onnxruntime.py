@@ -1,5 +1,7 @@
 """The same programs, through onnxruntime and through its look-alike."""
 
+import queue
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -30,7 +32,7 @@ def open_session(api):
     options = api.SessionOptions()
     options.graph_optimization_level = api.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.execution_mode = api.ExecutionMode.ORT_SEQUENTIAL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 2, 4  # run_async needs two
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     api.disable_telemetry_events()
     return api.InferenceSession(model_bytes(), sess_options=options, providers=CPU)
@@ -44,7 +46,7 @@ def describe(api):
         [[(x.name, x.type, x.shape) for x in listed] for listed in lists],
         (meta.producer_name, meta.graph_name, meta.description, meta.version),
         meta.custom_metadata_map,
-        session.get_providers()[-1],
+        session.get_providers()[0],
         session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning"),
     ]
 
@@ -75,7 +77,29 @@ def bind(api):
     return [first, y, [value.shape() for value in binding.get_outputs()]]
 
 
-@pytest.mark.parametrize("program", [describe, run, bind])
+def run_async(api):
+    session, calls, results = open_session(api), queue.Queue(), []
+    for names, x in ((None, X), (["les"], X), (["less"], X[0]), (["y"], 2 * X)):
+        session.run_async(names, {"x": x}, lambda *given: calls.put(given), len(results))
+        outputs, user_data, error = calls.get(timeout=60)
+        results.append((outputs, user_data, bool(error)))
+    return results
+
+
+def share(api):
+    session, x, y = open_session(api), X.copy(), np.zeros_like(X)
+    binding, value = session.io_binding(), api.OrtValue.from_dlpack(x)
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_ortvalue_output("y", api.OrtValue.from_dlpack(y.__dlpack__()))
+    binding.bind_output("less")
+    x *= 2
+    session.run_with_iobinding(binding)
+    vector = binding.get_outputs_as_ortvaluevector()
+    copies = vector.to_dlpacks(lambda capsule: api.OrtValue.from_dlpack(capsule).numpy().copy())
+    return [y, copies[0], len(vector), vector[1].numpy(), vector.element_type_at(1)]
+
+
+@pytest.mark.parametrize("program", [describe, run, bind, run_async, share])
 def test_a_program_gives_the_same_results(program):
     np.testing.assert_equal(program(ort), program(onnxruntime))
 
@@ -149,3 +173,41 @@ def test_providers_must_agree_on_the_device():
     names = ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
     with pytest.raises(gpurt.InputError, match="agree on device_id"):
         ort.InferenceSession(model_bytes(), None, names, [{"device_id": 0}, {"device_id": 1}])
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "mistake"),
+    [
+        ("NoSuchFile", gpurt.ModelError, lambda api: api.InferenceSession("missing.onnx")),
+        ("InvalidProtobuf", gpurt.ModelError, lambda api: api.InferenceSession(b"junk")),
+        ("InvalidArgument", gpurt.InputError, lambda api: open_session(api).run(["z"], {"x": X})),
+        ("InvalidArgument", gpurt.InputError, lambda api: open_session(api).run([], {"x": X[0]})),
+        (None, gpurt.InputError, lambda api: open_session(api).run(None, {})),
+        (None, gpurt.InputError, lambda api: open_session(api).run_async(None, {}, print, None)),
+    ],
+)
+def test_errors_are_of_both_libraries_classes(name, own, mistake):
+    for api in (onnxruntime, ort):
+        classes = api.capi.onnxruntime_pybind11_state
+        with pytest.raises(getattr(classes, name) if name else ValueError) as caught:
+            mistake(api)
+    assert isinstance(caught.value, own)
+
+
+def test_dlpack_refuses_what_it_cannot_share():
+    with pytest.raises(gpurt.InputError, match="must be contiguous"):
+        ort.OrtValue.from_dlpack(X.T)
+    with pytest.raises(TypeError, match="no DLPack tensor"):
+        ort.OrtValue.from_dlpack([1.0])
+
+
+def test_dlpack_and_run_async_on_a_cuda_device():
+    require_backend("cuda")
+    import cupy
+
+    session, x, calls = open_session(ort), cupy.asarray(X), queue.Queue()
+    for given in (x, x.__dlpack__()):
+        value = ort.OrtValue.from_dlpack(given)
+        assert (value.device_name(), value.data_ptr()) == ("cuda", x.data.ptr)
+        session.run_async(None, {"x": value}, lambda *given: calls.put(given), None)
+        np.testing.assert_equal(calls.get(timeout=60), (session.run(None, {"x": X}), None, ""))

@@ -36,6 +36,7 @@ def test_it_runs_a_model_outside_the_checkout(sources, kind, tmp_path):
     python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "-t", site, sources[kind])
     assert (site / "gpurt" / "py.typed").exists()
     assert list(site.glob("gpurt/kernels/portable/*.c"))
+    assert list(site.glob("gpurt/compat/onnxruntime/_redirect/*.dist-info/METADATA"))
     assert list(site.glob("gpurt-*.dist-info/licenses/LICENSE"))
 
     outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}

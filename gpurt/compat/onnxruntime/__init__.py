@@ -2,6 +2,8 @@
 
 import logging
 
+from gpurt.compat.onnxruntime import capi
+from gpurt.compat.onnxruntime._install import install
 from gpurt.compat.onnxruntime._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -31,16 +33,23 @@ __all__ = [
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "capi",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "get_version_string",
+    "install",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_seed",
 ]
+
+
+def get_version_string() -> str:
+    return __version__
 
 
 def disable_telemetry_events() -> None:

@@ -53,6 +53,7 @@ class Choice(NamedTuple):
     device_id: int
     stream: int  # the handle of the caller's CUDA stream, or 0
     options: Mapping[str, Any]
+    prefers_host: bool  # providers were named, and none of a GPU
 
     @contextmanager
     def in_order(self) -> Iterator[None]:
@@ -83,7 +84,7 @@ def choose(providers: Providers, provider_options: ProviderOptions) -> Choice:
     api = "cuda" if stream else next(iter(named + present), "cuda")
     is_default = not (index or stream) and present[:1] in ([], [api])
     backends = None if is_default else [f"{api}:{index}", "cpu"]
-    return Choice(backends, _precision(options), index, stream, options)
+    return Choice(backends, _precision(options), index, stream, options, bool(pairs) and not gpus)
 
 
 def _number(gpus: Sequence[tuple[str, Mapping[str, Any]]], key: str) -> int:

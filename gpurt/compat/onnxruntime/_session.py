@@ -2,12 +2,14 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gpurt.compat.onnxruntime._errors import MissingInput, as_onnxruntime_raises
 from gpurt.compat.onnxruntime._options import RunOptions, SessionOptions
 from gpurt.compat.onnxruntime._providers import (
     CPU,
@@ -20,7 +22,7 @@ from gpurt.compat.onnxruntime._values import IOBinding, OrtValue, array_of, on_d
 from gpurt.errors import InputError
 from gpurt.frontends.loader import Model, load_program
 from gpurt.ir.graph import ValueInfo
-from gpurt.runtime.feeds import suggestion
+from gpurt.runtime.feeds import checked_feeds, suggestion
 from gpurt.runtime.session import Session
 
 log = logging.getLogger("gpurt")
@@ -54,6 +56,7 @@ def _with_sizes(info: ValueInfo, sizes: Mapping[str, int]) -> ValueInfo:
 
 
 class InferenceSession:
+    @as_onnxruntime_raises(is_loading=True)
     def __init__(
         self,
         path_or_bytes: Model,
@@ -78,6 +81,7 @@ class InferenceSession:
         )
         self.set_providers(providers, provider_options)
 
+    @as_onnxruntime_raises(is_loading=True)
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
     ) -> None:
@@ -86,8 +90,9 @@ class InferenceSession:
         self._backends = self._session._open_runner().compiler.backends
 
     def get_providers(self) -> list[str]:
-        """Those that it really runs on."""
-        return providers_of([name for name, b in self._backends.items() if b.info.is_gpu])
+        """Those that it really runs on. Optimum keeps its tensors on the first one's device."""
+        names = providers_of([name for name, b in self._backends.items() if b.info.is_gpu])
+        return [CPU, *names[:-1]] if self._choice.prefers_host else names
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         options = {"device_id": "0"} | {k: str(value) for k, value in self._choice.options.items()}
@@ -109,6 +114,7 @@ class InferenceSession:
         program = self._program
         return ModelMetadata(**program.header, custom_metadata_map=dict(program.metadata))
 
+    @as_onnxruntime_raises()
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -121,6 +127,33 @@ class InferenceSession:
         self._raise_faults()
         return outputs
 
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[np.ndarray], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """`callback` gets the outputs, `user_data`, and the error's message or an empty one."""
+
+        def finish(future: Future[dict[str, Any]]) -> None:
+            try:
+                results, message = [on_device(future.result()[name]) for name in names], ""
+            except Exception as error:
+                results, message = [], str(error) or type(error).__name__
+            callback(results, user_data, message)
+
+        feeds = self._feeds(input_feed)
+        try:
+            _check_not_terminated(run_options)
+            names = self._output_names(output_names)
+        except InputError as error:
+            callback([], user_data, str(error))
+            return
+        with self._choice.in_order():
+            self._session.run_async(feeds).add_done_callback(finish)
+
     def run_with_ort_values(
         self,
         output_names: Sequence[str] | None,
@@ -132,6 +165,7 @@ class InferenceSession:
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
+    @as_onnxruntime_raises()
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
@@ -149,16 +183,29 @@ class InferenceSession:
         return ""
 
     def _compute(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        wanted = self._output_names(names)
+        outputs = self._session.run(self._feeds(feeds))
+        return [outputs[name] for name in wanted]
+
+    def _output_names(self, names: Sequence[str] | None) -> list[str]:
         known = dict.fromkeys(y.name for y in self._session.outputs)
         if isinstance(names, str):
             raise InputError(f"output_names must be a list, such as [{names!r}], or None")
         for name in names or ():
             if name not in known:
                 raise InputError(f"the model has no output {name!r}{suggestion(str(name), known)}")
-        if isinstance(feeds, Mapping):
-            feeds = {name: array_of(value) for name, value in feeds.items()}
-        outputs = self._session.run(feeds)
-        return [outputs[name] for name in names or known]
+        return list(names or known)
+
+    def _feeds(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not isinstance(given, Mapping):
+            return given  # which the session refuses
+        feeds = {name: array_of(value) for name, value in given.items()}
+        if any(x.name not in feeds for x in self._session.inputs):
+            try:
+                checked_feeds(self._program, feeds)
+            except InputError as error:
+                raise MissingInput(*error.args) from None
+        return feeds
 
     def _raise_faults(self) -> None:
         """Of a run whose outputs stayed on the device, and which has since been waited for."""

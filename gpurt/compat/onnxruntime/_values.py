@@ -3,17 +3,19 @@
 import ctypes
 import functools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from gpurt.backends.registry import absence
+from gpurt.compat.onnxruntime._errors import InvalidArgument
 from gpurt.errors import DeviceError, InputError
 from gpurt.frontends.onnx.tensors import dtype_of
 from gpurt.ir.types import DType, format_shape
-from gpurt.runtime.device_arrays import is_cupy
+from gpurt.runtime.device_arrays import as_cupy, is_cupy, is_on_device
 
 if TYPE_CHECKING:
     from gpurt.compat.onnxruntime._session import InferenceSession
@@ -66,6 +68,31 @@ def _at_address(
     return cupy.ndarray(tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
+class _Capsule(NamedTuple):
+    """numpy takes a bare capsule only from an object that offers it."""
+
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
+def _from_dlpack(data: Any) -> Any:
+    if hasattr(data, "__dlpack__"):
+        return as_cupy(data) if is_on_device(data) else np.from_dlpack(data)
+    if type(data).__name__ != "PyCapsule":
+        raise TypeError(f"a {type(data).__name__} is no DLPack tensor or capsule")
+    try:
+        array = np.from_dlpack(_Capsule(data))
+    except (BufferError, RuntimeError):  # it is not on the host, and is still unused
+        if absence("cuda"):
+            raise
+        return _cupy("cuda").from_dlpack(data)
+    # numpy makes it read-only, as a bare capsule cannot say whether it is.
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
 class OrtValue:
     """Wraps a numpy or a CuPy array."""
 
@@ -94,6 +121,20 @@ class OrtValue:
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
         return cls(on_device(np.zeros(shape, _dtype(element_type)), device_type, device_id))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        """Shares the memory of a tensor or a capsule, on the host or on a CUDA device."""
+        try:
+            array = _from_dlpack(data)
+        except (BufferError, RuntimeError, ValueError) as error:
+            raise InvalidArgument(f"the tensor cannot be shared through DLPack: {error}") from None
+        if not array.flags.c_contiguous:
+            raise InvalidArgument("a value's tensor must be contiguous")
+        return cls(array)
+
+    def to_dlpack(self) -> Any:
+        return self._array.__dlpack__()
 
     def numpy(self) -> np.ndarray:
         return np.asarray(on_device(self._array))
@@ -141,6 +182,22 @@ class OrtValue:
 
     def __dlpack_device__(self) -> Any:
         return self._array.__dlpack_device__()
+
+
+class OrtValueVector(list[OrtValue]):
+    def push_back(self, value: Any) -> None:
+        self.append(value if isinstance(value, OrtValue) else OrtValue.from_dlpack(value))
+
+    def element_type_at(self, index: int) -> int:
+        return self[index].element_type()
+
+    def dlpack_at(self, index: int) -> Any:
+        return self[index].to_dlpack()
+
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        """Capsules, or what `to_tensor` makes of each."""
+        capsules = [value.to_dlpack() for value in self]
+        return list(map(to_tensor, capsules)) if to_tensor else capsules
 
 
 def array_of(value: Any) -> Any:
@@ -196,6 +253,9 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
         return list(self._outputs)
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self._outputs)
 
     def copy_outputs_to_cpu(self) -> list[np.ndarray]:
         return [value.numpy().copy() for value in self._outputs]

@@ -30,6 +30,7 @@ from gpurt.frontends.onnx.sequences import SEQUENCE_OPERATORS, SequenceStatement
 from gpurt.frontends.onnx.storage import Storage
 from gpurt.frontends.onnx.tensors import array_of, info_of
 from gpurt.frontends.onnx.well_formed import check_well_formed
+from gpurt.frontends.other_formats import FormatError
 from gpurt.frontends.unknown_operators import refuse_unknown_operators
 from gpurt.ir.graph import Operand, ValueInfo, constant_operand
 from gpurt.ir.limits import MAX_RANK
@@ -52,7 +53,7 @@ def parse_model(content: Content, name: str) -> onnx.ModelProto:
     except (DecodeError, IndexError, ValueError):
         model.Clear()
     if not model.graph.output:
-        raise ModelError(
+        raise FormatError(
             f"{name} is not an ONNX model, or is cut short; download or export it again"
         )
     return model
