@@ -114,8 +114,9 @@ def test_the_paths_that_a_page_names_exist(page):
 
 def test_the_pages_that_the_code_names_exist():
     folders = ("gpurt", "kernels", "benchmarks", "examples", "tests")
-    files = [x for folder in folders for x in (ROOT / folder).rglob("*.*") if x.suffix != ".pyc"]
-    named = {name for x in files for name in re.findall(rb"docs/[\w/-]+\.md", x.read_bytes())}
+    files = [x for folder in folders for x in (ROOT / folder).rglob("*.*") if x.is_file()]
+    texts = (x.read_bytes() for x in files if x.suffix != ".pyc")
+    named = {name for text in texts for name in re.findall(rb"docs/[\w/-]+\.md", text)}
     assert named
     assert {name.decode() for name in named} <= set(PAGES)
 
