@@ -10,11 +10,13 @@ import warnings
 from pathlib import Path
 
 import torch
+from kinds import KINDS
 
 CNNS = ("resnet50", "mobilenet_v2", "inception_v3")
 TRANSFORMERS = ("vit_b_16", "bert")
 OTHERS = ("convnext_tiny", "efficientnet_b0", "densenet121")
-BERT_TOKENS, LONG_TOKENS = 128, 1500
+BERT_TOKENS = 128
+_BATCH_NORMS = (torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)
 
 
 class Bert(torch.nn.Module):
@@ -28,21 +30,13 @@ class Bert(torch.nn.Module):
         return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 
-def long_encoder() -> torch.nn.Module:
-    """Six layers of width 512, as in a speech model's encoder."""
-    layer = torch.nn.TransformerEncoderLayer(
-        512, 8, 2048, 0, "gelu", batch_first=True, norm_first=True
-    )
-    return torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
-
-
 def sample_inputs(name: str, batch: int, seed: int = 1) -> dict[str, torch.Tensor]:
     random = torch.Generator().manual_seed(seed)
     if name == "bert":
         ids = torch.randint(1000, 30000, (batch, BERT_TOKENS), generator=random)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-    if name == "long_encoder":
-        return {"x": torch.randn(batch, LONG_TOKENS, 512, generator=random)}
+    if name in KINDS:
+        return {"x": torch.randn(batch, *KINDS[name].shape, generator=random)}
     side = 299 if name == "inception_v3" else 224
     return {"x": torch.randn(batch, 3, side, side, generator=random)}
 
@@ -52,15 +46,13 @@ def network(name: str) -> torch.nn.Module:
     torch.manual_seed(0)
     if name == "bert":
         return Bert().eval()
-    if name == "long_encoder":
-        return long_encoder().eval()
     import torchvision
 
     options = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
-    model = torchvision.models.get_model(name, **options)
+    model = KINDS[name].make() if name in KINDS else torchvision.models.get_model(name, **options)
     if name == "vit_b_16":  # its head starts as zeros, which would hide any error
         torch.nn.init.normal_(model.heads.head.weight, std=0.02)
-    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    norms = [module for module in model.modules() if isinstance(module, _BATCH_NORMS)]
     if norms:  # untrained activations vanish or explode unless the statistics fit them
         model.eval()
         for norm in norms:
@@ -78,16 +70,17 @@ def export(name: str, batch: int, folder: Path, model: torch.nn.Module | None = 
     )
     axes = {0: "batch", 1: "tokens"} if name == "bert" else {2: "height", 3: "width"}
     if not path.exists():
+        model = model or network(name)
         folder.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                model or network(name),
+                model,
                 tuple(inputs.values()),
                 path,
                 input_names=list(inputs),
                 output_names=["y"],
                 dynamic_shapes=None if batch else dict.fromkeys(inputs, axes),
-                dynamo=True,
+                dynamo=not any(isinstance(x, torch.nn.RNNBase) for x in model.modules()),
                 verbose=False,
             )
     return path

@@ -4,6 +4,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from benchmarks.older_gpus import OLDER_GPUS, imitate
 from gpurt.compiler.pipeline import Compiler
 from gpurt.compiler.plan_verifier import verify_plan
 from gpurt.ir.verifier import verify
@@ -11,6 +12,17 @@ from tests.small_models import network
 from tests.support import BACKENDS, require_backend
 
 pytest_plugins = ["tests.vulkan_plugin"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--as-gpu", choices=OLDER_GPUS, help="give the CUDA device an older GPU's plans and kernels"
+    )
+
+
+def pytest_configure(config):
+    if older := config.getoption("--as-gpu"):
+        imitate(older)
 
 
 @pytest.fixture(params=BACKENDS)

@@ -8,19 +8,41 @@
 // multiply_add, STORE_SUMS
 // SCALE_ROWS(sums, factors, at)   multiplies row i by factors[at + i], which are shared floats
 
-#include "../portable/subgroups.h"
 #ifdef VULKAN
-#include "vulkan.h"
+#define Chunk uvec4
+#define CHUNK_OF uvec4
+#define LOAD_CHUNK(x, at) x##_by_chunk[DIVIDE(x##_origin + (at), CHUNK)]
+#elif defined(__OPENCL_VERSION__)
+#define Chunk uint4
+#define CHUNK_OF (uint4)
+#define LOAD_CHUNK(x, at) (*(__global const uint4*)(x + (at)))
+#define IN_SHARED __local
 #else
-#include "ptx.h"
+#define Chunk uint4
+#define CHUNK_OF make_uint4
+#define LOAD_CHUNK(x, at) (*(const uint4*)(x + (at)))
+#define IN_SHARED
 #endif
 
-#define LANES LANES_PER_SUBGROUP
+#define PASTED(a, b) a##b
+#define JOINED(a, b) PASTED(a, b)
 #define SUBGROUP DIVIDE(LID, LANES)
 #define LANE MODULO(LID, LANES)
 #define NO_CHUNK CHUNK_OF(0u, 0u, 0u, 0u)
 #define FRAGMENT_CHUNKS (FRAGMENT_K / CHUNK)
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); ++i)
+
+#ifdef BY_DOTS
+#include "dots.h"
+#else
+#include "../portable/subgroups.h"
+#define LANES LANES_PER_SUBGROUP
+#ifdef VULKAN
+#include "vulkan.h"
+#else
+#include "ptx.h"
+#endif
+#endif
 
 #if CHUNK == 16
 #define Sum int

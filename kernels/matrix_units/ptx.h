@@ -2,14 +2,8 @@
 // by 16 columns over 32 bytes of K. Turing's instructions are narrower, and take more steps.
 
 #ifdef __OPENCL_VERSION__
-#define IN_GLOBAL __global
-#define IN_SHARED __local
-#define CHUNK_OF (uint4)
 #define SHARED_ADDRESS(pointer) ((uint)(ulong)(pointer))
 #else
-#define IN_GLOBAL
-#define IN_SHARED
-#define CHUNK_OF make_uint4
 #define SHARED_ADDRESS(pointer) ((uint)__cvta_generic_to_shared(pointer))
 #endif
 
@@ -27,9 +21,6 @@ typedef struct { float x, y; } __attribute__((aligned(8))) Pair;
 #endif
 
 #define SUBGROUP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
-
-typedef uint4 Chunk;
-#define LOAD_CHUNK(x, at) (*(IN_GLOBAL const uint4*)(x + (at)))
 
 // Each is four blocks of 8 x 8. A thread has two neighbours in row LANE / 4 of each.
 typedef uint4 Left;   // the upper and lower rows of K's first half, then of its second

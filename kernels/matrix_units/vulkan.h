@@ -17,18 +17,12 @@
 #define sum_bf16 float
 #define sum_s8 int
 #define sum_u8 uint
-#define JOINED(kind, factor) kind##factor
-#define TYPE_OF(kind, factor) JOINED(kind, factor)
 
 #define SUBGROUP_BARRIER() subgroupBarrier()
 
-#define Chunk uvec4
-#define CHUNK_OF uvec4
-#define LOAD_CHUNK(x, at) x##_by_chunk[DIVIDE(x##_origin + (at), CHUNK)]
-
-#define Left coopmat<TYPE_OF(factor_, FACTOR), gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
-#define Right coopmat<TYPE_OF(factor_, FACTOR), gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
-#define Sums coopmat<TYPE_OF(sum_, FACTOR), gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
+#define Left coopmat<JOINED(factor_, FACTOR), gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
+#define Right coopmat<JOINED(factor_, FACTOR), gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
+#define Sums coopmat<JOINED(sum_, FACTOR), gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define NO_SUMS Sums(0)
 #define BYTES_OF_ONE Right(1)
 

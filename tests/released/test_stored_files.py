@@ -45,8 +45,8 @@ def test_tunings_select_the_same_variants(gpu, precision, cache, monkeypatch):
     expected = {step: todays(name) for step, name in tuned.items()}
     if precision and GPUS[gpu].cooperative_matrix:
         # Their fp32 inputs are now converted for matrix units, so they are other steps.
-        assert (stem := chosen["stem conv"]).startswith("cooperative")
-        expected["stem conv"] = stem
+        assert chosen["stem conv"].startswith("cooperative")
+        expected["stem conv"] = chosen["stem conv"]
         expected |= {step: "cooperative 64x64" for step in tuned if "_product attention" in step}
     assert {step: chosen.get(step) for step in tuned} == expected
 
@@ -66,12 +66,12 @@ def test_timings_are_not_measured_again(gpu, precision, cache, monkeypatch):
     steps = scenarios.steps_of(model, gpu, precision, monkeypatch, "cpu", scheduler="measured")
     assert any("measured" in step.node.reason for step in steps)
     now, before = json.loads((cache / "timings-v1.json").read_text()), stored("timings-v1.json")
-    for device, entries in now["devices"].items():
-        old = before["devices"][device]
-        assert all(sample in entries[key] for key, samples in old.items() for sample in samples)
-        added = {key.split()[0] for key, samples in entries.items() if samples != old.get(key)}
-        # The GEMM on cooperative matrices is another kernel now, and takes another format.
-        assert added <= ({"conv", "matmul", "permute"} if device.startswith("vulkan") else set())
+    if not (precision and GPUS[gpu].cooperative_matrix):
+        assert now == before
+    # Otherwise a new kernel and its format are measured, and their plans race the old ones again.
+    for device, entries in before["devices"].items():
+        for key in (key for key in entries if not key.startswith("plan")):
+            assert all(point in now["devices"][device][key] for point in entries[key])
 
 
 def test_ops_open_and_keep_the_reprs_that_keys_are_made_of():

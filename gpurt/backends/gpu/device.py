@@ -52,6 +52,7 @@ class Capabilities:
     cooperative_matrix: CooperativeMatrix | None = None
     max_workgroup_size: int = 1024  # the backend fits launches to it, so lowerings need not
     has_own_kernels: bool = False  # for its matrix units, in nvidia/
+    has_byte_dots: bool = False  # one instruction sums four products of bytes
     has_fast_matrices: bool = False  # as a data centre's GPU has
     unit_shared_bytes: int = 96 << 10  # of all the workgroups on a compute unit
     rates: MeasuredRates = ()

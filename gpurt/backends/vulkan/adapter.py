@@ -26,6 +26,7 @@ _COMPONENTS = {  # of factors and of their sums
     INT8: (vk.VK_COMPONENT_TYPE_SINT8_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR),
     UINT8: (vk.VK_COMPONENT_TYPE_UINT8_KHR, vk.VK_COMPONENT_TYPE_UINT32_KHR),
 }
+_DOTS = "VK_KHR_shader_integer_dot_product"
 _FLOAT_ATOMICS = "VK_EXT_shader_atomic_float"
 # Enabled where they are offered. gpurt's own kernels need few of them, and users' may need any.
 _FOR_SHADERS = {
@@ -156,6 +157,17 @@ class Adapter:
         return _TYPICAL_UNITS[self.kind]
 
     @property
+    def has_byte_dots(self) -> bool:
+        """In hardware. A driver may also offer them as several instructions."""
+        if _DOTS not in self._extensions:
+            return False
+        dots = self._property("ShaderIntegerDotProductProperties")
+        return bool(
+            dots.integerDotProduct4x8BitPackedSignedAccelerated
+            and dots.integerDotProduct4x8BitPackedUnsignedAccelerated
+        )
+
+    @property
     def is_data_centre_gpu(self) -> bool:
         """Of NVIDIA's chips with matrix units, only those hold 64 warps on a multiprocessor."""
         if "VK_NV_shader_sm_builtins" not in self._extensions:
@@ -180,7 +192,8 @@ class Adapter:
             return None
         shapes = self._matrix_shapes(FLOAT16)
         shape = max((shape for shape in shapes if set(shape) <= {8, 16}), default=None)
-        if shape is None:
+        # Lavapipe crashes on its matrices if it is set to wider subgroups.
+        if shape is None or (not self.is_gpu and self.lanes > shape[0]):
             return None
         # A device lists matrices of bfloat16 only if it has the features for them.
         offered = with_bfloat16 and _BFLOAT16_EXTENSION in self._extensions
@@ -217,6 +230,9 @@ class Adapter:
         queue = vk.VkDeviceQueueCreateInfo(
             queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=[1.0]
         )
+        if _DOTS in self._extensions:
+            features.append(self._feature("ShaderIntegerDotProductFeatures"))
+            extensions.append(_DOTS)
         if _FLOAT_ATOMICS in self._extensions:
             features.append(self._feature("ShaderAtomicFloatFeaturesEXT"))
             extensions.append(_FLOAT_ATOMICS)

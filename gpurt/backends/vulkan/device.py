@@ -50,6 +50,7 @@ class VulkanDevice(Device):
             adapter.max_buffer_bytes,
             cooperative_matrix=matrices,
             max_workgroup_size=adapter.max_workgroup_size,
+            has_byte_dots=adapter.has_byte_dots,
         )
         if adapter.is_data_centre_gpu:
             self.capabilities = replace(

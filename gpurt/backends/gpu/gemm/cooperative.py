@@ -25,7 +25,7 @@ from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, Target, input_format, lowering, packed
 from gpurt.ir.graph import Node, Op
-from gpurt.ir.types import UINT8, DType, is_8_bit
+from gpurt.ir.types import INT8, UINT8, DType, is_8_bit
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor
@@ -52,12 +52,22 @@ TILES = (
     Tile(16, 16, 1024, 16, 16, k_parts=8, stages=1, resident=2),
 )
 _MOST_FRAGMENTS = 18  # of sums. Where fragments are small, so are a subgroup's registers
+# Those of kernels/matrix_units/dots.h. Its threads hold whole chunks, and so fewer fragments.
+_BY_DOTS, _MOST_BY_DOTS = CooperativeMatrix(16, 16, 16, 32, (INT8, UINT8), byte_k=16), 8
+_DOTS_MULTIPLY, _DOTS_READ = 19.0, 3  # nanoseconds as in MatrixRates, and a factor
 _OPENCL_LAUNCH = 5500  # nanoseconds; the host takes so long over a kernel
 
 
+def fragment_of(device: Capabilities, dtype: DType) -> CooperativeMatrix | None:
+    if device.has_matrices_of(dtype):
+        return device.cooperative_matrix
+    by_dots = is_8_bit(dtype) and device.has_byte_dots and not device.has_own_kernels
+    return _BY_DOTS if by_dots else None
+
+
 def cooperative_element(op: Op, node: Node, target: Target) -> Element | None:
-    fragment = target.device.cooperative_matrix
-    element = element_among(fragment.factors, op, node, target) if fragment else None
+    factors = [dtype for dtype in FACTOR_NAMES if fragment_of(target.device, dtype)]
+    element = element_among(factors, op, node, target)
     return element if element and has_whole_chunks(op, node, element) else None
 
 
@@ -70,6 +80,7 @@ def fragment_defines(fragment: CooperativeMatrix, dtype: DType) -> dict[str, int
         "FACTOR": FACTOR_NAMES[dtype],
         "CHUNK": CHUNK_BYTES // dtype.itemsize,
         **factor_defines(dtype),
+        **({"BY_DOTS": 1} if fragment is _BY_DOTS else {}),
     }
 
 
@@ -107,9 +118,17 @@ class _Cooperative(MatrixFamily):
         rates = super().guessed_rates(device)
         return rates._replace(second_launch=_OPENCL_LAUNCH) if device.api == "opencl" else rates
 
+    def microseconds(
+        self, gemm: Gemm, tile: Tile, device: Capabilities, rates: MatrixRates
+    ) -> float:
+        if not device.has_matrices_of(gemm.dtype):
+            rates = rates._replace(multiply=_DOTS_MULTIPLY, read=_DOTS_READ * rates.read)
+        return super().microseconds(gemm, tile, device, rates)
+
     def shapes(self, gemm: Gemm, device: Capabilities) -> Iterable[Tile]:
-        fragment = device.cooperative_matrix
+        fragment = fragment_of(device, gemm.dtype)
         assert fragment is not None
+        most = _MOST_BY_DOTS if fragment is _BY_DOTS else _MOST_FRAGMENTS
         m, n, k = fragment.m, fragment.n, max(2 * fragment.k, fragment.byte_k)
         # On a CPU, compiling any more than one fragment for each subgroup takes minutes.
         for tile in TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]:
@@ -117,14 +136,15 @@ class _Cooperative(MatrixFamily):
             if (
                 threads <= device.max_workgroup_size
                 and threads % (tile.k // CHUNK_BYTES) == 0
-                and tile.sub_m * tile.sub_n <= _MOST_FRAGMENTS * m * n
+                and tile.sub_m * tile.sub_n <= most * m * n
                 and self.shared_bytes(gemm, tile, device) <= device.static_shared_bytes
             ):
                 yield tile
 
     def shared_bytes(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:
-        assert device.cooperative_matrix is not None
-        return CHUNK_BYTES * _shared_chunks(tile, device.cooperative_matrix, is_8_bit(gemm.dtype))
+        fragment = fragment_of(device, gemm.dtype)
+        assert fragment is not None
+        return CHUNK_BYTES * _shared_chunks(tile, fragment, is_8_bit(gemm.dtype))
 
 
 COOPERATIVE = _Cooperative()
@@ -142,7 +162,7 @@ def cooperative_format(
 @lowering(MatMul, priority=10)
 def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
     operands = operands_of(op, context, cooperative_element(op, context.node, context.target))
-    if operands and (fragment := context.device.cooperative_matrix):
+    if operands and (fragment := fragment_of(context.device, operands.gemm.dtype)):
         launch = partial(_launch, _with_one_sign(operands), fragment)
         yield from variants(COOPERATIVE, operands.gemm, context.result, context, launch)
 

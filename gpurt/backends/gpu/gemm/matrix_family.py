@@ -11,6 +11,7 @@ from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.ir.types import ceil_div, round_up
 
 _H100_UNITS = 132
+_RESERVED_BYTES = 1024  # of shared memory, which a driver may take for each workgroup
 # A workstation's compute unit has about a fifth of an H100's matrix units with fp32 sums, and a
 # third of its share of the memory's bandwidth.
 _WORKSTATION_MULTIPLY, _WORKSTATION_ALONE, _WORKSTATION_MEMORY = 8.0, 4.0, 2.8
@@ -29,6 +30,10 @@ class MatrixFamily(RatedFamily):
     def k_tiles(self, gemm: Gemm, tile: Tile) -> int:
         return ceil_div(gemm.window.taps * round_up(gemm.tap_bytes, CHUNK_BYTES), tile.k)
 
+    def resident(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:
+        room = device.unit_shared_bytes // (self.shared_bytes(gemm, tile, device) + _RESERVED_BYTES)
+        return max(min(tile.resident, room), 1)
+
     def guessed_rates(self, device: Capabilities) -> MatrixRates:
         rates, slower = self.h100, _H100_UNITS / device.compute_units
         if not device.has_fast_matrices:
@@ -39,6 +44,5 @@ class MatrixFamily(RatedFamily):
     def microseconds(
         self, gemm: Gemm, tile: Tile, device: Capabilities, rates: MatrixRates
     ) -> float:
-        room = max(device.unit_shared_bytes // self.shared_bytes(gemm, tile, device), 1)
-        resident, units = min(tile.resident, room), device.compute_units
+        resident, units = self.resident(gemm, tile, device), device.compute_units
         return nanoseconds(gemm, tile, units, resident, self.in_flight(tile), rates) / 1e3

@@ -53,7 +53,7 @@ def of_generation(device: Capabilities, sm: int) -> Capabilities:
 
 
 def with_instructions(device: Capabilities, sm: int) -> Capabilities:
-    device = replace(device, sm=sm if device.api == "cuda" else 0)
+    device = replace(device, sm=sm if device.api == "cuda" else 0, has_byte_dots=sm >= 61)
     own = has_mma(device)
     return replace(
         device, has_own_kernels=own, cooperative_matrix=None if own else ptx_fragments(sm)

@@ -14,7 +14,7 @@ from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.nvidia.tensor_cores import element_of, mma_defines
-from gpurt.ir.dims import at_bound
+from gpurt.ir.dims import at_bound, minimum
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -104,4 +104,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
     defines |= {"RUN": run, "AHEAD": 8 if spare >= 112 else 4 if spare >= 96 else 2}
     defines["SMALL_W"] = largest.n * largest.k * gemm.dtype.itemsize <= _SMALL_WEIGHT_BYTES
     grid, shared = (tile.workgroups(gemm), 32 * tile.parts), MMA.shared_bytes(largest, tile, device)
+    defines["PERSISTENT"] = tile.persistent
+    if tile.persistent:
+        grid = minimum(grid[0], device.compute_units * MMA.resident(largest, tile, device)), grid[1]
     return Launch("cuda/mma_product.cu", *grid, arguments, defines, vector, shared)
