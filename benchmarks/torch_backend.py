@@ -28,6 +28,7 @@ from gpurt.runtime.introspection import loaded_plans
 
 MODELS = ["torchvision:resnet50", "timm:vit_small_patch16_224", "transformers:bert"]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+IN_A_ROW = 10
 CACHES = ("GPURT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
@@ -81,9 +82,12 @@ def device_timer(session: gpurt.Session, feeds: dict[str, Any]) -> Callable[[], 
 
 
 def median_microseconds(timers: list[Callable[[], float]], rounds: int) -> list[float]:
-    """They alternate, so that a drifting clock affects all alike."""
-    times = [[timer() for timer in timers] for _ in range(rounds)]
-    return [1e6 * statistics.median(own[rounds // 4 :]) for own in zip(*times, strict=True)]
+    """They alternate, so that a drifting clock affects all alike, and each runs as in a loop."""
+    times: list[list[float]] = [[] for _ in timers]
+    for _ in range(rounds):
+        for timer, own in zip(timers, times, strict=True):
+            own += [timer() for _ in range(2 * IN_A_ROW)][IN_A_ROW:]
+    return [1e6 * statistics.median(own) for own in times]
 
 
 def error(actual: Any, expected: Any) -> float:
@@ -122,7 +126,9 @@ def ours(request: str, options: argparse.Namespace, ready: Any, turn: Any) -> tu
         eager = model(*inputs)
     finally:
         ready.release()
-    calls = [lambda: session.run(feeds), graph, lambda: fast(*inputs), lambda: whole(*inputs)]
+    arrays = dict(checked_feeds(file._program, file_feeds))
+    calls = [lambda: file.run(arrays), graph, lambda: fast(*inputs), lambda: whole(*inputs)]
+    calls.append(lambda: [*map(torch.from_dlpack, file.run(file_feeds).values())])
     with turn:
         device, exported = median_microseconds(devices, options.rounds)
         timers = [functools.partial(host_seconds, call) for call in calls]
@@ -136,8 +142,9 @@ def ours(request: str, options: argparse.Namespace, ready: Any, turn: Any) -> tu
         f"  error against PyTorch's fp16 {error(result, eager):.1e}, and its fp32 "
         f"{error(result, exact):.1e}; PyTorch's fp16 against its fp32 {error(eager, exact):.1e}\n"
         f"  device {device:.1f} us, the exported file {exported:.1f} us: {device / exported:.3f}\n"
-        f"  a call: Session {own:.1f} us; the backend {over[0]:+.1f} us; with Dynamo "
-        f"{over[1]:+.1f} us; gpurt.compat.torch.compile {over[2]:+.1f} us"
+        f"  the file's Session on its own arrays {own:.1f} us, and on torch's {over[3]:+.1f} us\n"
+        f"  the backend {over[0]:+.1f} us, and with Dynamo {over[1]:+.1f} us; "
+        f"gpurt.compat.torch.compile {over[2]:+.1f} us"
     ), first
 
 
@@ -149,22 +156,27 @@ def main(options: argparse.Namespace) -> None:
         deadline = time.monotonic() + options.patience
         with turn:
             results = [pool.apply_async(ours, (x, options, ready, turn)) for x in options.models]
-            others = [peers.apply_async(inductor, (x, options)) for x in options.models]
-            for other in others:
+            compared = options.models if options.patience else []
+            others = {x: peers.apply_async(inductor, (x, options)) for x in compared}
+            for _ in results:
                 ready.acquire()
+            for other in others.values():
                 other.wait(max(deadline - time.monotonic(), 0))
             peers.terminate()
-        for result, other in zip(results, others, strict=True):
+        for request, result in zip(options.models, results, strict=True):
             report, first = result.get()
-            print(f"{report}\n  first result {first:.1f} s; Inductor ", end="")
-            print(f"{other.get():.1f} s" if other.ready() else "had not finished", flush=True)
+            if other := others.get(request):
+                peer = f"; Inductor {other.get():.1f} s" if other.ready() else "; Inductor not yet"
+            print(f"{report}\n  first result {first:.1f} s{peer if other else ''}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--batch", type=int, default=8)
-    parser.add_argument("--rounds", type=int, default=200)
-    parser.add_argument("--patience", type=float, default=90, help="seconds to wait for Inductor")
+    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument(
+        "--patience", type=float, default=90, help="seconds to wait for Inductor; 0 leaves it out"
+    )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         main(parser.parse_args(namespace=argparse.Namespace(folder=scratch)))

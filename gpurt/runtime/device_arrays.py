@@ -42,11 +42,14 @@ class Loans:
     """The inputs of the runs that are still in flight."""
 
     def __init__(self) -> None:
+        self.are_needed = True  # not where the run is on the stream of the inputs' own allocator
         self._loans = deque[_Loan]()
         weakref.finalize(self, _wait_for, self._loans).atexit = False
 
     def hold(self, arrays: Mapping[str, Any], producers: Mapping[str, Any]) -> None:
         """Call it once all the work that reads `arrays`, imported from `producers`, is queued."""
+        if not self.are_needed:
+            return
         while self._loans and (self._loans[0].read.done or len(self._loans) >= _MOST_LOANS):
             self._loans.popleft().read.synchronize()
         devices = {name: arrays[name].data.device_id for name in producers}

@@ -138,16 +138,29 @@ def test_every_change_to_a_module_is_followed(compiled, names):
             before = after
 
 
-def test_touching_the_weights_without_changing_them_compiles_nothing(sessions):
+@both
+def test_touching_the_weights_without_changing_them_compiles_nothing(compiled, sessions):
     model, x = convnet(), torch.randn(2, 3, 5, 5)
-    fast, address = dynamo(model), model[0].weight.data_ptr()
+    fast, address = compiled(model, x), model[0].weight.data_ptr()
     assert_agree(fast, model, x)
     model.load_state_dict(copy.deepcopy(model).state_dict())
+    model.eval()
     assert model.to("cpu")[0].weight.data_ptr() == address
     assert_agree(fast, model, x)
     assert len(sessions) == 1
     model[0].weight.data.neg_()
     assert_agree(fast, model, x)
+
+
+def test_weights_may_change_their_type_while_the_inputs_keep_theirs():
+    model, ids = nn.Embedding(3, 2).eval(), torch.tensor([2, 0])
+    fast = whole(model, ids)
+    assert_agree(fast, model.half(), ids)
+
+
+def test_a_graph_without_inputs_and_a_helper_that_eval_does_not_reach():
+    helper = nn.Tanh()
+    assert_agree(dynamo(lambda: helper(torch.arange(3.0))), lambda: torch.arange(3.0).tanh())
 
 
 def test_a_change_is_seen_by_each_of_two_compilations():
@@ -379,6 +392,7 @@ def test_mistakes_get_clear_errors():
         ),
         (InputError, "returns a object", lambda: whole(module_of(lambda x: (-x, object())), x)),
         (InputError, "changes a list", lambda: whole(module_of(lambda xs: xs.pop()), ([x],))),
+        (UnsupportedError, "complex tensor", lambda: dynamo(lambda x: torch.fft.rfft(x))(x)),
         (UnsupportedError, "PyTorch cannot export", lambda: whole(branching, x)),
     ]:
         with pytest.raises(error, match=words):

@@ -39,6 +39,15 @@ def test_runs_are_queued_on_the_callers_stream_and_wait_for_nothing():
     stream.synchronize()
 
 
+def test_a_temporary_input_is_read_before_its_memory_is_used_again():
+    fast, outputs = torch.compile(lambda x: -x, backend="gpurt"), []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for value in range(20):
+            torch.cuda._sleep(10**7)
+            outputs.append(fast(torch.full((1024, 512), float(value), device="cuda").t()))
+        assert [y.unique().item() for y in outputs] == [-value for value in range(20)]
+
+
 def test_tensors_are_not_copied_and_outputs_are_torchs_own(monkeypatch):
     from gpurt.backends.cuda.queue import CudaQueue
 

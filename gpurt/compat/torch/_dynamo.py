@@ -1,5 +1,6 @@
 """The backend that `torch.compile(..., backend="gpurt")` finds through its entry point."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import UnspecializedNNModuleVariable
+from torch.nn.modules.dropout import _DropoutNd
 
 from gpurt.compat.torch._graph import CompiledGraph, check_options
 from gpurt.errors import InputError
@@ -34,7 +36,10 @@ def backend(
         frozenset(i for i, x in enumerate(examples) if _is_weight(x)),
         frozenset(i for i, x in enumerate(placeholders) if _is_float(x)),
     )
-    training, compiled = [type(x) for x in _traced_modules() if x.training], list[CompiledGraph]()
+    training, compiled = (
+        [type(x) for x in _traced_modules() if _is_training(x)],
+        list[CompiledGraph](),
+    )
 
     def run(*arguments: Any) -> Any:
         if not compiled:
@@ -47,6 +52,12 @@ def backend(
         return compiled[0](arguments)
 
     return run
+
+
+def _is_training(module: torch.nn.Module) -> bool:
+    """A helper with no weights, such as a global nn.ReLU, is out of the reach of `.eval()`."""
+    has_weights = any(True for _ in itertools.chain(module.parameters(), module.buffers()))
+    return module.training and (has_weights or isinstance(module, _DropoutNd))
 
 
 def _is_weight(x: object) -> bool:

@@ -46,6 +46,10 @@ def _picker(positions: Iterable[int]) -> Callable[[tuple[Any, ...]], tuple[Any, 
     return operator.itemgetter(*([slice(start, start + len(own))] if is_run else own))
 
 
+class StaleGraphError(Exception):
+    """A weight has changed, perhaps in its type, so the module must be traced again."""
+
+
 class _NoBackward(torch.autograd.Function):
     """Without it a backward pass would leave the model's gradients out, and say nothing."""
 
@@ -79,10 +83,10 @@ class CompiledGraph:
         graph: FlatGraph,
         arguments: Sequence[Any],
         options: Mapping[str, Any],
-        marks_all: bool = False,
+        is_guarded: bool = True,
     ) -> None:
-        """With `marks_all` it serves any grad mode, and inputs that need gradients or do not."""
-        self._marks_all = marks_all
+        """If it `is_guarded`, as by Dynamo, it never meets another grad mode or type of weight."""
+        self._is_guarded = is_guarded
         self._graph, self._options = graph, options
         self._division = division = divide(graph, arguments)
         positions = input_positions(graph, division)
@@ -99,7 +103,7 @@ class CompiledGraph:
         self._differentiable = [
             i
             for i, y in enumerate(division.computed)
-            if y.requires_grad or (marks_all and y.dtype.is_floating_point)
+            if y.requires_grad or (not is_guarded and y.dtype.is_floating_point)
         ]
         self._anchor = torch.empty(0, device="cpu", requires_grad=True)
         self._instances: dict[bytes, _Instance] = {}
@@ -120,12 +124,14 @@ class CompiledGraph:
         return division.tail(arguments, outputs)
 
     def _needs_gradients(self, arguments: tuple[Any, ...]) -> bool:
-        return not self._marks_all or any(x.requires_grad for x in arguments)
+        return self._is_guarded or any(x.requires_grad for x in arguments)
 
     def runner(self, arguments: tuple[Any, ...]) -> OnHost:
         weights, shapes = self._weights(arguments), self._varies and self._shapes(arguments)
         instance = self._instances.get(key := identities(weights))
         if instance and instance.watch and instance.watch.finds_change(weights):
+            if not self._is_guarded:
+                raise StaleGraphError
             log.warning("The model's weights have changed, so it is compiled again")
             self._instances.pop(key, None)
             instance = None
@@ -146,13 +152,14 @@ class CompiledGraph:
 
     def _shapes(self, arguments: tuple[Any, ...]) -> Hashable:
         sizes = [getattr(x, "shape", x) for x in self._inputs(arguments)]
-        return *sizes, *(x.item().hex() for x in self._floats(arguments))
+        return *sizes, self._float_values(arguments)
+
+    def _float_values(self, arguments: tuple[Any, ...]) -> tuple[str, ...]:
+        """As text, since a NaN differs from itself, and -0.0 equals 0.0."""
+        return tuple(x.item().hex() for x in self._floats(arguments))
 
     def _exported(self, instance: _Instance, arguments: tuple[Any, ...]) -> OnHost:
-        inputs, floats = (
-            self._inputs(arguments),
-            tuple(x.item().hex() for x in self._floats(arguments)),
-        )
+        inputs, floats = self._inputs(arguments), self._float_values(arguments)
         for own_floats, guards, runner in instance.exports:
             if own_floats == floats and guards.admit(inputs):
                 return runner

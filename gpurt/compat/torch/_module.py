@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gpurt.compat.torch._graph import MOST_SHAPES, CompiledGraph
-from gpurt.compat.torch._words import identities
+from gpurt.compat.torch._graph import MOST_SHAPES, CompiledGraph, StaleGraphError
+from gpurt.compat.torch._words import dict_versions, identities
 from gpurt.frontends.torch.modules import Call, TracedModule, call_of, open_axes, trace_module
 
 log = logging.getLogger("gpurt")
@@ -23,14 +23,21 @@ class _Attributes:
     def __init__(self, module: torch.nn.Module) -> None:
         own = [vars(x) for x in module.modules()]
         self._tables = (*own, *(attributes[name] for attributes in own for name in _TABLES))
+        self._read_versions = dict_versions(self._tables)
+        self._versions = self._read_versions and self._read_versions().tobytes()
         self._held = self._values()
-        self._seen = identities(self._held)
 
     def _values(self) -> tuple[Any, ...]:
         return tuple(gc.get_referents(*self._tables))  # several times as fast as iterating
 
     def have_changed(self) -> bool:
-        return identities(self._values()) != self._seen
+        versions = self._read_versions and self._read_versions().tobytes()
+        if versions and versions == self._versions:
+            return False
+        if identities(self._values()) != identities(self._held):
+            return True
+        self._versions = versions
+        return False
 
 
 class _Trace(NamedTuple):
@@ -51,8 +58,14 @@ class CompiledModule:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if self._attributes.have_changed():
-            log.warning("The module has changed, so it is compiled again")
-            self._forget()
+            self._start_again()
+        try:
+            return self._call(args, keywords)
+        except StaleGraphError:
+            self._start_again()
+        return self._call(args, keywords)
+
+    def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         if keywords or not all(map(torch.is_tensor, args)):
             call = call_of(args, keywords)
             kind, tensors = _kind_of(*call), call.tensors
@@ -64,7 +77,12 @@ class CompiledModule:
                 self._by_shapes.clear()
             self._by_shapes[key] = trace
         traced, graph, _, _ = trace
-        return traced.result_spec.unflatten(graph((*traced.weights, *tensors)))
+        results = graph((*traced.weights, *tensors))
+        return results[0] if traced.result_spec is None else traced.result_spec.unflatten(results)
+
+    def _start_again(self) -> None:
+        log.warning("The module has changed, so it is compiled again")
+        self._forget()
 
     def _forget(self) -> None:
         with self._lock:
@@ -97,7 +115,7 @@ class CompiledModule:
             log.warning("The module is compiled again, for inputs of another kind or shape")
             options.pop("max_shapes", None)  # the example's trace serves those
         arguments = (*traced.weights, *call.tensors)
-        graph = CompiledGraph(traced.graph, arguments, options, marks_all=True)
+        graph = CompiledGraph(traced.graph, arguments, options, is_guarded=False)
         graph.runner(arguments)
         return _Trace(traced, graph, shapes, axes)
 
@@ -108,5 +126,6 @@ def _kind_of(leaves: Sequence[Any], spec: object) -> tuple[object, ...]:
         (x.dtype, x.device, x.ndim) if isinstance(x, torch.Tensor) else (type(x), repr(x))
         for x in leaves
     ]
-    casts = [torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")]
+    devices = ("cpu", "cuda") if torch._C._is_any_autocast_enabled() else ()
+    casts = [torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in devices]
     return spec, *casts, *own

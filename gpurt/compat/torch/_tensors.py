@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpurt.errors import UnsupportedError
 from gpurt.frontends.torch.effects import Computed
-from gpurt.ir.types import BFLOAT16
+from gpurt.ir.graph import ValueInfo
+from gpurt.ir.types import BFLOAT16, DType, byte_size
 from gpurt.ops.program import on_host
 from gpurt.runtime.session import Session
 
@@ -32,14 +34,13 @@ class OnHost:
     """Through numpy arrays, which share the memory of tensors on the CPU."""
 
     def __init__(self, session: Session, computed: Sequence[Computed]) -> None:
-        self.session, self._computed = session, computed
+        self._session = session
+        self._outputs = list(zip(session.outputs, computed, strict=True))
 
     def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        feeds = {
-            info.name: _as_numpy(x) for info, x in zip(self.session.inputs, inputs, strict=True)
-        }
-        pairs = zip(self.session.run(feeds).values(), self._computed, strict=True)
-        return [_as_tensor(y, like.device) for y, like in pairs]
+        pairs = zip(self._session.inputs, inputs, strict=True)
+        outputs = self._session.run({info.name: _as_numpy(x) for info, x in pairs})
+        return [_as_tensor(_checked(outputs, info), like.device) for info, like in self._outputs]
 
 
 class OnCuda(OnHost):
@@ -48,70 +49,80 @@ class OnCuda(OnHost):
     DLPack would cost several times as much, and `record_stream` works only on torch's memory.
     """
 
-    def __init__(
-        self, session: Session, computed: Sequence[Computed], device: torch.device
-    ) -> None:
+    def __init__(self, session: Session, computed: Sequence[Computed], index: int) -> None:
         import cupy
 
         super().__init__(session, computed)
-        self._cupy, self._device = cupy, device
+        session._open_runner()._loans.are_needed = False
+        self._cuda, self._index = cupy.cuda, index
         # By its bytes, what an allocation was last for. A right guess saves viewing it as that.
         self._likely: dict[int, tuple[tuple[int, ...], torch.dtype]] = {}
-        self._stream = functools.lru_cache(64)(self._stream_of)
 
     def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        cuda, index = self._cupy.cuda, self._device.index
+        cuda, index = self._cuda, self._index
         if cuda.runtime.getDevice() != index:
             with cuda.Device(index):
                 return self(inputs)
-        feeds = {
-            info.name: self._as_cupy(x, info.dtype)
-            if getattr(x, "is_cuda", False)
-            else _as_numpy(x)
-            for info, x in zip(self.session.inputs, inputs, strict=True)
-        }
         handle = torch._C._cuda_getCurrentRawStream(index)
         if cuda.get_current_stream(index).ptr == handle:
-            return self._run(feeds)
-        with self._stream(handle):
-            return self._run(feeds)
+            return self._run(inputs)
+        with _stream_of(handle, index):
+            return self._run(inputs)
 
-    def _run(self, feeds: Mapping[str, Any]) -> list[torch.Tensor]:
-        cuda, blocks = self._cupy.cuda, dict[int, torch.Tensor]()
+    def _run(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        cuda, index, feeds, dense = self._cuda, self._index, {}, []
+        blocks: dict[int, torch.Tensor] = {}  # by address
+        for info, x in zip(self._session.inputs, inputs, strict=True):
+            if isinstance(x, torch.Tensor) and x.is_cuda:
+                dense.append(own := (x if x.get_device() == index else x.to(index)).contiguous())
+                feeds[info.name] = _view_of(own.data_ptr(), own.shape, info.dtype, index)
+            else:
+                feeds[info.name] = _as_numpy(x)
 
         def allocate(nbytes: int) -> Any:
-            index = cuda.runtime.getDevice()
             shape, dtype = self._likely.get(nbytes) or ((nbytes,), torch.uint8)
-            block = torch.empty(shape, dtype=dtype, device=index)
+            block = torch.empty(shape, dtype=dtype, device=(device := cuda.runtime.getDevice()))
             blocks[address := block.data_ptr()] = block
-            return cuda.MemoryPointer(cuda.UnownedMemory(address, nbytes, block, index), 0)
+            return cuda.MemoryPointer(cuda.UnownedMemory(address, nbytes, block, device), 0)
 
         with cuda.using_allocator(allocate):
-            outputs = self.session.run(feeds)
-        pairs = zip(outputs.values(), self._computed, strict=True)
-        return [self._from_cupy(y, like, blocks) for y, like in pairs]
+            outputs = self._session.run(feeds)
+        return [self._taken(_checked(outputs, info), like, blocks) for info, like in self._outputs]
 
-    def _from_cupy(
-        self, y: Any, like: Computed, blocks: Mapping[int, torch.Tensor]
-    ) -> torch.Tensor:
+    def _taken(self, y: Any, like: Computed, blocks: Mapping[int, torch.Tensor]) -> torch.Tensor:
         is_dense = not isinstance(y, np.ndarray) and y.size and y.flags.c_contiguous
         if not is_dense or (block := blocks.get(y.data.ptr)) is None:
             return _as_tensor(on_host(y), like.device)
         if block.dtype != like.dtype or block.shape != y.shape:
-            if len(self._likely) > 2 * len(self._computed):
+            if len(self._likely) > 2 * len(self._outputs):
                 self._likely.clear()
             self._likely[y.nbytes] = y.shape, like.dtype
             block = block.new_empty(0, dtype=like.dtype).set_(block.untyped_storage(), 0, y.shape)
         return block if block.device == like.device else block.to(like.device)
 
-    def _as_cupy(self, x: torch.Tensor, dtype: np.dtype) -> Any:
-        cuda, x = self._cupy.cuda, x.contiguous()
-        memory = cuda.UnownedMemory(x.data_ptr(), x.nbytes, x, x.get_device())
-        return self._cupy.ndarray(x.shape, dtype, cuda.MemoryPointer(memory, 0))
 
-    def _stream_of(self, handle: int) -> Any:
-        cuda = self._cupy.cuda
-        return cuda.ExternalStream(handle, self._device.index) if handle else cuda.Stream.null
+@functools.lru_cache(1024)
+def _view_of(address: int, shape: tuple[int, ...], dtype: DType, index: int) -> Any:
+    """It owns nothing, so it serves whichever tensor lies there."""
+    import cupy
+
+    memory = cupy.cuda.UnownedMemory(address, byte_size(dtype, shape), None, index)
+    return cupy.ndarray(tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+@functools.lru_cache(64)
+def _stream_of(handle: int, index: int) -> Any:
+    import cupy
+
+    return cupy.cuda.ExternalStream(handle, index) if handle else cupy.cuda.Stream.null
+
+
+def _checked(outputs: Mapping[str, Any], info: ValueInfo) -> Any:
+    if (y := outputs[info.name]).dtype != info.dtype:
+        raise UnsupportedError(
+            f"PyTorch's exporter computes {info.name!r} as {y.dtype}, and it should be {info.dtype}"
+        )
+    return y
 
 
 def tensor_runner(
@@ -120,5 +131,5 @@ def tensor_runner(
     """`device` is the CUDA device of the inputs, if they lie on one."""
     backends = session._open_runner().compiler.backends.values()
     if device is not None and any(backend.takes_device_arrays for backend in backends):
-        return OnCuda(session, computed, device)
+        return OnCuda(session, computed, device.index)
     return OnHost(session, computed)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gpurt.compat.torch._words import Words, trap_writes
+from gpurt.compat.torch._words import TensorWords, trap_writes
 
 log = logging.getLogger("gpurt")
 
@@ -52,14 +52,14 @@ class Watch:
         for watch in _watches:  # setting a trap anew hides from the others that it had sprung
             watch._note_touched()
         self._untrapped = {i for i, x in enumerate(weights) if x.numel() and not trap_writes(x)}
-        words = Words(weights)
+        words = TensorWords(weights)
         self._words, self._seen = words, words.read().tobytes()
         self._suspects = set(self._untrapped)
 
     def _note_touched(self) -> None:
         now = self._words.read()
-        differs = now != np.frombuffer(self._seen, now.dtype).reshape(now.shape)
-        self._suspects.update(np.flatnonzero(differs.any(axis=1)).tolist())
+        differs = now != np.frombuffer(self._seen, now.dtype)
+        self._suspects.update(self._words.owners[differs].tolist())
 
 
 def _digest(x: torch.Tensor) -> Hashable:

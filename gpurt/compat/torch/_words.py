@@ -1,7 +1,7 @@
-"""Tells in a few microseconds whether any of several hundred tensors has been touched.
+"""Tells in a few microseconds whether any of several hundred tensors or dicts has been touched.
 
-Asking PyTorch costs over 0.2 us a tensor. This gathers the same facts straight from its structs,
-with one call of numpy. Which words hold them is found by changing a tensor and seeing what moves,
+Asking PyTorch costs over 0.2 us a tensor. This gathers the same facts straight from the structs,
+with one call of numpy. Which words hold them is found by changing an object and seeing what moves,
 so no layout is assumed, beyond that the structs are this long.
 """
 
@@ -42,37 +42,63 @@ def _memory(address: int, count: int) -> np.ndarray:
     return np.frombuffer(memoryview((ctypes.c_int64 * count).from_address(address)), np.int64)
 
 
-def _moved_by(change: Callable[[], object], address: int, count: int) -> np.ndarray:
+def _reader(places: Sequence[int]) -> Callable[[], np.ndarray]:
+    """Of the words at these addresses."""
+    first = min(places)
+    indices = (np.array(places) - first) // _WORD
+    return functools.partial(_memory(first, int(indices.max()) + 1).take, indices)
+
+
+def _moved_by(change: Callable[[], object], address: int, count: int) -> set[int]:
+    """Offsets in bytes."""
     words = _memory(address, count)
     before = words.copy()
     change()
-    if not (moved := np.flatnonzero(words != before)).size:
-        raise UnsupportedError(f"gpurt cannot watch the weights of PyTorch {torch.__version__}")
-    return moved
+    return set((_WORD * np.flatnonzero(words != before)).tolist())
+
+
+def _moved_by_new_data(x: torch.Tensor, data: torch.Tensor) -> set[int]:
+    return _moved_by(lambda: setattr(x, "data", data), x._cdata, _TENSOR_WORDS)
 
 
 @functools.cache
-def _telling_words() -> tuple[np.ndarray, np.ndarray]:
-    """A tensor's for its storage, type, offset, sizes and strides, and a storage's for writes."""
-    with torch.inference_mode(False):
-        x = torch.zeros([3] * 5, dtype=torch.float32, device="cpu")
-        other = torch.zeros([5] * 6, dtype=torch.float64, device="cpu")[1:, 1:, 1:, 1:, 1:, 1]
-        own = _moved_by(lambda: setattr(x, "data", other), x._cdata, _TENSOR_WORDS)
+def _telling_words(rank: int) -> tuple[set[int], set[int]]:
+    """A tensor's for its storage, type, offset and layout, and a storage's for writes."""
+    with torch.inference_mode(False), torch.device("cpu"):
+        x = torch.zeros([2] * rank, dtype=torch.float32)
+        other = torch.zeros([3] * rank + [2], dtype=torch.float64)[..., 1]
+        own = _moved_by_new_data(x, other)
+        own |= _moved_by_new_data(torch.zeros(1, 1), torch.zeros(1))  # the rank itself
         trap_writes(x)
-        return own, _moved_by(x.zero_, x.untyped_storage()._cdata, _STORAGE_WORDS)
+        storages = _moved_by(x.zero_, x.untyped_storage()._cdata, _STORAGE_WORDS)
+    if not own or not storages:
+        raise UnsupportedError(f"gpurt cannot watch the weights of PyTorch {torch.__version__}")
+    return own, storages
 
 
-class Words:
-    """A row of words for each tensor, which changes if it is written, moved or viewed anew."""
+class TensorWords:
+    """Words that change if a tensor is written, moved or viewed anew."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         storages = [x.untyped_storage() for x in tensors]
         # These keep the structs readable and their addresses taken, but let the data go.
         self._pins = [*map(torch._C._WeakTensorRef, tensors), *map(StorageWeakRef, storages)]
-        structs = zip((tensors, storages), _telling_words(), strict=True)
-        places = np.hstack(
-            [np.array([x._cdata // _WORD for x in own])[:, None] + words for own, words in structs]
-        )
-        first, count = int(places.min()), int(np.ptp(places)) + 1
-        memory = _memory(first * _WORD, count)
-        self.read: Callable[[], np.ndarray] = functools.partial(memory.take, places - first)
+        found = [
+            (position, struct._cdata + offset)
+            for position, (x, storage) in enumerate(zip(tensors, storages, strict=True))
+            for struct, offsets in zip((x, storage), _telling_words(x.ndim), strict=True)
+            for offset in sorted(offsets)
+        ]
+        self.owners = np.array([position for position, _ in found])
+        self.read = _reader([place for _, place in found])
+
+
+def dict_versions(tables: Sequence[dict[str, Any]]) -> Callable[[], np.ndarray] | None:
+    """Words that change with each write to one of them, where Python keeps such a count."""
+    own, value = vars(module := torch.nn.Module()), object()
+    # Past its header. Setting an attribute is the way that is likeliest to skip the count.
+    header = object.__basicsize__
+    count = (dict.__basicsize__ - header) // _WORD
+    offsets = _moved_by(lambda: setattr(module, "training", value), id(own) + header, count)
+    places = [id(table) + header + offset for table in tables for offset in offsets]
+    return _reader(places) if places else None

@@ -8,6 +8,7 @@ import onnx
 import torch
 from torch import fx
 
+from gpurt.errors import UnsupportedError
 from gpurt.frontends.onnx.importer import import_model
 from gpurt.frontends.onnx.storage import Storage
 from gpurt.frontends.torch.effects import SET_GRAD_MODE, Division
@@ -32,6 +33,9 @@ def input_positions(graph: FlatGraph, division: Division) -> list[int]:
 
 def export(graph: FlatGraph, division: Division, arguments: Sequence[Any]) -> Exported:
     positions = input_positions(graph, division)
+    types = [getattr(arguments[i], "dtype", torch.int64) for i in positions]
+    if any(x.is_complex for x in (*types, *(y.dtype for y in division.computed))):
+        raise UnsupportedError("a complex tensor cannot enter or leave; use torch.view_as_real")
     output_names = _output_names(graph, division)
     with exporting():
         program = traced(

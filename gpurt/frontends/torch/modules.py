@@ -119,7 +119,7 @@ class TracedModule(NamedTuple):
     graph: FlatGraph  # takes the weights, then the call's tensors
     weights: list[torch.Tensor]
     guards: Guards
-    result_spec: Any
+    result_spec: Any  # None for a single value
 
 
 def trace_module(module: torch.nn.Module, call: Call, open_axes: Sequence[Axes]) -> TracedModule:
@@ -141,4 +141,6 @@ def trace_module(module: torch.nn.Module, call: Call, open_axes: Sequence[Axes])
         frozenset(range(len(weights))),
         output_names=output_names,
     )
-    return TracedModule(graph, weights, Guards(program, len(names)), spec)
+    return TracedModule(
+        graph, weights, Guards(program, len(names)), None if spec.is_leaf() else spec
+    )

@@ -26,9 +26,9 @@ def refuse_training(classes: Sequence[type]) -> None:
 @contextlib.contextmanager
 def exporting() -> Iterator[None]:
     """Keeps back the exporter's remarks on its own workings, and names the cause if it fails."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {x: x.level for x in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.no_grad():
             yield
@@ -43,7 +43,8 @@ def exporting() -> Iterator[None]:
             f"PyTorch cannot export this model: {type(cause).__name__}: {summary}"
         ) from error
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def traced(
@@ -61,7 +62,9 @@ def traced(
         else x
         for x in inputs
     )
-    return torch.export.export(module, (own,), dynamic_shapes=(dynamic,), strict=False)
+    return torch.export.export(
+        module, (own,), dynamic_shapes=(dynamic,) if own else None, strict=False
+    )
 
 
 def sizes_of(inputs: Iterable[Any]) -> list[Any]:
