@@ -1,7 +1,8 @@
 """Transposed convolution, spelled as a plain one so that it shares the fast kernels.
 
 Output o = q * stride + phase sums x[q - t] * w[t * stride + phase] over t. So each phase is a
-convolution of stride 1. Convs make the phases as channels, and views interleave them.
+convolution of stride 1. One Conv makes the phases as channels, and a copy interleaves them; or,
+where that copy would be large, each phase has a Conv that stores in the result itself.
 
 Where the stride does not divide the filter, phases have different taps. A weight of zero in place
 of a missing tap would not hide an infinity, so floats get a Conv for each run of like phases.
@@ -12,7 +13,7 @@ import math
 from collections.abc import Sequence
 
 from gpurt.ir.codecs import NHWC, OHWI, Codec
-from gpurt.ir.dims import maximum, minimum
+from gpurt.ir.dims import bound, dims_in, is_multiple, maximum, minimum
 from gpurt.ir.graph import Operand
 from gpurt.ir.ranges import Range
 from gpurt.ir.types import ceil_div, is_float
@@ -20,6 +21,8 @@ from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv import Conv
 from gpurt.ops.window import Window
+
+_MOST_PHASES_IN_PLACE, _NARROWEST_IN_PLACE, _SMALLEST_PHASE_IN_PLACE = 8, 32, 1 << 17
 
 
 def conv_transpose(
@@ -52,6 +55,15 @@ def conv_transpose(
     depth = w.shape[1]
     filters = _phase_filters(b, w, strides, dilations, groups)
     gaps = [d if stride == 1 else 1 for d, stride in zip(dilations, strides, strict=True)]
+    require(
+        bias is None or bias.shape == (groups * depth,),
+        f"expected one bias per channel, got {bias!r}",
+    )
+    taps_by_axis = list(map(_true_taps, w.shape[2:], strides, dilations))
+    if groups == 1 and (y := _in_place(b, x, filters, kept, strides, gaps, taps_by_axis)):
+        order = features.decoding(y.rank)
+        y, shape = b.transpose(y, order), [depth if axis == rank + 1 else 1 for axis in order]
+        return y if bias is None else b.call("add", y, b.reshape(bias, shape))
     pads, crops = [], {}
     for axis, (length, stride, wanted) in enumerate(zip(extent, strides, kept, strict=True)):
         reach = (filters.shape[1 + axis] - 1) * gaps[axis]
@@ -59,13 +71,12 @@ def conv_transpose(
         pads.append((reach - first, maximum(ceil_div(wanted.stop, stride) - length, 0)))
         crops[1 + axis] = Range(wanted.start - first * stride, wanted.stop - first * stride)
     op = Conv(Window.over(extent, filters.shape[1:-1], None, gaps, pads), groups, (zero_point, 0))
-    taps = list(itertools.product(*map(_true_taps, w.shape[2:], strides, dilations)))
+    taps = list(itertools.product(*taps_by_axis))
     if is_float(x.dtype) and len(set(taps)) > 1:
         y = _by_phases(b, op, x, filters, taps)
     else:
         y = b.conv(op, x, filters, NHWC, OHWI)
     if bias is not None:
-        require(bias.shape == (groups * depth,), f"expected one bias per channel, got {bias!r}")
         each = b.broadcast(b.reshape(bias, (groups, 1, depth)), (groups, math.prod(strides), depth))
         y = b.call("add", y, b.reshape(each, y.shape[-1:]))
     count, *pixels, _ = y.shape
@@ -75,6 +86,55 @@ def conv_transpose(
     sizes = [size * stride for size, stride in zip(pixels, strides, strict=True)]
     y = b.slice(b.reshape(woven, (count, *sizes, groups * depth)), crops)
     return b.transpose(y, features.decoding(y.rank))
+
+
+def _in_place(
+    b: Builder,
+    x: Operand,
+    filters: Operand,
+    kept: Sequence[range | Range],
+    strides: Sequence[int],
+    gaps: Sequence[int],
+    taps: Sequence[Sequence[range]],
+) -> Operand | None:
+    """A Conv for each phase, joined by concats, so that each stores straight into the result.
+
+    None where one Conv and a copy cost less, or the phases are not all of one size.
+    """
+    phases, extent = math.prod(strides), x.shape[1:-1]
+    depth = filters.shape[0] // phases
+    pays = 1 < phases <= _MOST_PHASES_IN_PLACE and depth >= _NARROWEST_IN_PLACE
+    large = bound(math.prod(x.shape[:-1])) * depth >= _SMALLEST_PHASE_IN_PLACE
+    if not (pays and large and is_float(x.dtype) and all(all(own) for own in taps)):
+        return None
+    by_axis = []  # for each place within a stride, its phase and its padding
+    for length, stride, wanted, size, gap in zip(
+        extent, strides, kept, filters.shape[1:-1], gaps, strict=True
+    ):
+        count, places = wanted.stop - wanted.start, []
+        if dims_in((wanted.start,)) or wanted.start < 0 or not is_multiple(count, stride):
+            return None
+        for first, phase in (divmod(wanted.start + i, stride) for i in range(stride)):
+            pads = ((size - 1) * gap - first, first + count // stride - length)
+            if dims_in(pads) or min(pads) < 0:
+                return None
+            places.append((phase, pads))
+        by_axis.append(places)
+    by_phase = b.reshape(filters, (*strides, depth, *filters.shape[1:]))
+
+    def woven(places: tuple[tuple[int, tuple[int, int]], ...]) -> Operand:
+        if (axis := len(places)) < len(strides):
+            parts = [woven((*places, place)) for place in by_axis[axis]]
+            return b.concat(parts, 2 * axis + 2) if len(parts) > 1 else parts[0]
+        own = [taps[i][phase] for i, (phase, _) in enumerate(places)]
+        cuts = [range(phase, phase + 1) for phase, _ in places] + [range(depth), *own]
+        w = b.slice(by_phase, dict(enumerate(cuts)))
+        window = Window.over(extent, filters.shape[1:-1], None, gaps, [pads for _, pads in places])
+        y = _with_taps(b, Conv(window), x, b.reshape(w, w.shape[len(strides) :]), own)
+        return b.reshape(y, (y.shape[0], *(n for size in y.shape[1:-1] for n in (size, 1)), depth))
+
+    sizes = (wanted.stop - wanted.start for wanted in kept)
+    return b.reshape(woven(()), (x.shape[0], *sizes, depth))
 
 
 def _true_taps(size: int, stride: int, dilation: int) -> list[range]:

@@ -77,6 +77,15 @@ FUNCTION void tma_load_im2col(uint to, const TensorMap& map, int n, int h, int w
         : "memory");
 }
 
+FUNCTION void tma_load_im2col(uint to, const TensorMap& map, int n, int d, int h, int w, int channel,
+                              ushort tap_d, ushort tap_h, ushort tap_w, uint barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
+        ::"r"(to), "l"(&map), "r"(barrier), "r"(channel), "r"(w), "r"(h), "r"(d), "r"(n), "h"(tap_w), "h"(tap_h), "h"(tap_d)
+        : "memory");
+}
+
 FUNCTION void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;"); }
 FUNCTION void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 

@@ -1,7 +1,7 @@
 // The implicit GEMM with constant weights, on Hopper's wgmma:
 //   y[row, col] = sum over K-tiles t of A[row, t] . w[t, col],   row < M, col < N
 // A K-tile is K_TILE_BYTES of one tap's channels. TMA gathers A from x (with IM2COL, from the windows of
-// an image), and w is packed as the very bytes that shared memory should hold.
+// an image, or IN_VOLUME of three axes), and w is packed as the very bytes that shared memory should hold.
 //
 // A producer warp loads K-tiles into a ring of STAGES, running ahead across tiles, while WARPGROUPS consumer
 // warpgroups each multiply 64 * M_BLOCKS rows by TILE_N columns. For large tiles the producer is a whole
@@ -46,7 +46,7 @@ FUNCTION int warp_row(int thread) { return thread / 128 * (64 * M_BLOCKS) + thre
 
 KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL starts,
                      OPTIONAL edges, OPTIONAL image, OPTIONAL filters, int w_zero, int M, int N,
-                     int k_tiles, int k_tiles_per_tap, int out_h, int out_w, int pad_h, int pad_w) {
+                     int k_tiles, int k_tiles_per_tap, int out_d, int out_h, int out_w, int pad_d, int pad_h, int pad_w) {
     extern __shared__ __align__(1024) uchar memory[];
     const uint ones = shared_address(memory) + STAGES * STAGE_BYTES, inbox = ones + ONES_BYTES;
     const uint inbox_filled = inbox + (SPLIT > 1 ? TILE_M * TILE_N * 4 : 0);
@@ -138,7 +138,7 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
             const int start = PAIR > 1 ? min(start_of(tile), positions - 1) : start_of(tile), col = col_of(tile);
 #if IM2COL
             const int w0 = MODULO(start, padded_w) * STRIDE_W - pad_w;
-            const int h0 = MODULO(DIVIDE(start, padded_w), out_h) * STRIDE_H - pad_h, n = DIVIDE(start, padded_w * out_h);
+            const int h0 = MODULO(DIVIDE(start, padded_w), out_h) * STRIDE_H - pad_h, image_number = DIVIDE(start, padded_w * out_h);
 #endif
             int tap = DIVIDE(first_k_tile, k_tiles_per_tap) * TILE_TAPS, part = MODULO(first_k_tile, k_tiles_per_tap);
             NO_UNROLL for (int k_tile = first_k_tile; k_tile < end_k_tile; ++k_tile, ring.advance()) {
@@ -149,8 +149,12 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
                     load_weights(ring, k_tile, col);
                 }
                 const int channel = DIVIDE(col, BAND_N) * BAND_CHANNELS + part * (K_TILE_BYTES / sizeof(w_storage));
-#if IM2COL
-                tma_load_im2col(ring.buffer(), x, n, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
+#if IN_VOLUME
+                tma_load_im2col(ring.buffer(), x, DIVIDE(image_number, out_d), MODULO(image_number, out_d) * STRIDE_D - pad_d, h0, w0,
+                                channel, DIVIDE(tap, KERNEL_H * KERNEL_W) * DILATION_D, MODULO(DIVIDE(tap, KERNEL_W), KERNEL_H) * DILATION_H,
+                                MODULO(tap, KERNEL_W) * DILATION_W, ring.filled());
+#elif IM2COL
+                tma_load_im2col(ring.buffer(), x, image_number, h0, w0, channel, DIVIDE(tap, KERNEL_W) * DILATION_H,
                           MODULO(tap, KERNEL_W) * DILATION_W, ring.filled());
 #else
                 tma_load(ring.buffer(), x, start, channel, ring.filled());

@@ -20,7 +20,7 @@ from gpurt.backends.tracing import LaunchInfo
 from gpurt.errors import DeviceError
 from gpurt.ir.types import round_up
 
-_WARP = 32
+_WARP, _PORTABLE_CLUSTER = 32, 8
 _LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 
 
@@ -32,6 +32,10 @@ class CudaKernel:
         static = self.attribute("SHARED_SIZE_BYTES")
         dynamic = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call(driver.cuFuncSetAttribute, self.function, dynamic, shared_limit - static)
+
+    def allow_large_clusters(self) -> None:
+        large = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        call(driver.cuFuncSetAttribute, self.function, large, 1)
 
     def attribute(self, name: str) -> int:
         key = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
@@ -118,9 +122,11 @@ class CudaDevice(Device):
         sm = self.capabilities.sm
         binary = nvrtc.cubin(entry, text, sm, self.keeps_line_numbers, as_ptx=sm != self._own_sm)
         with self:
-            return CudaKernel(
-                binary, nvrtc.kernel_name(entry, text), self.capabilities.shared_bytes
-            )
+            name = nvrtc.kernel_name(entry, text)
+            kernel = CudaKernel(binary, name, self.capabilities.shared_bytes)
+            if sm >= 90 and kernel.attribute("REQUIRED_CLUSTER_WIDTH") > _PORTABLE_CLUSTER:
+                kernel.allow_large_clusters()
+            return kernel
 
     def build_native(self, program: NativeProgram) -> NativeCudaKernel:
         return self._native_kernels(program)

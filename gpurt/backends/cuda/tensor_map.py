@@ -15,7 +15,7 @@ from gpurt.ir.polynomials import evaluator
 from gpurt.ir.types import round_up
 
 MAP_BYTES = 128
-_SLOTS = 16  # numbers for each map: its address, 4 sizes, 3 strides, and im2col's 4 corners
+_SLOTS = 16  # numbers for each map: its address, 5 sizes, 4 strides, and im2col's 6 corners
 _ELEMENTS = {1: "UINT8", 2: "FLOAT16", 4: "TFLOAT32"}  # only the last converts: it rounds
 
 
@@ -63,12 +63,12 @@ class TensorMaps:
         tensor = (
             ctypes.c_void_p(self._encoded.ctypes.data + index * MAP_BYTES),
             int(getattr(driver.CUtensorMapDataType, element)),
-            x.rank if window is None else 4,
+            1 + len(_outer_axes(x)),
             ctypes.c_void_p.from_buffer(
                 self._numbers.data, 8 * index * _SLOTS
             ),  # follows the array
             slot(self._numbers, 1),
-            slot(self._numbers, 5),
+            slot(self._numbers, 6),
         )
         modes = (
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
@@ -79,8 +79,9 @@ class TensorMaps:
         if window is None:
             box: tuple[Any, ...] = (_words(channels, x.rows, 1, 1), _words(1, 1, 1, 1))
             return _function(b"cuTensorMapEncodeTiled"), (*tensor, *box, *map(int, modes))
-        corners = slot(self._corners, 8), slot(self._corners, 10)
-        box = (*corners, channels, x.rows, _words(1, window.strides[2], window.strides[1], 1))
+        corners = slot(self._corners, 10), slot(self._corners, 13)
+        steps = (window.strides[axis - 1] for axis in _outer_axes(x)[:-1])
+        box = (*corners, channels, x.rows, _words(1, *steps, 1))
         return _function(b"cuTensorMapEncodeIm2col"), (*tensor, *box, *map(int, modes))
 
 
@@ -88,9 +89,14 @@ def encode(x: TensorMap, root_address: int) -> bytes:
     return TensorMaps([(x, root_address)]).encoded().tobytes()
 
 
+def _outer_axes(x: TensorMap) -> Sequence[int]:
+    """Innermost first."""
+    return (3, 2, 0) if x.window and not x.is_volume else range(x.rank - 2, -1, -1)
+
+
 def _numbers(x: TensorMap, root_address: int) -> tuple[int, ...]:
     window, itemsize = x.window, x.dtype.itemsize
-    outer = range(x.rank - 2, -1, -1) if window is None else (3, 2, 0)
+    outer = _outer_axes(x)
     sizes, strides, reach = [x.shape[-1]], [], x.shape[-1] * itemsize
     for size, stride in ((x.shape[axis], x.strides[axis]) for axis in outer):  # innermost first
         # A unit axis may have any stride, but the driver checks it all the same.
@@ -99,12 +105,12 @@ def _numbers(x: TensorMap, root_address: int) -> tuple[int, ...]:
         reach += (size - 1) * strides[-1]
     row = [
         root_address + x.descriptor.offset * itemsize,
-        *[*sizes, 0, 0][:4],
-        *[*strides, 0, 0][:3],
+        *[*sizes, 0, 0, 0][:5],
+        *[*strides, 0, 0, 0][:4],
     ]
     if window:  # the box within which windows' corners lie, as offsets from the image's own corners
-        row += [-window.pads[axis][0] for axis in (2, 1)]
-        row += [window.pads[axis][1] - (window.spans[axis] - 1) for axis in (2, 1)]
+        row += [-window.pads[axis][0] for axis in (2, 1, 0)]
+        row += [window.pads[axis][1] - (window.spans[axis] - 1) for axis in (2, 1, 0)]
     return (*row, *[0] * (_SLOTS - len(row)))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpurt.backends.base import Task
-from gpurt.ir.dims import Dim, SizeClass, bound, dims_in
+from gpurt.ir.dims import Dim, SizeClass, bound, dims_in, same
 from gpurt.ir.types import DType, Shape
 from gpurt.ops.elementwise import Expression
 from gpurt.ops.window import Window
@@ -57,6 +57,12 @@ class Result:
         return self.with_tensors([view(tensor) for tensor in self.tensors])
 
 
+def has_depth(shape: Shape, window: Window) -> bool:
+    return not (
+        same(shape[1], 1) and window.size[0] == 1 and all(same(x, 0) for x in window.pads[0])
+    )
+
+
 class TensorMap(TensorView):
     """For a TENSOR_MAP parameter: a tensor as Hopper's TMA reads it, a box at a time.
 
@@ -67,6 +73,11 @@ class TensorMap(TensorView):
     def __init__(self, tensor: Tensor, rows: int, row_bytes: int, window: Window | None) -> None:
         super().__init__(tensor.root, tensor.descriptor)
         self.rows, self.row_bytes, self.window = rows, row_bytes, window
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether its windows have three axes."""
+        return self.window is not None and has_depth(self.shape, self.window)
 
     @property
     def varies(self) -> bool:

@@ -5,6 +5,7 @@ from gpurt.compiler.rewrites.find_attention import find_attention, share_key_hea
 from gpurt.compiler.rewrites.find_kv_append import find_kv_appends
 from gpurt.compiler.rewrites.find_norms import find_norm
 from gpurt.compiler.rewrites.find_softmax import find_softmax
+from gpurt.compiler.rewrites.finish_phases import finish_phases
 from gpurt.compiler.rewrites.fold_batch_norm import fold_batch_norm
 from gpurt.compiler.rewrites.fold_pad import fold_pad
 from gpurt.compiler.rewrites.fuse_linear import fuse_gate, fuse_norms
@@ -21,6 +22,7 @@ from gpurt.ops.builder import Constants
 def simplify(graph: Graph, constants: Constants) -> Graph:
     """Each sweep sees what the ones before it made."""
     graph = drop_redundancy(graph, constants)
+    graph = rewrite(graph, [finish_phases], constants)
     graph = rewrite(graph, [fold_batch_norm, find_norm, find_softmax], constants)
     graph = rewrite(graph, [find_attention, find_group_norm, fold_pad], constants)
     graph = rewrite(graph, [convolve_before_averaging, join_summed_convs], constants)

@@ -23,6 +23,29 @@ def cells() -> Iterator[Case]:
     yield _case("gru", Recurrent("gru", (hard_sigmoid, tanh), resets_first=True))
 
 
+@cases
+def on_tensor_cores() -> Iterator[Case]:
+    """One workgroup, ragged clusters, the largest cluster, and a launch for each step."""
+    sigmoid, tanh = Activation("sigmoid"), Activation("tanh")
+    lstm, gru = Recurrent("lstm", (sigmoid, tanh, tanh)), Recurrent("gru", (sigmoid, tanh))
+    rnn = Recurrent("rnn", (tanh,), clip=2)
+    for op, steps, batch, units in [
+        (lstm, 7, 3, 37),
+        (gru, 6, 11, 200),
+        (lstm, 5, 9, 512),
+        (rnn, 8, 2, 90),
+        (lstm, 3, 2, 810),
+    ]:
+        reach, gates = 1.5 / units**0.5, GATES[op.cell]
+        weights = Sample((gates, units, units), low=-reach, high=reach, constant=True)
+        states = (Sample((batch, units)),) * (2 if op.cell == "lstm" else 1)
+        inputs = (Sample((steps, batch, gates, units)), weights, Sample((gates, units)), *states)
+        for precision in ("fp16", "bf16") if units < 256 else ("fp16",):
+            yield Case(
+                f"{op.cell} of {units} in {precision}", op, inputs, precision, apis=("cuda",)
+            )
+
+
 @thorough_cases
 def more_cells() -> Iterator[Case]:
     sigmoid, tanh = Activation("sigmoid"), Activation("tanh")

@@ -41,6 +41,21 @@ def _gemms(half: DType) -> Iterator[Case]:
     yield conv_case("uneven groups", (1, 12, 9, 120), (240, 3, 3, 24), half, strides=(2, 2))
     yield conv_case("pointwise groups", (3, 7, 7, 120), (192, 1, 1, 40), half)
     yield conv_case("grouped 3-D", (1, 4, 5, 6, 32), (24, 2, 3, 3, 16), half, False, padding="same")
+    yield with_epilogue(
+        conv_case("3-D", (2, 5, 9, 11, 72), (40, 3, 3, 3, 72), half, padding="same")
+    )
+    yield conv_case(
+        "strided 3-D",
+        (2, 9, 8, 7, 16),
+        (72, 3, 1, 2, 16),
+        half,
+        strides=(2, 3, 2),
+        dilations=(2, 1, 3),
+        padding=[(2, 1), (0, 0), (3, 0)],
+    )
+    yield conv_case(
+        "3-D stem", (2, 4, 17, 18, 3), (24, 3, 7, 7, 3), half, strides=(1, 2, 2), padding="same"
+    )
     weights = Sample((200, 72), half, constant=True)
     yield with_epilogue(Case("weights", MatMul(), (Sample((2, 70, 200), half), weights)))
     yield Case("batched", MatMul(), (Sample((2, 3, 37, 21), half), Sample((3, 21, 50), half)))

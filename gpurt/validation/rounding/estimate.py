@@ -18,6 +18,7 @@ from gpurt.ir.types import (
     is_float,
     is_narrow_float,
 )
+from gpurt.ops.recurrent import Recurrent
 from gpurt.tensor.tensor import Tensor
 from gpurt.validation.blocks import Block
 
@@ -109,7 +110,8 @@ class Arithmetic(NamedTuple):
         cls, node: Node, backend: Backend, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> "Arithmetic":
         kept = node.keeps_fp32 and node.inputs[0].dtype == FLOAT32
-        multiplies = node.op.head.matrix_inputs > 0 and not kept
+        has_factors = node.op.head.matrix_inputs > 0 or isinstance(node.op.head, Recurrent)
+        multiplies = has_factors and not kept
         return cls(
             _factor_rounding(backend, [*inputs, *outputs]) if multiplies else 0.0,
             approximates=any(is_narrow_float(tensor.dtype) for tensor in outputs),

@@ -210,9 +210,14 @@ def _softmax(op: Softmax, inputs: Inputs, types: Types, arithmetic: Arithmetic) 
 
 @rule.register
 def _cell(op: Recurrent, inputs: Inputs, types: Types, arithmetic: Arithmetic) -> list[Estimate]:
-    """Its gates' functions err at every step, as if their arguments had."""
-    shares, *others = inputs
-    return nudged(op, [shares.widened(arithmetic.function_error), *others], types, arithmetic)
+    """Its gates' functions err at every step, as if their arguments had.
+
+    Tensor cores round the weights and the hidden state, as if the weights were rounded twice.
+    """
+    shares, w, *others = inputs
+    if arithmetic.operand_rounding:
+        w = w.widened(2 * arithmetic.operand_rounding * np.abs(w.value))
+    return nudged(op, [shares.widened(arithmetic.function_error), w, *others], types, arithmetic)
 
 
 @rule.register

@@ -1,5 +1,6 @@
 """Recurrent cells: a launch for each step, which the whole device shares."""
 
+import math
 from collections.abc import Iterator
 
 from gpurt.backends.gpu.codegen.scalars import literal
@@ -7,7 +8,7 @@ from gpurt.backends.gpu.geometry import workgroups_for
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.ir.dims import bound, maximum, minimum
-from gpurt.ops.recurrent import Recurrent
+from gpurt.ops.recurrent import GATES, Recurrent
 from gpurt.tensor.descriptor import Descriptor
 from gpurt.tensor.tensor import Tensor, TensorView
 
@@ -15,7 +16,7 @@ _WORKGROUP_SIZE = 128
 _TEAM = 32
 
 
-def _at_step(sequence: Tensor, step: int) -> Tensor:
+def at_step(sequence: Tensor, step: int) -> Tensor:
     """It may lie past the end of a sequence that is shorter than its bound."""
     whole = sequence.descriptor
     offset = whole.offset + step * whole.strides[0]
@@ -24,23 +25,31 @@ def _at_step(sequence: Tensor, step: int) -> Tensor:
     )
 
 
+def cell_defines(op: Recurrent, quick: bool = False) -> dict[str, int | str]:
+    """For kernels/portable/cells.h. The `quick` functions are good enough beside narrow factors."""
+    defines: dict[str, int | str] = {
+        "CELL": op.cell.upper(),
+        "GATES": GATES[op.cell],
+        "CLIP": literal(op.clip, "float"),
+        "IS_CLIPPED": op.clip < math.inf,
+        "COUPLES_GATES": op.couples_gates,
+        "RESETS_FIRST": op.resets_first,
+        "ONLY_RESET": False,
+    }
+    for role, (name, alpha, beta) in enumerate(op.activations):
+        is_quick = quick and name in ("sigmoid", "tanh")
+        defines[f"ACTIVATE{role}"] = f"gate_quick_{name}" if is_quick else f"gate_{name}"
+        defines[f"ALPHA{role}"] = literal(alpha, "float")
+        defines[f"BETA{role}"] = literal(beta, "float")
+    return defines
+
+
 @lowering(Recurrent)
 def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
     projected, w, extra, *states = context.inputs
-    steps, batch, gates, units = projected.shape
+    steps, batch, _, units = projected.shape
     team = _TEAM if context.device.is_gpu else 1
-    defines: dict[str, int | str] = {
-        "CELL": op.cell.upper(),
-        "GATES": gates,
-        "CLIP": literal(op.clip, "float"),
-        "COUPLES_GATES": op.couples_gates,
-        "TEAM": team,
-        "TEAM_IS_ADJACENT": True,
-    }
-    for role, (name, alpha, beta) in enumerate(op.activations):
-        defines[f"ACTIVATE{role}"] = f"gate_{name}"
-        defines[f"ALPHA{role}"] = literal(alpha, "float")
-        defines[f"BETA{role}"] = literal(beta, "float")
+    defines = cell_defines(op) | {"TEAM": team, "TEAM_IS_ADJACENT": True}
 
     def launch(arguments: dict[str, Argument], is_run: int, only_reset: bool = False) -> Launch:
         return Launch(
@@ -55,12 +64,12 @@ def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
     launches = []
     for step in range(bound(steps)):
         is_run = minimum(maximum(steps - step, 0), 1)
-        given: dict[str, Argument] = {"projected": _at_step(projected, step)}
+        given: dict[str, Argument] = {"projected": at_step(projected, step)}
         given.update(zip(("h", "c"), states, strict=False))
         if op.resets_first:
             launches.append(launch(given | {"next_h": scratch[0]}, is_run, only_reset=True))
             given["reset_h"] = scratch[0]
-        states = [_at_step(history, step) for history in context.outputs]
+        states = [at_step(history, step) for history in context.outputs]
         given.update(zip(("next_h", "next_c"), states, strict=False))
         launches.append(launch(given, is_run))
     yield Variant("steps", *launches, scratch=scratch)

@@ -10,7 +10,7 @@ from gpurt.backends.gpu.gemm.operands import Operands, operands_of
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import run_and_vector, window_defines, window_pads
-from gpurt.backends.gpu.launch import Launch, Result, TensorMap, Variant
+from gpurt.backends.gpu.launch import Launch, Result, TensorMap, Variant, has_depth
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
@@ -24,7 +24,7 @@ from gpurt.ops.views import coalesce
 
 # What a tensor map can express.
 _LARGEST_STRIDE = 8
-_LARGEST_REACH = 127
+_LARGEST_REACH, _LARGEST_REACH_IN_VOLUMES = 127, 15
 
 
 class _Wgmma(Family):
@@ -68,10 +68,12 @@ def _mappable(operands: Operands) -> bool:
     x, window = operands.x, operands.gemm.window
     if any(stride <= 0 for _, stride in coalesce(x.shape, x.strides)):
         return False
-    flat = x.shape[1] == 1 and window.size[0] == 1 and not any(window.pads[0])
     reach = max(*window.spans, *(bound(pad) for pair in window.pads for pad in pair))
-    fits = max(window.strides) <= _LARGEST_STRIDE and reach <= _LARGEST_REACH
-    return operands.gemm.is_matrix or (flat and fits)
+    is_volume = has_depth(x.shape, window)
+    largest = _LARGEST_REACH_IN_VOLUMES if is_volume else _LARGEST_REACH
+    fits = max(window.strides) <= _LARGEST_STRIDE and reach <= largest
+    # Bands find their way back to single conv groups only in images.
+    return not (is_volume and operands.gemm.band_n) and (operands.gemm.is_matrix or fits)
 
 
 def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> Launch:
@@ -100,6 +102,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "N": gemm.n,
             "k_tiles": tiles.k_tiles(gemm, tile),
             "k_tiles_per_tap": ceil_div(gemm.tap_bytes, tile.k),
+            "out_d": operands.extent[0],
             "out_h": operands.extent[1],
             "out_w": operands.extent[2],
             **window_pads(window),
@@ -125,6 +128,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             **window_defines(window),
             "HAS_W_ZERO": operands.zero_points["w_zero"] != 0,
             "IM2COL": not gemm.is_matrix,
+            "IN_VOLUME": x_map.is_volume,
             "BAND_N": gemm.band_n or 1,
             "BAND_CHANNELS": gemm.channels if gemm.band_n else 0,
             "RUN": run,
