@@ -24,7 +24,7 @@ from gpurt.tensor.tensor import ConstantTensor, DeferredConstant, RootTensor, Te
 Precision = Literal["tf32", "fp16", "bf16"] | None
 Replay = Callable[[], None]
 Region = tuple[Any, int, int]  # a buffer, a start and so many bytes
-# Waits for the work that came before it, and fills arrays. Any thread may call it, once.
+# Completes some copies, by waiting for them. Any thread may call it, once.
 Fill = Callable[[], None]
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many kernel builds
 
@@ -198,8 +198,11 @@ class Backend(ABC):
         """A flat uint8 array that it reads with no staging copy. Any thread may ask."""
         return np.empty(nbytes, np.uint8)
 
-    def upload_ahead(self, buffer: Any, array: np.ndarray) -> None:
-        """Fill an idle buffer, and wait for that alone. Any thread may, while another one runs."""
+    def upload_ahead(self, pairs: Sequence[tuple[Any, np.ndarray]]) -> Fill:
+        """Fills idle buffers from arrays, which the caller may reuse at once.
+
+        Any thread may call it, while another one runs. Its result waits for these copies alone.
+        """
         raise NotImplementedError
 
     @phase("staging")

@@ -13,14 +13,20 @@ from gpurt.ir.types import DType
 
 THREADED_BYTES = 2 << 20  # less is copied sooner than threads wake
 _PIECE_BYTES = 1 << 20
-_MOST_THREADS = 4
+_THREADS, _THREADS_FOR_A_DEVICE = 4, 8
+_EVICTING_BYTES, _LINE_BYTES = 4 << 20, 64  # twice the largest cache that a core has to itself
 
 
 @functools.cache
-def _workers(process: int) -> Workers:
+def _workers(count: int, process: int) -> Workers:
     """A forked child needs its own."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Workers(min(_MOST_THREADS, cores or 1))
+    return Workers(min(count, cores or 1))
+
+
+@functools.cache
+def _other_lines() -> np.ndarray:
+    return np.ones(_EVICTING_BYTES, np.uint8)[::_LINE_BYTES]
 
 
 def pieces(array: np.ndarray, itemsize: int) -> Iterator[np.ndarray]:
@@ -39,17 +45,22 @@ def pieces(array: np.ndarray, itemsize: int) -> Iterator[np.ndarray]:
 class Copies:
     """Those of one transfer. They go on after an exception, so forsake what they write to."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_a_device: bool = False) -> None:
+        self._count = _THREADS_FOR_A_DEVICE if for_a_device else _THREADS
+        self._evicting = _other_lines() if for_a_device else None
         self._ended = SimpleQueue[int | BaseException]()
         self._ends = [0]  # the bytes of all the pieces before each
+
+    @functools.cached_property
+    def _pool(self) -> Workers:
+        """Held, because the cache drops one of two that are made at once."""
+        return _workers(self._count, os.getpid())
 
     def start(self, to: np.ndarray, piece: np.ndarray) -> None:
         """`to` is flat, and may have another type."""
         number, context = len(self._ends) - 1, contextvars.copy_context()  # numpy's errstate
         self._ends.append(self._ends[-1] + to.nbytes)
-        _workers(os.getpid()).jobs.put(
-            functools.partial(context.run, self._copy, number, to, piece)
-        )
+        self._pool.jobs.put(functools.partial(context.run, self._copy, number, to, piece))
 
     def start_all(self, to: np.ndarray, array: np.ndarray) -> None:
         first = 0
@@ -64,6 +75,10 @@ class Copies:
             self._ended.put(error)
         else:
             self._ended.put(number)
+        # A device reads what is still in a core's own cache at a fraction of the bus's speed.
+        # numpy has no stores that bypass it, and virtual machines ignore write-combining.
+        if self._evicting is not None and self._pool.jobs.empty():
+            self._evicting.max()
 
     def progress(self) -> Iterator[int]:
         """Whenever pieces end, the bytes that have been copied with no gap. The last is all."""

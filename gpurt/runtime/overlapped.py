@@ -17,7 +17,7 @@ class OverlappedRun:
     def __init__(self, uploads: Uploads, feeds: Feeds, is_async: bool) -> None:
         """With `is_async`, it no longer needs the caller's host arrays once it is made."""
         self._uploads, self._feeds = uploads, feeds
-        self._buffers = uploads.send(feeds)
+        self._buffers, self.await_inputs = uploads.send(feeds)
         self._must_wait = is_async or bool(self._buffers)
         self._later = Later({}, 0 if self._must_wait else DIRECT_BYTES)
         if is_async:
@@ -25,7 +25,7 @@ class OverlappedRun:
             feeds |= {name: copied(x, x.dtype) for name, x in on_host.items()}
 
     def launch(self, runner: Runner, program: Program) -> None:
-        """Under the session's lock."""
+        """Under the session's lock, and after `await_inputs`."""
         self._outputs = runner.run(program, self._feeds, None, None, self._later)
         fills, first = self._later.fills, self._uploads.backend
         if self._must_wait and not fills:

@@ -216,6 +216,7 @@ class Session:
         return self._launch(OverlappedRun(self._open_runner().uploads, feeds, is_async=False))()
 
     def _launch(self, run: OverlappedRun) -> Collect:
+        run.await_inputs()
         self._in_turn(lambda runner: run.launch(runner, self._program))
         return run.collect
 

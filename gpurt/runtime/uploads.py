@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import DIRECT_BYTES, Backend
+from gpurt.backends.base import DIRECT_BYTES, Backend, Fill
 from gpurt.runtime.residents import Resident
 from gpurt.tensor.tensor import RootTensor, Tensor
 
@@ -25,19 +25,21 @@ class Uploads:
         self._spares = deque[Buffers]()
         self._needed_on_host: set[str] = set()
 
-    def send(self, feeds: dict[str, Any]) -> Buffers:
-        """Puts the device's copies in the place of those arrays."""
+    def send(self, feeds: dict[str, Any]) -> tuple[Buffers, Fill]:
+        """Puts the device's copies in the place of those arrays. Call the fill before their run."""
         large = {name: x for name, x in feeds.items() if self._suits(name, x)}
+        if not large:
+            return {}, lambda: None
         try:
-            buffers = self._spares.pop() if large else {}
+            buffers = self._spares.pop()
         except IndexError:
             buffers = {}
         for name, x in large.items():
             if name not in buffers or buffers[name][1] < x.nbytes:
                 buffers[name] = self.backend.allocate(x.nbytes), x.nbytes
-            self.backend.upload_ahead(buffers[name][0], x)
             feeds[name] = _Uploaded(self, name, buffers[name][0], x)
-        return buffers
+        pairs = [(buffers[name][0], x) for name, x in large.items()]
+        return buffers, self.backend.upload_ahead(pairs)
 
     def give_back(self, buffers: Buffers) -> None:
         """Once the device has finished their run."""

@@ -143,6 +143,16 @@ def test_real_uploads_need_not_wait_for_the_run_before(kernel_backend, gate, mon
         np.testing.assert_array_equal(future.result(PATIENCE)["y"], -feeds["x"])
 
 
+def test_real_uploads_of_a_cancelled_run_spoil_no_other(kernel_backend, gate):
+    with Session(onnx_model(ROWS), [kernel_backend]) as session:
+        futures = [session.run_async(rows(seed)) for seed in range(3)]
+        assert futures[1].cancel()
+        gate.opened.set()
+        futures += [session.run_async(rows(seed)) for seed in range(3, 6)]
+    for seed in (0, 2, 3, 4, 5):
+        assert_rows(futures[seed].result(0), rows(seed))
+
+
 def test_real_threads_share_a_session(backend):
     session = Session(onnx_model(ROWS), [backend])
 

@@ -109,7 +109,7 @@ def test_a_failed_piece_is_raised_and_its_slow_neighbour_spoils_no_later_copy(de
         with pytest.raises(ValueError, match="reshape"):
             device.write(tensor, normal(1000, seed=1))
     device.write(tensor, normal(1000))
-    assert not any(np.shares_memory(to, device.queue._uncached.block.bytes) for to, _ in late)
+    assert not any(np.shares_memory(to, device.queue._staging.bytes) for to, _ in late)
     np.testing.assert_array_equal(device.read(tensor), normal(1000))
 
 

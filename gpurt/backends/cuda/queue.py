@@ -22,7 +22,6 @@ from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 _PER_THREAD_STREAM = 2  # one handle, which means another stream on each thread
-_WRITE_COMBINED = driver.CU_MEMHOSTALLOC_WRITECOMBINED
 _COPIERS = {
     UPLOAD: driver.cuMemcpyHtoDAsync,
     DOWNLOAD: driver.cuMemcpyDtoHAsync,
@@ -100,10 +99,10 @@ class CudaQueue(Queue):
             with cupy.cuda.Device(index):
                 stream.wait_event(done)
 
-    def _pin(self, nbytes: int, is_write_only: bool) -> tuple[Any, int]:
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
         with self._device:
             try:
-                memory = cupy.cuda.PinnedMemory(nbytes, _WRITE_COMBINED if is_write_only else 0)
+                memory = cupy.cuda.PinnedMemory(nbytes)
             except cupy.cuda.runtime.CUDARuntimeError as error:
                 raise DeviceError(f"CUDA failed to pin {nbytes:,} bytes: {error}") from None
         return memory, cupy.cuda.PinnedMemoryPointer(memory, 0).ptr

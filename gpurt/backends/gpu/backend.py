@@ -5,7 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -134,24 +134,29 @@ class GpuBackend(Backend):
         self.queue.write_array(buffer, start, array, dtype)
 
     def host_bytes(self, nbytes: int) -> np.ndarray:
-        with self._sibling() as queue:
-            return np.asarray(queue.pin(nbytes))
+        pinned = (queue := self._sibling()).pin(nbytes)
+        self._siblings.append(queue)
+        return np.asarray(pinned)
 
-    def upload_ahead(self, buffer: Any, array: np.ndarray) -> None:
-        with self._sibling() as queue:
+    def upload_ahead(self, pairs: Sequence[tuple[Any, np.ndarray]]) -> Fill:
+        queue = self._sibling()
+        for buffer, array in pairs:
             queue.write_array(buffer, 0, array, array.dtype)
-            queue.finish()
+        finish = queue.finish_later()
 
-    @contextmanager
-    def _sibling(self) -> Iterator[Queue]:
-        """For one thread at a time. After an exception it is not used again."""
+        def fill() -> None:
+            finish()
+            self._siblings.append(queue)
+
+        return fill
+
+    def _sibling(self) -> Queue:
+        """The caller's alone, who gives it back unless something failed."""
         forks.refuse_inherited(self.device.capabilities.api)
         try:
-            queue = self._siblings.pop()
+            return self._siblings.pop()
         except IndexError:
-            queue = self.queue.sibling()
-        yield queue
-        self._siblings.append(queue)
+            return self.queue.sibling()
 
     def _read_bytes_later(self, regions: Sequence[Region]) -> tuple[list[np.ndarray], Fill]:
         return self.queue.read_later(regions)

@@ -39,17 +39,6 @@ class _Block:
         self.markers: list[Marker] = []
 
 
-class _Area:
-    """Staging memory, which is handed out from its start until the queue is waited for."""
-
-    block: _Block
-
-    def __init__(self, is_write_only: bool) -> None:
-        self.is_write_only = is_write_only
-        self.room = 0  # also while threads use the block, so one that Ctrl-C left them is replaced
-        self.used = 0  # bytes that copies in flight may still use
-
-
 _Arrival = list[tuple[np.ndarray, np.ndarray]]  # the copies, to and from, that follow one marker
 
 
@@ -59,20 +48,18 @@ class StagedCopies(ABC):
     def __init__(self, device: object) -> None:
         """`device` is the same for all the queues that can use each other's pinned memory."""
         self._pinned_for, self._recycler = device, Recycler()
-        # A device reads several times slower what is still in the caches of many cores.
-        self._staging, self._uncached = _Area(is_write_only=False), _Area(is_write_only=True)
-        self._grow(self._staging, _LEAST_STAGING_BYTES)
+        self._staging = _Block(self.pin(_LEAST_STAGING_BYTES))
+        # It is 0 while threads use the block, so that one which Ctrl-C left to them is replaced.
+        self._room = _LEAST_STAGING_BYTES
+        self._staged = 0  # bytes of the block that copies in flight may still use
         self._borrowed: Pinned | None = None  # the caller's, which a copy in flight may read
         self._spare_blocks = deque[_Block]()
 
     # What an API adds. Only `_wait` waits.
 
     @abstractmethod
-    def _pin(self, nbytes: int, is_write_only: bool) -> tuple[Any, int]:
-        """An object that frees the memory when it is dropped, and the address.
-
-        What the host only writes should bypass its caches, as write-combined memory does.
-        """
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
+        """An object that frees the memory when it is dropped, and the address."""
 
     @abstractmethod
     def _upload(self, host: Pinned, at: int, buffer: Any, start: int, nbytes: int) -> None: ...
@@ -99,10 +86,22 @@ class StagedCopies(ABC):
     @phase("waiting")
     def finish(self) -> None:
         self._wait()
-        self._staging.used, self._uncached.used, self._borrowed = 0, 0, None
+        self._staged, self._borrowed = 0, None
 
-    def pin(self, nbytes: int, is_write_only: bool = False) -> Pinned:
-        return Pinned(*self._pin(nbytes, is_write_only), nbytes, self._pinned_for)
+    def finish_later(self) -> Fill:
+        """Waits for the writes so far, on any thread. Until then the queue must be left alone."""
+        if not self._staged:
+            return lambda: None
+        self._mark(self._staging, 0)
+
+        def finish() -> None:
+            self._staging.markers[0].wait(eagerly=False)
+            self._staged = 0
+
+        return finish
+
+    def pin(self, nbytes: int) -> Pinned:
+        return Pinned(*self._pin(nbytes), nbytes, self._pinned_for)
 
     def write(self, buffer: Any, start: int, data: np.ndarray) -> None:
         """Of a flat uint8 array, which the caller may reuse at once."""
@@ -112,9 +111,9 @@ class StagedCopies(ABC):
         if nbytes >= THREADED_BYTES:
             self._write_in_pieces(buffer, start, data, data.dtype)
         elif nbytes:
-            block, at = self._reserve(self._staging, nbytes)
-            block.bytes[at : at + nbytes] = data
-            self._upload(block.pinned, at, buffer, start, nbytes)
+            at = self._reserve(nbytes)
+            self._staging.bytes[at : at + nbytes] = data
+            self._upload(self._staging.pinned, at, buffer, start, nbytes)
 
     def write_array(self, buffer: Any, start: int, array: np.ndarray, dtype: DType) -> None:
         """Of any array, which is made dense and of that type on its way."""
@@ -137,10 +136,10 @@ class StagedCopies(ABC):
         waiting, left = deque(pieces(np.asarray(array), dtype.itemsize)), array.size
         while waiting:
             count = min(left, _MOST_STAGING_BYTES // dtype.itemsize)
-            block, at = self._reserve(self._uncached, count * dtype.itemsize)
-            self._uncached.room = 0
-            staged, copies = block.bytes[at : at + count * dtype.itemsize].view(dtype), Copies()
-            taken = sent = 0
+            at = self._reserve(count * dtype.itemsize)
+            block, room, self._room = self._staging, self._room, 0
+            staged = block.bytes[at : at + count * dtype.itemsize].view(dtype)
+            copies, taken, sent = Copies(for_a_device=True), 0, 0
             while waiting and taken + waiting[0].size <= count:
                 piece = waiting.popleft()
                 copies.start(staged[taken : taken + piece.size], piece)
@@ -150,21 +149,18 @@ class StagedCopies(ABC):
                     self._upload(block.pinned, at + sent, buffer, start + sent, ready - sent)
                     self.flush()
                     sent = ready
-            self._uncached.room, start, left = block.bytes.size, start + sent, left - taken
+            self._room, start, left = room, start + sent, left - taken
 
-    def _reserve(self, area: _Area, nbytes: int) -> tuple[_Block, int]:
-        """With the start of so many bytes in it that no other copy uses."""
-        if area.used + nbytes > area.room:
+    def _reserve(self, nbytes: int) -> int:
+        """The start of so many bytes of the staging block that no other copy uses."""
+        if self._staged + nbytes > self._room:
             self.finish()
-            if nbytes > area.room:
-                self._grow(area, max(_power_of_two(nbytes), _LEAST_STAGING_BYTES))
-        start = area.used
-        area.used += round_up(nbytes, _ALIGNMENT)
-        return area.block, start
-
-    def _grow(self, area: _Area, nbytes: int) -> None:
-        area.block = _Block(self.pin(nbytes, area.is_write_only))
-        area.room = nbytes
+            if nbytes > self._room:
+                self._staging = _Block(self.pin(max(_power_of_two(nbytes), _LEAST_STAGING_BYTES)))
+                self._room = self._staging.bytes.size
+        start = self._staged
+        self._staged += round_up(nbytes, _ALIGNMENT)
+        return start
 
     def read(self, buffer: Any, start: int, nbytes: int) -> np.ndarray:
         data = self._recycler.empty(nbytes)
@@ -172,20 +168,20 @@ class StagedCopies(ABC):
             for first in range(0, nbytes, _MOST_STAGING_BYTES):
                 self._read_in_pieces(buffer, start + first, data[first:][:_MOST_STAGING_BYTES])
         elif nbytes:
-            block, at = self._reserve(self._staging, nbytes)
-            self._download(block.pinned, at, buffer, start, nbytes)
+            at = self._reserve(nbytes)
+            self._download(self._staging.pinned, at, buffer, start, nbytes)
             self.finish()
-            data[:] = block.bytes[at : at + nbytes]
+            data[:] = self._staging.bytes[at : at + nbytes]
         return data
 
     def _read_in_pieces(self, buffer: Any, start: int, to: np.ndarray) -> None:
-        block, at = self._reserve(self._staging, to.size)
-        self._staging.room = 0
+        at = self._reserve(to.size)
+        block, room, self._room = self._staging, self._room, 0
         arrivals = self._request(block, at, [(buffer, start, to.size)], [to])
         copies = _unpack(block, arrivals, self._await)
         self.finish()
         copies.wait()
-        self._staging.room = block.bytes.size
+        self._room = room
 
     @phase("waiting")
     def _await(self, marker: Marker) -> None:

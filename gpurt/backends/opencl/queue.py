@@ -118,15 +118,11 @@ class OpenClQueue(Queue):
     def sibling(self) -> Queue:
         return OpenClQueue(self._context)
 
-    def _pin(self, nbytes: int, is_write_only: bool) -> tuple[Any, int]:
-        kind, use = cl.mem_flags.ALLOC_HOST_PTR, cl.map_flags.WRITE
-        if is_write_only:
-            kind |= cl.mem_flags.READ_ONLY | cl.mem_flags.HOST_WRITE_ONLY
-        else:
-            use |= cl.map_flags.READ
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
+        both_ways = cl.map_flags.READ | cl.map_flags.WRITE
         with reported(f"pin {nbytes:,} bytes"):
-            buffer = cl.Buffer(self._context, kind, nbytes)
-            mapped, _ = cl.enqueue_map_buffer(self._queue, buffer, use, 0, nbytes, np.uint8)
+            buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            mapped, _ = cl.enqueue_map_buffer(self._queue, buffer, both_ways, 0, nbytes, np.uint8)
         return mapped, mapped.ctypes.data
 
     def _upload(self, host: Pinned, at: int, buffer: Any, start: int, nbytes: int) -> None:

@@ -60,10 +60,6 @@ class HostBlock(Block):
         self.address = int(ffi.cast("uintptr_t", mapped))
 
 
-class UncachedHostBlock(HostBlock):
-    wanted = (_MAPPABLE,)  # a driver lists the kinds with fewer properties first
-
-
 class Buffer(NamedTuple):
     block: Block
     start: int

@@ -20,7 +20,7 @@ from gpurt.backends.vulkan.context import (
     Context,
 )
 from gpurt.backends.vulkan.driver import Owner, call, vk
-from gpurt.backends.vulkan.memory import Allocator, Block, Buffer, HostBlock, UncachedHostBlock
+from gpurt.backends.vulkan.memory import Allocator, Block, Buffer, HostBlock
 from gpurt.backends.vulkan.recording import Recording
 from gpurt.backends.vulkan.timestamps import Timestamps
 
@@ -125,8 +125,8 @@ class VulkanQueue(Queue):
         """It shares the device's one queue, so only the host's part of its copies overlaps."""
         return VulkanQueue(self._context, self._allocator)
 
-    def _pin(self, nbytes: int, is_write_only: bool) -> tuple[Any, int]:
-        block = (UncachedHostBlock if is_write_only else HostBlock)(self._context, nbytes)
+    def _pin(self, nbytes: int) -> tuple[Any, int]:
+        block = HostBlock(self._context, nbytes)
         return block, block.address
 
     def _upload(self, host: Pinned, at: int, buffer: Buffer, start: int, nbytes: int) -> None:
