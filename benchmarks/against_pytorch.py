@@ -11,24 +11,22 @@ import contextlib
 import copy
 import json
 import multiprocessing
-import os
 import statistics
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import cupy
 import models
 import torch
 from torch.fx.experimental.optimization import fuse
+from turns import own_cache, tuning_in_turn
 
 import gpurt
-from gpurt.compiler.tuning.timing import time_tasks
 from gpurt.runtime.introspection import loaded_plans
 
 REPEATS = 60
@@ -77,10 +75,12 @@ def peer(
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     dtype = torch.float16 if precision == "fp16" else torch.float32
     model = copy.deepcopy(model)
-    if any(isinstance(module, torch.nn.BatchNorm2d) for module in model.modules()):
+    if any(isinstance(module, models.BATCH_NORMS) for module in model.modules()):
         model = fuse(model)
-    model = model.to("cuda", dtype, memory_format=torch.channels_last)
-    given = [x.to(dtype, memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    layout = torch.channels_last_3d if inputs[0].ndim == 5 else torch.channels_last
+    model = model.to("cuda", dtype, memory_format=layout)
+    given = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+    given = [x.contiguous(memory_format=layout) if x.ndim > 3 else x for x in given]
     static = [x.clone() for x in given]
     run = torch.compile(model, options={"freezing": True}) if compiled else model
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -103,11 +103,8 @@ def settings(precision: str) -> dict[str, Any]:
     return {"backends": ["cuda"], "precision": None if precision == "fp32" else precision}
 
 
-@contextlib.contextmanager
-def own_tunings(workload: str, options: argparse.Namespace) -> Iterator[None]:
-    """In the usual cache, they would apply to every later session."""
-    with mock.patch.dict(os.environ, GPURT_CACHE_DIR=f"{options.tunings}/{workload}"):
-        yield
+def own_tunings(workload: str, options: argparse.Namespace) -> Any:
+    return own_cache(f"{options.tunings}/{workload}")
 
 
 class Workload:
@@ -131,13 +128,7 @@ class Workload:
                 self.contenders["fp16 compiled"] = peer(model, arguments, "fp16", True)
 
     def tune(self, turn: Any) -> None:
-        """Workloads compile their variants side by side, but time them one at a time."""
-
-        def time_alone(*arguments: Any) -> list[float]:
-            with turn:
-                return time_tasks(*arguments)
-
-        with mock.patch("gpurt.compiler.tuning.tuner.time_tasks", time_alone):
+        with tuning_in_turn(turn):
             session = gpurt.Session(self.path, tune=True, **settings("fp16"))
         self.contenders["fp16 tuned"] = ours(session, self.inputs)
 

@@ -80,6 +80,7 @@ KINDS = {
     "long_encoder": Kind(partial(encoder, 512, 6), (1500, 512)),
     "wide_encoder": Kind(partial(encoder, 768, 12), (1025, 768)),
     "r3d_18": Kind(partial(video, "r3d_18"), (3, 16, 112, 112)),
+    "mc3_18": Kind(partial(video, "mc3_18"), (3, 16, 112, 112)),
     "r2plus1d_18": Kind(partial(video, "r2plus1d_18"), (3, 16, 112, 112)),
     "unet": Kind(unet, (3, 256, 256)),
     "translator": Kind(translator, (3, 256, 256)),

@@ -16,7 +16,7 @@ CNNS = ("resnet50", "mobilenet_v2", "inception_v3")
 TRANSFORMERS = ("vit_b_16", "bert")
 OTHERS = ("convnext_tiny", "efficientnet_b0", "densenet121")
 BERT_TOKENS = 128
-_BATCH_NORMS = (torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)
+BATCH_NORMS = (torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)
 
 
 class Bert(torch.nn.Module):
@@ -52,7 +52,7 @@ def network(name: str) -> torch.nn.Module:
     model = KINDS[name].make() if name in KINDS else torchvision.models.get_model(name, **options)
     if name == "vit_b_16":  # its head starts as zeros, which would hide any error
         torch.nn.init.normal_(model.heads.head.weight, std=0.02)
-    norms = [module for module in model.modules() if isinstance(module, _BATCH_NORMS)]
+    norms = [module for module in model.modules() if isinstance(module, BATCH_NORMS)]
     if norms:  # untrained activations vanish or explode unless the statistics fit them
         model.eval()
         for norm in norms:

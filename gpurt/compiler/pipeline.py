@@ -13,7 +13,7 @@ from gpurt.compiler.memory.lifetimes import plan_memory
 from gpurt.compiler.plan import Plan, Step
 from gpurt.compiler.rewrites.fuse import fuse
 from gpurt.compiler.rewrites.simplify import simplify
-from gpurt.compiler.schedule.concurrency import best_executor
+from gpurt.compiler.schedule.concurrency import best_executor, must_overlap
 from gpurt.compiler.schedule.costs import Costs
 from gpurt.compiler.schedule.measured import propose_schedules
 from gpurt.compiler.schedule.priority import force_placements, schedule_by_priority
@@ -67,7 +67,7 @@ class Compiler:
                 self.backends,
                 in_order=executor == "linear",
                 planner=self.planner,
-                thrifty=self.executor is None,
+                thrifty=self.executor is None and not must_overlap(steps),
             )
             parts = made.inputs, made.outputs, list(steps)
             return Plan(graph, self.backends, *parts, executor, memory, size_class, made.appended)

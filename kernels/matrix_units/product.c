@@ -55,7 +55,7 @@ KERNEL cooperative_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL ed
                         int splits, int rows_per_split, int rows_per_batch, int cols_per_batch,
                         int out_d, int out_h, int out_w, int pad_d, int pad_h, int pad_w) {
     SHARED Chunk staged[SHARED_CHUNKS];
-    LOCATE_TILE(GROUP_ID);
+    LOCATE_TILE();
     int sub = MODULO(SUBGROUP, SUBS), k_part = K_PARTS == 1 ? 0 : DIVIDE(SUBGROUP, SUBS);
     int sub_row = DIVIDE(sub, SUBS_N) * SUB_M, sub_col = MODULO(sub, SUBS_N) * SUB_N;
     int chunk = MODULO(LID, CHUNKS), staged_row = DIVIDE(LID, CHUNKS);

@@ -17,13 +17,13 @@
 #define COL_SHIFT (batch * cols_per_batch)
 
 // Neighbouring workgroups go along the shorter side, so that the longer operand is fetched once.
-#define LOCATE_TILE(number)                                                                 \
+#define LOCATE_TILE()                                                                       \
     int tiles_m = CEIL_DIVIDE(M, TILE_M), tiles_n = CEIL_DIVIDE(N, TILE_N);                 \
-    int tile = MODULO(number, tiles_m * tiles_n);                                           \
+    int tile = MODULO(GROUP_ID, tiles_m * tiles_n);                                         \
     int first_row = (M < N ? MODULO(tile, tiles_m) : DIVIDE(tile, tiles_n)) * TILE_M;       \
     int first_col = (M < N ? DIVIDE(tile, tiles_m) : MODULO(tile, tiles_n)) * TILE_N;       \
-    int batch = MODULO(DIVIDE(number, tiles_m * tiles_n), batches);                         \
-    int split = SPLIT(DIVIDE(number, tiles_m * tiles_n * batches));                         \
+    int batch = MODULO(DIVIDE(GROUP_ID, tiles_m * tiles_n), batches);                       \
+    int split = SPLIT(DIVIDE(GROUP_ID, tiles_m * tiles_n * batches));                       \
     int first_k_tile = DIVIDE(split * K_TILES, splits), end_k_tile = DIVIDE((split + 1) * K_TILES, splits)
 
 // A thread stages the chunk `chunk` of the row `staged_row`, and of every ROWS_PER_PASS-th after it.

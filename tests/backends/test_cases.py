@@ -32,6 +32,8 @@ def test_case(name, case, arrangement):
     # Compiling is slow on a CPU, so there the arrangements share out the variants.
     share = (list(ARRANGEMENTS).index(arrangement) + zlib.crc32(case.id.encode())) % 3
     variants = slice(None) if backend.info.is_gpu else slice(share, None, 3)
+    if case.for_gpus and name != "cuda":  # they aim at matrix units, which come first
+        variants = slice(8 if arrangement == "dense" else 1)
     outcomes = list(check_case(case, backend, arrangement, variants))
     outcomes = outcomes or list(check_case(case, backend, arrangement, slice(1)))
     assert outcomes

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpurt.compiler.plan import Step, Transfer
 from gpurt.ir.dims import bound
+from gpurt.ops.recurrent import Recurrent
 
 # Seconds for a launch, a flop and a byte. They are rough, because only proportions matter here.
 _GPU_RATES = (2e-6, 1e-14, 5e-13)
@@ -27,6 +28,11 @@ def ranks(steps: Sequence[Step]) -> list[float]:
         for earlier in step.after:
             remaining[earlier] = max(remaining[earlier], remaining[position])
     return remaining
+
+
+def must_overlap(steps: Sequence[Step]) -> bool:
+    """A recurrent cell leaves most of a GPU idle for long, so it must not wait to save memory."""
+    return any(isinstance(x.node.op, Recurrent) and x.backend.overlaps_steps for x in steps)
 
 
 def best_executor(steps: Sequence[Step]) -> str:

@@ -55,6 +55,7 @@ _MOST_FRAGMENTS = 18  # of sums. Where fragments are small, so are a subgroup's 
 # Those of kernels/matrix_units/dots.h. Its threads hold whole chunks, and so fewer fragments.
 _BY_DOTS, _MOST_BY_DOTS = CooperativeMatrix(16, 16, 16, 32, (INT8, UINT8), byte_k=16), 8
 _DOTS_MULTIPLY, _DOTS_READ = 19.0, 3  # nanoseconds as in MatrixRates, and a factor
+_OPENCL_REGISTERS = 176  # for a thread's sums and its next K-tile; with more, NVIDIA's spills
 _OPENCL_LAUNCH = 5500  # nanoseconds; the host takes so long over a kernel
 
 
@@ -133,8 +134,10 @@ class _Cooperative(MatrixFamily):
         # On a CPU, compiling any more than one fragment for each subgroup takes minutes.
         for tile in TILES if device.is_gpu else [Tile(2 * m, 2 * n, k, m, n)]:
             threads = tile.parts * fragment.lanes
+            registers = (tile.m * tile.n * tile.k_parts + (tile.m + tile.n) * tile.k // 4) / threads
             if (
-                threads <= device.max_workgroup_size
+                (device.api != "opencl" or registers <= _OPENCL_REGISTERS)
+                and threads <= device.max_workgroup_size
                 and threads % (tile.k // CHUNK_BYTES) == 0
                 and tile.sub_m * tile.sub_n <= most * m * n
                 and self.shared_bytes(gemm, tile, device) <= device.static_shared_bytes

@@ -72,12 +72,14 @@ def recurrent(b: Builder, node: OnnxNode) -> list[Operand]:
         bias, extra = _item(b, biases, 0), _item(b, biases, 1)
         if op.cell != "gru":
             bias = b.call("add", bias, extra)
-        sequence = _reversed(b, x, lengths) if reverse else x
+        # Without lengths, reversing is a view that the cell can read and a GEMM cannot.
+        sequence = _reversed(b, x, lengths) if reverse and lengths is not None else x
         rows = b.reshape(sequence, (steps * batch, depth))
         projected = b.call("add", b.matmul(rows, b.transpose(w, (1, 0))), bias)
+        projected = b.reshape(projected, (steps, batch, gates, units))
         histories = b.add(
             op,
-            b.reshape(projected, (steps, batch, gates, units)),
+            _reversed(b, projected, None) if reverse and lengths is None else projected,
             r,
             b.reshape(peepholes if op.cell == "lstm" else extra, (gates, units)),
             *states,

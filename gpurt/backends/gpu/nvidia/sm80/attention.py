@@ -27,6 +27,9 @@ _SINGLE = Tile(16, 128, 0, 16, 32, stages=3)
 _SHORT = Tile(32, 128, 0, 16, 64, stages=3)
 _SQUARE = Tile(64, 64, 0, 16, 64)
 _TALL = Tile(128, 32, 0, 32, 32, stages=3)
+_LONG = Tile(128, 64, 0, 32, 64)
+_ONE_WAVE = Tile(96, 128, 0, 16, 64)
+_LONG_KEYS = 512
 _LEAN = Tile(32, 32, 0, 16, 32)  # for large heads, which leave no shared memory for the others
 
 
@@ -38,13 +41,18 @@ def _shared_bytes(tile: Tile, keys: int, key_size: int, value_size: int, itemsiz
     return max(tile.m * key_pitch + staged * (key_pitch + value_pitch), partials)
 
 
-def _tiles(all_heads: int, queries: int, units: int) -> tuple[Tile, ...]:
+def _tiles(all_heads: int, queries: int, keys: int, units: int) -> tuple[Tile, ...]:
     """The best first. Taller tiles read the keys less often, if there are enough to go round."""
     blocks_per_unit = all_heads * ceil_div(queries, 16) / units
     if queries <= _SINGLE.m:
         return (_SINGLE, _SHORT, _LEAN, _SQUARE, _TALL)
     if queries <= _SHORT.m or blocks_per_unit <= 2:
         return (_SHORT, _SINGLE, _SQUARE, _LEAN, _TALL)
+    if keys >= _LONG_KEYS and queries > _SQUARE.m:
+        if 0.7 * units <= all_heads * ceil_div(queries, _ONE_WAVE.m) <= units:
+            return (_ONE_WAVE, _LONG, _SQUARE, _TALL, _SHORT, _LEAN)
+        if blocks_per_unit > 5:
+            return (_LONG, _SQUARE, _TALL, _SHORT, _LEAN, _SINGLE)
     if queries <= _SQUARE.m or blocks_per_unit <= 12:
         return (_SQUARE, _TALL, _SHORT, _LEAN, _SINGLE)
     return (_TALL, _SQUARE, _SHORT, _LEAN, _SINGLE)
@@ -72,7 +80,8 @@ def flash_attention(op: Attention, context: LoweringContext) -> Iterator[Variant
     if element is None or not all(in_chunks(x.descriptor, element) for x in context.inputs[:3]):
         return
     (batch, queries, heads, value_size), k = context.outputs[0].shape, context.inputs[1]
-    for tile in _tiles(bound(batch * heads), bound(queries), context.device.compute_units):
+    sizes = bound(batch * heads), bound(queries), bound(k.shape[2])
+    for tile in _tiles(*sizes, context.device.compute_units):
         shared_bytes = _shared_bytes(
             tile, bound(k.shape[2]), k.shape[3], value_size, element.dtype.itemsize
         )

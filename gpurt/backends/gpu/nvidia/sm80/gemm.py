@@ -14,7 +14,7 @@ from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.nvidia.tensor_cores import element_of, mma_defines
-from gpurt.ir.dims import at_bound, minimum
+from gpurt.ir.dims import at_bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -45,23 +45,23 @@ _SMALL_WEIGHT_BYTES = 16 << 10
 class _Mma(MatrixFamily):
     key = "mma"
     h100 = MatrixRates(
-        multiply=1.52,
-        read=2.0,
-        stage=8.53,
-        narrow=0.429,
-        latency=393.0,
-        barrier=13.8,
-        alone=4.22,
-        window=9.75,
-        store=25.7,
-        scatter=20.1,
-        term=1.02,
-        residual=202.0,
-        start=187.0,
-        memory=0.227,
-        launch=1910.0,
-        second_launch=1830.0,
-        partial=0.284,
+        multiply=1.33,
+        read=1.7,
+        stage=10.0,
+        narrow=0.0792,
+        latency=869.0,
+        barrier=6.44,
+        alone=4.0,
+        window=8.36,
+        store=26.0,
+        scatter=30.9,
+        term=0.662,
+        residual=259.0,
+        start=145.0,
+        memory=0.238,
+        launch=1620.0,
+        second_launch=1820.0,
+        partial=0.478,
     )
 
     def name(self, tile: Tile) -> str:
@@ -104,7 +104,4 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
     defines |= {"RUN": run, "AHEAD": 8 if spare >= 112 else 4 if spare >= 96 else 2}
     defines["SMALL_W"] = largest.n * largest.k * gemm.dtype.itemsize <= _SMALL_WEIGHT_BYTES
     grid, shared = (tile.workgroups(gemm), 32 * tile.parts), MMA.shared_bytes(largest, tile, device)
-    defines["PERSISTENT"] = tile.persistent
-    if tile.persistent:
-        grid = minimum(grid[0], device.compute_units * MMA.resident(largest, tile, device)), grid[1]
     return Launch("cuda/mma_product.cu", *grid, arguments, defines, vector, shared)

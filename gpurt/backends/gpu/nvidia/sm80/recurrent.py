@@ -58,9 +58,9 @@ def _whole_sequences(units: int, gates: int, batch: int, device: Capabilities) -
     def cycles(split: _Split) -> float:
         waves = ceil_div(2 * split.slices * ceil_div(batch, _SEQUENCES), device.compute_units)
         turns = ceil_div(split.unit_warps, 4)
-        multiplying = 28 * split.pairs * ceil_div(split.threads, 128)
-        exchange = (split.slices > 1) * (300 + 10 * split.slices) + (split.k_parts > 1) * 90
-        return waves * (200 + 150 * turns + multiplying + exchange)
+        multiplying = 14 * split.pairs * ceil_div(split.threads, 128)
+        exchange = (split.slices > 1) * (300 + 10 * split.slices) + (split.k_parts > 1) * 200
+        return waves * (200 + 50 * turns + multiplying + exchange)
 
     return sorted(found, key=lambda split: (cycles(split), split))[:_MOST_VARIANTS]
 
