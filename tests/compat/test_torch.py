@@ -163,6 +163,30 @@ def test_a_graph_without_inputs_and_a_helper_that_eval_does_not_reach():
     assert_agree(dynamo(lambda: helper(torch.arange(3.0))), lambda: torch.arange(3.0).tanh())
 
 
+def test_state_in_attributes_needs_dynamo():
+    class Summing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = torch.zeros(2)
+
+        def forward(self, x):
+            self.total = self.total + x
+            return -self.total
+
+    model, x = Summing().eval(), torch.ones(2)
+    with pytest.raises(InputError, match="assigns to 'total'"):
+        whole(model, x)
+    assert [dynamo(model)(x)[0].item() for _ in range(3)] == [-1, -2, -3]
+
+
+def test_a_norm_may_use_the_batchs_statistics_but_not_keep_them():
+    model, x = nn.BatchNorm1d(3, track_running_stats=False).eval(), torch.randn(4, 3) + 1
+    assert_agree(dynamo(model), model, x)
+    fast = dynamo(lambda *given: nn.functional.batch_norm(*given, training=True))
+    with pytest.raises(UnsupportedError, match="updates its statistics"):
+        fast(x, torch.zeros(3), torch.ones(3))
+
+
 def test_a_change_is_seen_by_each_of_two_compilations():
     model, x = nn.Linear(2, 2).eval(), torch.randn(2)
     first, second = whole(model, x), whole(model, x)
@@ -182,6 +206,17 @@ def test_weights_in_numpys_memory_or_in_a_mapped_file_are_watched_too(tmp_path, 
         assert_agree(fast, model, x)
         change()
     assert_agree(fast, model, x)
+
+
+def test_a_numpy_view_may_write_long_after_it_was_taken():
+    model, x = nn.Linear(2, 2).eval(), torch.randn(2)
+    early = model.bias.detach().numpy()
+    fast = whole(model, x)
+    late = model.weight.detach().numpy()
+    for view in (late, early):
+        assert_agree(fast, model, x)
+        view.fill(3)
+        assert_agree(fast, model, x)
 
 
 def test_two_instances_of_a_class_keep_their_own_weights_and_free_their_sessions(sessions):
@@ -219,7 +254,8 @@ def test_training_mode_is_refused_whenever_it_is_entered(compiled):
 def test_eval_mode_runs_without_no_grad_and_only_backward_fails(compiled):
     model, x = nn.Linear(2, 2).eval(), torch.randn(2, requires_grad=True)
     with torch.inference_mode():
-        fast = compiled(model, x)
+        fast, made_within = compiled(model, x), nn.Linear(2, 2).eval()
+        assert_agree(compiled(made_within, x), made_within, x)
     torch.testing.assert_close(y := fast(x).relu_(), model(x).relu())
     with pytest.raises(UnsupportedError, match="no backward pass"):
         (y + x).sum().backward()

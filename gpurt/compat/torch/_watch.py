@@ -25,36 +25,39 @@ class Watch:
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         _move_out_of_files(weights)
         self._digests = list(map(_digest, weights))
+        self._suspects, self._seen = set(range(len(weights))), b""
+        self._words: TensorWords
+        self._most_quietly = _MOST_COMPARED_QUIETLY
         with _lock:
             self._trap(weights)
             _watches.add(self)
-        nbytes = sum(weights[i].nbytes for i in self._suspects)
-        if nbytes > _MOST_COMPARED_QUIETLY:
-            log.warning(
-                "%.1f MB of weights lie in memory that numpy or another process may write, so "
-                "every call compares them; clone them to save that time",
-                nbytes / 1e6,
-            )
 
     def finds_change(self, weights: Sequence[torch.Tensor]) -> bool:
         """`weights` are the same objects as at first."""
-        if self._words.read().tobytes() == self._seen and not self._suspects:
+        if not self._suspects and self._words.read().tobytes() == self._seen:
             return False
         with _lock:
             self._note_touched()
             if any(_digest(weights[i]) != self._digests[i] for i in self._suspects):
                 return True
-            if self._suspects != self._untrapped or self._words.read().tobytes() != self._seen:
-                self._trap(weights)
+            self._trap(weights)
         return False
 
     def _trap(self, weights: Sequence[torch.Tensor]) -> None:
         for watch in _watches:  # setting a trap anew hides from the others that it had sprung
             watch._note_touched()
-        self._untrapped = {i for i, x in enumerate(weights) if x.numel() and not trap_writes(x)}
-        words = TensorWords(weights)
-        self._words, self._seen = words, words.read().tobytes()
-        self._suspects = set(self._untrapped)
+        left = {i for i in self._suspects if weights[i].numel() and not trap_writes(weights[i])}
+        if not self._seen or self._words.read().tobytes() != self._seen:
+            self._words = TensorWords(weights)
+            self._seen = self._words.read().tobytes()
+        self._suspects, nbytes = left, sum(weights[i].nbytes for i in left)
+        if nbytes > self._most_quietly:
+            self._most_quietly = nbytes
+            log.warning(
+                "%.1f MB of weights lie in memory that numpy or another process may write, so "
+                "every call compares them; clone them to save that time",
+                nbytes / 1e6,
+            )
 
     def _note_touched(self) -> None:
         now = self._words.read()

@@ -31,6 +31,9 @@ def trap_writes(x: torch.Tensor) -> bool:
     That includes `x.data`, which has a version counter of its own. As the other sharer is dropped
     at once, the write copies nothing, and the memory stays where it is.
     """
+    storage = x.untyped_storage()  # which counts as one user, and `x` as another
+    if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > 2:
+        return False  # so .numpy() leaves it while the array lives, and numpy's writes go unseen
     try:
         torch._lazy_clone(x.detach())
     except RuntimeError:  # the memory is not from PyTorch's allocator

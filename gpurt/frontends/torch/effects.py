@@ -56,9 +56,14 @@ class _Writes(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if isinstance(func, torch._ops.OpOverload) and func._schema.is_mutable:
-            parameters = func._schema.arguments
-            given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs
+        if not isinstance(func, torch._ops.OpOverload):
+            return func(*args, **kwargs)
+        parameters = func._schema.arguments
+        given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs
+        if given.get("training") and given.get("running_mean") is not None:
+            # The exporter would normalise with the running statistics, and say nothing.
+            raise UnsupportedError("a norm updates its statistics, and gpurt runs inference only")
+        if func._schema.is_mutable:
             own = _memories([given.get(p.name) for p in parameters if p.is_write])
             self.memories += own
             self.reshaped |= own if torch.Tag.inplace_view in func.tags else set()

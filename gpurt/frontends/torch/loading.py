@@ -16,7 +16,9 @@ def program_and_feeds(
     module: torch.nn.Module, inputs: object, max_shapes: Mapping[str, Sequence[int]] | None
 ) -> tuple[Program, dict[str, Any]]:
     call = example_call(inputs)
-    graph, weights, _, _ = trace_module(module, call, open_axes(module, call, max_shapes))
+    graph, weights, _, _ = trace_module(
+        module, call, open_axes(module, call, max_shapes), once=True
+    )
     arguments = (*weights, *call.tensors)
     division = divide(graph, arguments)
     if not division.computed:

@@ -93,13 +93,29 @@ class _Flat(torch.nn.Module):
         given, (leaves, spec) = iter(tensors), self.call()
         own = [next(given) if isinstance(x, torch.Tensor) else x for x in leaves]
         args, keywords = pytree.tree_unflatten(own, spec)
+        before = _plain_attributes(self.module)
         result = self.module(*args, **keywords)
+        after = _plain_attributes(self.module)
+        assigned = [name for name, x in before.items() if not _is_equal(x, after.get(name))]
         if not _are_same(pytree.tree_leaves((args, keywords)), own):
             raise InputError(f"the module changes a list or a dict that it is given; {_DYNAMO}")
         paths, spec = pytree.tree_flatten_with_path(result)
         _refuse_objects([y for _, y in paths], "returns")
-        self.note((spec, [_name(path) for path, _ in paths]))
+        self.note((spec, [_name(path) for path, _ in paths], assigned))
         return tuple(y for _, y in paths)
+
+
+def _plain_attributes(module: torch.nn.Module) -> dict[str, object]:
+    return {
+        f"{path}.{name}".lstrip("."): x
+        for path, part in module.named_modules()
+        for name, x in (vars(part) | part._buffers).items()
+        if isinstance(x, torch.Tensor | int | float | None)
+    }
+
+
+def _is_equal(old: object, new: object) -> bool:
+    return old is new or (isinstance(old, int | float) and type(new) is type(old) and old == new)
 
 
 def _are_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -122,19 +138,25 @@ class TracedModule(NamedTuple):
     result_spec: Any  # None for a single value
 
 
-def trace_module(module: torch.nn.Module, call: Call, open_axes: Sequence[Axes]) -> TracedModule:
+def trace_module(
+    module: torch.nn.Module, call: Call, open_axes: Sequence[Axes], once: bool = False
+) -> TracedModule:
+    """If the graph is to run just `once`, the module may keep state in its attributes."""
     refuse_training([type(x) for x in module.modules() if x.training])
     _refuse_objects(call.leaves, "is given")
     names, results = input_names(module, call), list[Any]()
     flat = _Flat(module, call, results)
-    with exporting():
+    is_inference = any(x.is_inference() for x in module.parameters())
+    with exporting(), torch.inference_mode(is_inference), torch.no_grad():
         program = traced(flat, call.tensors, open_axes)
     held = dict(flat.named_parameters(remove_duplicate=False))
     held |= dict(flat.named_buffers(remove_duplicate=False))
     specs = program.graph_signature.input_specs
     targets = [str(spec.target) for spec in specs[: len(specs) - len(names)]]
     weights = [held[name] if name in held else program.constants[name] for name in targets]
-    spec, output_names = results[-1]
+    spec, output_names, assigned = results[-1]
+    if assigned and not once:
+        raise InputError(f"the module assigns to {assigned[0]!r} as it runs; {_DYNAMO}")
     graph = FlatGraph(
         program.graph_module,
         [*(name.removeprefix("module.") for name in targets), *names],
