@@ -52,16 +52,6 @@ FUNCTION void wait_for_inputs() {
 #endif
 }
 
-// The weights of the kernel after this one, of which each workgroup brings a part into L2.
-struct Upcoming { const uchar* weights; uint bytes, part_bytes; };
-FUNCTION void prefetch(const Upcoming& next) {
-#if __CUDA_ARCH__ >= 900
-    const uint first = min(blockIdx.x, 1024u) * next.part_bytes;
-    if (threadIdx.x == 0 && first < next.bytes)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(next.weights + first), "r"(min(next.part_bytes, next.bytes - first)));
-#endif
-}
-
 // The next kernel waits only for this one, so even with no work it must wait for the one before.
 #define LEAVE() { if (GROUP_ID == 0) wait_for_inputs(); return; }
 

@@ -27,9 +27,9 @@ class CudaDialect(Dialect):
     def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         parameters = [self._pointer(buffer) for buffer in buffers]
         parameters += [f"{scalar.type} {scalar.name}" for scalar in scalars]
-        listed = ", ".join([*parameters, "Upcoming upcoming_"])
+        listed = ", ".join(parameters)
         maps = "".join(f" RUN_MAP({x.name});" for x in buffers if _is_run_map(x))
-        return f'extern "C" __global__ void LAUNCH_BOUNDS {entry}_kernel({listed}) {{ prefetch(upcoming_);{maps}'
+        return f'extern "C" __global__ void LAUNCH_BOUNDS {entry}_kernel({listed}) {{{maps}'
 
     def before_body(self, body: str) -> str:
         return "" if "wait_for_inputs(" in body else " wait_for_inputs();"

@@ -9,7 +9,7 @@ from typing import Any
 
 import cupy
 
-from gpurt.backends.cuda import nvtx, prefetches
+from gpurt.backends.cuda import nvtx
 from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.tensor_map import MAP_BYTES, TensorMaps, encode
 from gpurt.backends.gpu import forks
@@ -21,6 +21,8 @@ from gpurt.backends.tracing import Span, stream_track
 from gpurt.tensor.tensor import RootTensor, Tensor
 
 _MAX_STREAMS = 8
+_LARGE_SHARED_BYTES, _MOST_SHORT_THREADS = 48 << 10, 1 << 18
+_CARVE_OUT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 
 
 class CudaGraph:
@@ -43,14 +45,13 @@ class CudaGraph:
         ]  # kept alive
         self._relocated: Mapping[RootTensor, int] = {}
         self._lanes = lanes = assign_lanes([command.after for command in commands], _MAX_STREAMS)
-        self._upcoming = prefetches.upcoming(commands, lanes)
+        if sm >= 90:
+            _keep_one_carve_out(commands)
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(max(lanes) + 1)]
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call(driver.cuStreamBeginCapture, streams[0].ptr, mode)
         try:
-            self._nodes = _launch_all(
-                commands, lanes, streams, sm, places, self.timers, self._upcoming
-            )
+            self._nodes = _launch_all(commands, lanes, streams, sm, places, self.timers)
         except BaseException:
             driver.cuStreamEndCapture(streams[0].ptr)
             raise
@@ -68,7 +69,7 @@ class CudaGraph:
         for position in {position for root in moved for position in self._users[root]}:
             command, node = self._commands[position], driver.CUDA_KERNEL_NODE_PARAMS()
             _set_shape(node, command)
-            pointers = _arguments(command, addresses, self._upcoming[position])
+            pointers = _arguments(command, addresses)
             node.func, node.kernelParams = command.kernel.function, ctypes.addressof(pointers)
             call(
                 driver.cuGraphExecKernelNodeSetParams, self.executable, self._nodes[position], node
@@ -78,7 +79,7 @@ class CudaGraph:
     def launch_each(self, stream: int) -> None:
         """Without the graph, whose nodes Nsight Compute cannot always replay."""
         for command in self._commands:
-            _launch(command, stream, self._places, prefetches.NOTHING, start_early=False)
+            _launch(command, stream, self._places, start_early=False)
 
     def spans(self, nanoseconds: Callable[[Any], int]) -> Iterator[Span]:
         """Of a timed graph's last launch. A command starts when all that it waits for has ended."""
@@ -98,6 +99,18 @@ class CudaGraph:
         return users
 
 
+def _keep_one_carve_out(commands: Sequence[Command]) -> None:
+    """A kernel cannot start beside one that divides L1 and shared memory otherwise.
+
+    So beside large GEMMs, short kernels give up most of their L1 to start early.
+    """
+    if any(command.launch.shared_bytes > _LARGE_SHARED_BYTES for command in commands):
+        for command in commands:
+            is_short = command.grid * command.launch.workgroup_size <= _MOST_SHORT_THREADS
+            if is_short and not command.source.native:
+                call(driver.cuFuncSetAttribute, command.kernel.function, _CARVE_OUT, 100)
+
+
 def _launch_all(
     commands: Sequence[Command],
     lanes: list[int],
@@ -105,7 +118,6 @@ def _launch_all(
     sm: int,
     places: Mapping[TensorMap, int],
     timers: Sequence[Any],
-    upcoming: Sequence[bytes],
 ) -> list[Any]:
     """Gives each command's node."""
     nodes = []
@@ -123,13 +135,7 @@ def _launch_all(
             if lanes[earlier] != lane:
                 streams[lane].wait_event(done[earlier])
         with nvtx.in_range(command.task.label):
-            _launch(
-                command,
-                streams[lane].ptr,
-                places,
-                upcoming[position],
-                start_early=sm >= 90 and not timers,
-            )
+            _launch(command, streams[lane].ptr, places, start_early=sm >= 90 and not timers)
         (last,) = call(driver.cuStreamGetCaptureInfo, streams[lane].ptr)[3]
         nodes.append(driver.CUgraphNode(int(last)))  # a copy, as the driver reuses that list
         if timers:
@@ -148,11 +154,7 @@ def _add_timer(event: Any, stream: Any) -> None:
 
 
 def _launch(
-    command: Command,
-    stream: int,
-    places: Mapping[TensorMap, int],
-    upcoming: bytes,
-    start_early: bool,
+    command: Command, stream: int, places: Mapping[TensorMap, int], start_early: bool
 ) -> None:
     config = driver.CUlaunchConfig()
     _set_shape(config, command)
@@ -162,7 +164,7 @@ def _launch(
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = [early], 1
-    pointers = _arguments(command, places, upcoming)
+    pointers = _arguments(command, places)
     call(driver.cuLaunchKernelEx, config, command.kernel.function, ctypes.addressof(pointers), 0)
 
 
@@ -174,13 +176,11 @@ def _set_shape(settings: Any, command: Command) -> None:
     settings.sharedMemBytes = launch.shared_bytes
 
 
-def _arguments(
-    command: Command, addresses: Mapping[Any, int], upcoming: bytes
-) -> ctypes.Array[ctypes.c_char_p]:
+def _arguments(command: Command, addresses: Mapping[Any, int]) -> ctypes.Array[ctypes.c_char_p]:
     """`addresses` are those of relocated roots, and of the descriptors that lie in memory."""
     source, launch = command.source, command.launch
     given: list[Any] = [buffer.tensor for buffer in source.buffers]
-    given += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars] + [upcoming]
+    given += [struct.pack(scalar.type[0], scalar.value) for scalar in source.scalars]
     if isinstance(launch, NativeLaunch):
         given = launch.bound(command.kernel.parameters)
 
