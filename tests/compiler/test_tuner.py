@@ -104,12 +104,14 @@ def test_a_variant_that_wins_only_alone_is_not_chosen(measured, monkeypatch):
     assert variants(twin_products(), tune=True) == [measured[0][0]] * 2
 
 
-def test_tuning_again_replaces_choices_that_were_made_alone(measured, tunings_file):
+def test_tuning_again_replaces_choices_that_were_made_alone(measured, tunings_file, caplog):
     tuned, content = variants(twin_products(), tune=True), json.loads(tunings_file.read_text())
     ((device, entries),) = content["devices"].items()
     content["devices"][device] = {min(entries): measured[0][1]}
     tunings_file.write_text(json.dumps(content))
+    assert "earlier release" not in caplog.text
     assert variants(twin_products()) == [measured[0][1]] * 2
+    assert caplog.text.count("earlier release") == 1
     assert variants(twin_products(), tune=True) == tuned
 
 

@@ -1,5 +1,6 @@
 """Gives each step the kernel variant that was fastest when it was measured."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from gpurt.ops.attention import Attention
 from gpurt.tensor.descriptor import Descriptor, Layout
 from gpurt.tensor.tensor import Tensor
 
+log = logging.getLogger("gpurt")
+
 _MOST_VARIANTS = 8  # each must be compiled, and one that ranks lower hardly ever wins
 _MOST_CONTENDERS = 2  # of a step, that get a turn in the whole plan
 _PROMISING = 1.02  # of the heuristic's time alone; cold caches may still turn such a variant's luck
@@ -29,7 +32,7 @@ class Tuner:
     """
 
     def __init__(self, measure: bool) -> None:
-        self._measure = measure
+        self._measure, self._has_warned = measure, False
         self.file = MeasurementFile("tunings", 1, lambda name: isinstance(name, str))
 
     def tune(self, steps: Sequence[Step], planned: Callable[[Sequence[Step]], Plan]) -> None:
@@ -56,13 +59,19 @@ class Tuner:
     def _apply_choice(self, step: Step) -> bool:
         """False if there is none, if its variant no longer exists, or if it is to be made again."""
         choices = self.file.of(step.backend)
-        name = choices.get(key := _key(step)) if choices else None
-        if name is None or (self._measure and choices.get(_REHEARSED.format(key)) != name):
+        if not choices:
+            return False
+        name = choices.get(key := _key(step))
+        is_rehearsed = choices.get(_REHEARSED.format(key)) == name
+        if name is None or (self._measure and not is_rehearsed):
             return False
         name = current_name(name)
         task = step.task
         if name != task.name:
             task = step.backend.task_named(name, step.node, step.inputs, step.outputs) or task
+        if not (is_rehearsed or task is step.task or self._has_warned):
+            log.warning("An earlier release tuned this model; `gpurt tune` may make it faster")
+            self._has_warned = True
         step.task = task
         return name == task.name
 
