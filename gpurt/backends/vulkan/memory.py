@@ -52,7 +52,7 @@ class Block(Owner):
 class HostBlock(Block):
     """It is mapped at `address` for as long as it lives."""
 
-    wanted = (_MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, _MAPPABLE)
+    wanted: tuple[int, ...] = (_MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, _MAPPABLE)
 
     def __init__(self, context: Context, nbytes: int) -> None:
         super().__init__(context, nbytes)
