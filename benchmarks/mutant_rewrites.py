@@ -24,6 +24,7 @@ _PATTERNS = {  # on which a file's rules fire, or nearly do
     "find_attention.py": ("attention",),
     "find_norms.py": ("norm",),
     "find_softmax.py": ("softmax",),
+    "finish_phases.py": ("upsampling",),
     "fold_batch_norm.py": ("batch_norm",),
     "fold_pad.py": ("padding",),
     "group_norm.py": ("group_norm",),

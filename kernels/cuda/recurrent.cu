@@ -22,6 +22,8 @@
 #define IN_CLUSTER 0
 #endif
 
+#define RESETS_FIRST 0
+#define ONLY_RESET 0
 #define PROJECTED(gate) shares[parity][gate][i]
 #define FED_BACK(gate) sums[(gate) / 2][(gate) % 2 * 2 + i]
 #define EXTRA(gate) extras[gate]

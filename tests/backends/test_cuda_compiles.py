@@ -24,8 +24,10 @@ from tests.backends.cuda_switches import NVIDIA, Branch, branches, configuration
 # What every built-in launch on CUDA defines, or what none does.
 CONSTANT = re.compile(
     r"!?defined\((VULKAN|__OPENCL_VERSION__|__CUDACC__|__CUDA_ARCH__|NO_UNROLL|LEAVE|SHIFT"
-    r"|HAS_FLOAT_DIV|HAS_QUICK_FUNCTIONS|kept_present)\)"
+    r"|HAS_FLOAT_DIV|BY_DOTS|kept_present)\)"
 )
+# Their other branches are for OpenCL and Vulkan.
+SHARED_WITH_OTHER_APIS = ("matrix_units/ptx.h", "portable/subgroups.h")
 
 ADD_A_CASE = (
     "Add a case that reaches it to gpurt/validation/cases, or to _MORE_CASES in cuda_switches.py."
@@ -34,7 +36,7 @@ ADD_A_CASE = (
 
 @functools.cache
 def chosen(gpu):
-    """The T4 has only the portable kernels, so it sets all their switches.
+    """The T4 has none of kernels/cuda/, so it sets all their switches.
 
     They do not ask for the architecture, so one launch of each does for the later compilers.
     """
@@ -67,6 +69,8 @@ def test_every_switch_is_among_them_both_ways():
     ways = defaultdict(set)
     for x in (x for gpu in NVIDIA for x in chosen(gpu)):
         for switch in x.switches:
+            if isinstance(switch, Branch) and switch.file in SHARED_WITH_OTHER_APIS:
+                continue
             if isinstance(switch, Branch) and not CONSTANT.fullmatch(switch.condition):
                 within = "".join(
                     f", where {text or 'else'} is {is_so}" for text, is_so in switch[1]

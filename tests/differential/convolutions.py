@@ -38,6 +38,19 @@ def batch_norm(d):
     return [y]
 
 
+def upsampling(d):
+    """Large enough for each phase to store in place."""
+    x, depth = d.input(1, 2, *d.pick((4096,), (64, 64))), d.usual(32, 8)
+    axes, (taps, pads) = (
+        x.rank - 2,
+        d.usual(d.pick((2, (0, 0)), (4, (1, 1)), (3, (1, 0))), (3, (0, 0))),
+    )
+    window = {"strides": [2] * axes, "pads": [pad for pad in pads for _ in range(axes)]}
+    y = d.op("ConvTranspose", x, d.weights(2, depth, *[taps] * axes), d.weights(depth), **window)
+    gain = d.weights(*d.usual((depth, *[1] * axes), y.shape[-1:], ()))
+    return [d.op("Relu", d.either_way("Mul", y, gain))]
+
+
 def padding(d):
     x = _features(d)
     pads = [

@@ -22,6 +22,7 @@ PATTERNS = [
     convolutions.repeats,
     *[quantized.qdq_product] * 2,
     quantized.qdq_between,
+    convolutions.upsampling,
 ]
 
 

@@ -34,6 +34,7 @@ def on_tensor_cores() -> Iterator[Case]:
         (gru, 6, 11, 200),
         (lstm, 5, 9, 512),
         (rnn, 8, 2, 90),
+        (replace(lstm, couples_gates=True), 4, 17, 256),
         (lstm, 3, 2, 810),
     ]:
         reach, gates = 1.5 / units**0.5, GATES[op.cell]

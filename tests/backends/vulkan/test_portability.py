@@ -61,7 +61,7 @@ def test_portability_drivers_are_asked_for_and_opened_as_they_demand(monkeypatch
 
     monkeypatch.setattr(adapter, "query", noting)
     first, *_ = adapter.find_adapters()
-    first._extensions = {"VK_KHR_portability_subset"}
+    first._extensions, first.lanes = {"VK_KHR_portability_subset"}, 0
     first.open(None)
     assert asked == {
         "vkCreateInstance": (1, ["VK_EXT_debug_utils", "VK_KHR_portability_enumeration"]),

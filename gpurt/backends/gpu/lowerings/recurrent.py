@@ -33,8 +33,6 @@ def cell_defines(op: Recurrent, quick: bool = False) -> dict[str, int | str]:
         "CLIP": literal(op.clip, "float"),
         "IS_CLIPPED": op.clip < math.inf,
         "COUPLES_GATES": op.couples_gates,
-        "RESETS_FIRST": op.resets_first,
-        "ONLY_RESET": False,
     }
     for role, (name, alpha, beta) in enumerate(op.activations):
         is_quick = quick and name in ("sigmoid", "tanh")
@@ -57,7 +55,7 @@ def recurrent(op: Recurrent, context: LoweringContext) -> Iterator[Variant]:
             workgroups_for(batch * units * team, _WORKGROUP_SIZE) * is_run,
             _WORKGROUP_SIZE,
             {"w": w, "extra": extra, "batch": batch, "units": units, **arguments},
-            defines | {"ONLY_RESET": only_reset},
+            defines | {"RESETS_FIRST": op.resets_first, "ONLY_RESET": only_reset},
         )
 
     scratch = [context.scratch(context.outputs[0].dtype, (batch, units))] if op.resets_first else []
