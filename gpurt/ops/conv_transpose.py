@@ -8,6 +8,7 @@ Where the stride does not divide the filter, phases have different taps. A weigh
 of a missing tap would not hide an infinity, so floats get a Conv for each run of like phases.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from gpurt.ir.types import ceil_div, is_float
 from gpurt.ops.builder import Builder
 from gpurt.ops.checks import require
 from gpurt.ops.conv import Conv
+from gpurt.ops.magnitudes import are_known_finite
 from gpurt.ops.window import Window
 
 _MOST_PHASES_IN_PLACE, _NARROWEST_IN_PLACE, _SMALLEST_PHASE_IN_PLACE = 8, 32, 1 << 17
@@ -60,9 +62,13 @@ def conv_transpose(
         f"expected one bias per channel, got {bias!r}",
     )
     taps_by_axis = list(map(_true_taps, w.shape[2:], strides, dilations))
-    if groups == 1 and (y := _in_place(b, x, filters, kept, strides, gaps, taps_by_axis)):
+    if is_float(w.dtype) and w.is_constant and not are_known_finite(w):
+        y: Operand | None = _by_taps(b, x, w, kept, strides, dilations, groups)
+    else:
+        y = _in_place(b, x, filters, kept, strides, gaps, taps_by_axis) if groups == 1 else None
+    if y is not None:
         order = features.decoding(y.rank)
-        y, shape = b.transpose(y, order), [depth if axis == rank + 1 else 1 for axis in order]
+        y, shape = b.transpose(y, order), [y.shape[-1] if axis == rank + 1 else 1 for axis in order]
         return y if bias is None else b.call("add", y, b.reshape(bias, shape))
     pads, crops = [], {}
     for axis, (length, stride, wanted) in enumerate(zip(extent, strides, kept, strict=True)):
@@ -135,6 +141,31 @@ def _in_place(
 
     sizes = (wanted.stop - wanted.start for wanted in kept)
     return b.reshape(woven(()), (x.shape[0], *sizes, depth))
+
+
+def _by_taps(
+    b: Builder,
+    x: Operand,
+    w: Operand,
+    kept: Sequence[range | Range],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+) -> Operand:
+    """Slowly, as it is defined. The phases' padding would make NaN of an infinite weight."""
+    extent, rank, terms = x.shape[1:-1], x.rank - 2, []
+    for tap in itertools.product(*map(range, w.shape[2:])):
+        own = b.slice(w, {2 + axis: range(at, at + 1) for axis, at in enumerate(tap)})
+        filters = _phase_filters(b, own, (1,) * rank, (1,) * rank, groups)
+        y = b.conv(Conv(Window.over(extent, (1,) * rank), groups), x, filters, NHWC, OHWI)
+        for axis, (at, wanted) in enumerate(zip(tap, kept, strict=True), start=1):
+            y, shift = _dilated(b, y, axis, strides[axis - 1]), maximum(-wanted.start, 0)
+            first = at * dilations[axis - 1]
+            ends = (first + shift, maximum(wanted.stop - first - y.shape[axis], 0))
+            y = b.pad(y, [ends if i == axis else (0, 0) for i in range(y.rank)])
+            y = b.slice(y, {axis: Range(wanted.start + shift, wanted.stop + shift)})
+        terms.append(y)
+    return functools.reduce(functools.partial(b.call, "add"), terms)
 
 
 def _true_taps(size: int, stride: int, dilation: int) -> list[range]:

@@ -109,6 +109,27 @@ def test_an_infinity_reaches_only_the_outputs_that_depend_on_it():
     np.testing.assert_array_equal(y[0, 0], [1, np.inf, np.inf, np.inf, 2, 5, 3, 3])
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    ["pads = [1, 0, 2, 1]", "dilations = [2, 1], group = 2", "output_padding = [1, 2]"],
+)
+def test_an_infinite_weight_reaches_only_the_outputs_that_depend_on_it(attributes):
+    w = normal(4, 3, 4, 3)
+    w[1, 2, 3, 0] = np.inf
+    model = onnx_model(
+        f"""(float[1, 4, 3, 2] x) => (float[?, ?, ?, ?] y) {{
+            y = ConvTranspose <strides = [2, 3], {attributes}> (x, w) }}""",
+        w=w,
+    )
+    feeds = {"x": normal(1, 4, 3, 2)}
+    y, wanted = (
+        gpurt.Session(model, ["cpu"]).run(feeds)["y"],
+        onnxruntime_outputs(model, feeds)["y"],
+    )
+    assert np.isinf(wanted).any()
+    np.testing.assert_allclose(y, wanted, rtol=1e-4, atol=1e-5)
+
+
 def test_a_wrong_rewrite_is_named(monkeypatch):
     plant(monkeypatch, "finish_phases", "made[functions[-1].output]", "made[functions[0].output]")
     found = blamed(gpurt.validate(decoder(), backends=["cpu"], quick=True))

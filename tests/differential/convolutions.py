@@ -46,7 +46,8 @@ def upsampling(d):
         d.usual(d.pick((2, (0, 0)), (4, (1, 1)), (3, (1, 0))), (3, (0, 0))),
     )
     window = {"strides": [2] * axes, "pads": [pad for pad in pads for _ in range(axes)]}
-    y = d.op("ConvTranspose", x, d.weights(2, depth, *[taps] * axes), d.weights(depth), **window)
+    w = d.given(d.floats((2, depth, *[taps] * axes), d.dtype), constant=True)
+    y = d.op("ConvTranspose", x, w, d.weights(depth), **window)
     gain = d.weights(*d.usual((depth, *[1] * axes), y.shape[-1:], ()))
     return [d.op("Relu", d.either_way("Mul", y, gain))]
 
