@@ -9,7 +9,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from gpurt.backends.threads import Workers
-from gpurt.ir.types import DType
+from gpurt.ir.types import DType, ceil_div, round_up
 
 THREADED_BYTES = 2 << 20  # less is copied sooner than threads wake
 _PIECE_BYTES = 1 << 20
@@ -29,9 +29,15 @@ def _other_lines() -> np.ndarray:
     return np.ones(_EVICTING_BYTES, np.uint8)[::_LINE_BYTES]
 
 
-def pieces(array: np.ndarray, itemsize: int) -> Iterator[np.ndarray]:
+def pieces_for_a_device(array: np.ndarray, itemsize: int) -> Iterator[np.ndarray]:
+    """One for each thread, since waking it and passing it the GIL take as long as copying 1 MB."""
+    each = round_up(ceil_div(array.size * itemsize, _THREADS_FOR_A_DEVICE), _LINE_BYTES)
+    return pieces(array, itemsize, min(max(each, _PIECE_BYTES), 4 * _PIECE_BYTES))
+
+
+def pieces(array: np.ndarray, itemsize: int, nbytes: int = 0) -> Iterator[np.ndarray]:
     """Views, each for one thread to copy, which follow each other in row-major order."""
-    most = _PIECE_BYTES // itemsize
+    most = (nbytes or _PIECE_BYTES) // itemsize
     array = array.reshape(-1) if array.flags.c_contiguous else array
     if array.size <= most:
         yield array
@@ -39,7 +45,7 @@ def pieces(array: np.ndarray, itemsize: int) -> Iterator[np.ndarray]:
         yield from (array[first : first + rows] for first in range(0, len(array), rows))
     else:
         for row in array:
-            yield from pieces(row, itemsize)
+            yield from pieces(row, itemsize, nbytes)
 
 
 class Copies:

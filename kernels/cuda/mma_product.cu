@@ -25,7 +25,7 @@ FUNCTION uint chunk_offset(uint row, uint chunk) { return row * ROW_BYTES + (chu
 
 struct Fragments { uint left[M_BLOCKS][4], right[SUB_N / 16][4]; };
 
-KERNEL mma_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int w_zero,
+KERNEL mma_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL starts, OPTIONAL edges, int w_zero,
                 MAP x_batch, MAP w_batch, int M, int N, int channels, int batches,
                 int splits, int rows_per_split, int rows_per_batch, int cols_per_batch,
                 int out_d, int out_h, int out_w, int pad_d, int pad_h, int pad_w) {
@@ -66,6 +66,14 @@ KERNEL mma_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int
     y_declare(PIECES);
     constexpr bool EARLY_SIDES = PIECES <= AHEAD;
     if (EARLY_SIDES && k_part == 0) FETCH_FIRST_PIECES();
+#if residual_present && PIECES > AHEAD
+    // Registers hold too little of this input of the epilogue to cover the latency of memory.
+    constexpr int PER_LINE = 128 / sizeof(residual_storage), PER_ROW = (TILE_N + PER_LINE - 1) / PER_LINE;
+    UNROLL for (int line = LID; line < TILE_M * PER_ROW; line += WG) {
+        const int row = first_row + DIVIDE(line, PER_ROW), col = first_col + MODULO(line, PER_ROW) * PER_LINE;
+        if (row < M && col < N) prefetch_l2(residual + residual_row(ROW_SHIFT + row) + (COL_SHIFT + col) * residual_step);
+    }
+#endif
 
     SUM sums[M_BLOCKS][SUMS_PER_BLOCK] = {}, x_sums[M_BLOCKS][4] = {};
 #if starts_present
@@ -92,7 +100,7 @@ KERNEL mma_gemm(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int
         const uint ones[2] = {0x01010101, 0x01010101};
         EACH(i, M_BLOCKS) multiply(x_sums[i], now.left[i], ones);
 #endif
-        EACH(j, SUB_N / 8) EACH(i, M_BLOCKS) multiply(sums[i] + 4 * j, now.left[i], now.right[j / 2] + j % 2 * 2);
+        EACH(i, M_BLOCKS) EACH(j, SUB_N / 8) multiply(sums[i] + 4 * j, now.left[i], now.right[j / 2] + j % 2 * 2);
     }
 #if HAS_W_ZERO
     SUBTRACT_W_ZERO();

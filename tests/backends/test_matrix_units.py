@@ -11,6 +11,7 @@ import pytest
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.gemm import chooser, cooperative
 from gpurt.backends.gpu.nvidia.sm80 import gemm as mma
+from gpurt.backends.gpu.nvidia.sm90.tiles import spread_out
 from gpurt.backends.registry import open_backend
 from gpurt.ir.types import FLOAT16
 from gpurt.validation.cases.case import CASES
@@ -153,3 +154,11 @@ def test_other_subgroup_sizes_at_the_least_limits(bits):
     assert int(lanes) == bits // 32
     assert len(outcomes) >= 3
     assert [x for x in outcomes if not x.endswith(": None")] == []
+
+
+@pytest.mark.parametrize(("grid", "fitting"), [(96, 1), (132, 1), (200, 2), (300, 3)])
+def test_a_long_kernel_leaves_no_room_for_more_than_its_share(grid, fitting):
+    device = absent_devices.GPUS["H100"]
+    asked = spread_out(20 << 10, grid, 30, device)
+    assert device.unit_shared_bytes // (asked + 1024) == fitting
+    assert spread_out(20 << 10, grid, 1, device) == 20 << 10

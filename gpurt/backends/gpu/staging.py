@@ -14,7 +14,7 @@ import numpy as np
 
 from gpurt.backends.base import DIRECT_BYTES, Fill, Mailbox, Region
 from gpurt.backends.gpu.host_arrays import Pinned, Recycler, pinned_under
-from gpurt.backends.host_copies import THREADED_BYTES, Copies, pieces
+from gpurt.backends.host_copies import THREADED_BYTES, Copies, pieces_for_a_device
 from gpurt.backends.tracing import phase
 from gpurt.ir.types import DType, round_up
 
@@ -133,7 +133,7 @@ class StagedCopies(ABC):
         return True
 
     def _write_in_pieces(self, buffer: Any, start: int, array: np.ndarray, dtype: DType) -> None:
-        waiting, left = deque(pieces(np.asarray(array), dtype.itemsize)), array.size
+        waiting, left = deque(pieces_for_a_device(np.asarray(array), dtype.itemsize)), array.size
         while waiting:
             count = min(left, _MOST_STAGING_BYTES // dtype.itemsize)
             at = self._reserve(count * dtype.itemsize)

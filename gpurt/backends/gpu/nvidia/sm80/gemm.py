@@ -96,6 +96,7 @@ def mma_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
 def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> Launch:
     gemm, (arguments, defines) = operands.gemm, operands.frame(tile, y)
     (run, vector), largest = run_and_vector(y, gemm.n), at_bound(gemm)
+    arguments["residual"] = next(iter(y.residuals), None)
     defines |= mma_defines(operands.element)
     defines |= {"STAGES": MMA.stages(largest, tile), "CONSTANT_W": operands.w.is_constant}
     spare = (

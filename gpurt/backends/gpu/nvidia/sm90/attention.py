@@ -9,7 +9,7 @@ from gpurt.backends.gpu.launch import Launch, TensorMap, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
 from gpurt.backends.gpu.lowerings.attention import attention_arguments, attention_defines
 from gpurt.backends.gpu.nvidia.sm80.attention import attention_element
-from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each
+from gpurt.backends.gpu.nvidia.sm90.tiles import shared_bytes_each, spread_out
 from gpurt.backends.gpu.nvidia.tensor_cores import has_wgmma, wgmma_defines
 from gpurt.ir.dims import bound, minimum
 from gpurt.ir.types import ceil_div, is_narrow_float
@@ -20,6 +20,7 @@ _BOX = 64  # rows and columns
 _BOX_ROW_BYTES = 128
 _BARRIER_BYTES = 16
 _MOST_STAGES = 16
+_KEYS_PER_MICROSECOND = 80  # for one box of queries
 
 
 class Team(NamedTuple):
@@ -90,6 +91,7 @@ def _launch(
         for name, x in zip(rows, context.inputs, strict=False)
     }
     arguments = attention_arguments(op, context)
+    microseconds = bound(context.inputs[1].shape[2]) / _KEYS_PER_MICROSECOND
     pairs = {
         f"{name.upper()}_HAS_PAIRS": isinstance(x, Tensor) and x.descriptor.holds_vectors(2)
         for name, x in arguments.items()
@@ -110,5 +112,5 @@ def _launch(
             "STAGES": stages,
         },
         min(widest_vector(context.outputs[0]), 4),
-        (query_stages + stages) * stage_bytes,
+        spread_out((query_stages + stages) * stage_bytes, workgroups, microseconds, context.device),
     )

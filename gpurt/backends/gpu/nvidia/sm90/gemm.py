@@ -16,7 +16,7 @@ from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
 from gpurt.backends.gpu.nvidia.sm90.bands import banded_operands_of
 from gpurt.backends.gpu.nvidia.tensor_cores import element_of, has_wgmma, wgmma_defines
-from gpurt.ir.dims import bound
+from gpurt.ir.dims import at_bound, bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -85,10 +85,14 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
     else:
         loaded = replace(window, size=(*window.size[:2], window.size[2] // tile.taps))
         x_map = TensorMap(x, rows, tile.k, loaded)
+    grid, microseconds = (
+        tiles.workgroups(gemm, tile, device),
+        WGMMA.cost(at_bound(gemm), tile, device),
+    )
     members, registers = tile.split * tile.pair, tiles.consumer_registers(tile)
     return Launch(
         "cuda/wgmma_product.cu",
-        tiles.workgroups(gemm, tile, device),
+        grid,
         128 * tile.teams * tile.parts + (128 if registers else 32),
         {
             "x": x_map,
@@ -134,5 +138,5 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "RUN": run,
         },
         vector,
-        tiles.shared_bytes(gemm, tile),
+        tiles.spread_out(tiles.shared_bytes(gemm, tile), grid, microseconds, device),
     )

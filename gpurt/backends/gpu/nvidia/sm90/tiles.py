@@ -31,6 +31,7 @@ _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
 _FIXED_BYTES = 16 * (_MOST_STAGES + 2) + 1024  # barriers, and the ones for zero points
 _RESERVED_BYTES = 1024  # that the driver takes for each workgroup
+_LONG_MICROSECONDS = 4  # a shorter kernel gains more from starting early
 _CACHED_BYTES = 8 << 20  # of weights, which stay in L2 while x and y stream past
 
 
@@ -91,6 +92,17 @@ def shared_bytes(gemm: Gemm, tile: Tile) -> int:
 def shared_bytes_each(device: Capabilities, resident: int) -> int:
     """The most that a workgroup may have if so many are to fit on a multiprocessor."""
     return (device.shared_bytes + _RESERVED_BYTES) // resident - _RESERVED_BYTES
+
+
+def spread_out(shared_bytes: int, grid: int, microseconds: float, device: Capabilities) -> int:
+    """The shared memory to ask for, so that a kernel takes no more of a unit than its share.
+
+    A kernel that starts early finds most multiprocessors busy, and would crowd into the others.
+    """
+    if microseconds < _LONG_MICROSECONDS:
+        return shared_bytes
+    crowded = ceil_div(bound(grid), device.compute_units) + 1
+    return max(shared_bytes, shared_bytes_each(device, crowded) + _RESERVED_BYTES)
 
 
 def most_stages(gemm: Gemm, tile: Tile, device: Capabilities, resident: int) -> int:
