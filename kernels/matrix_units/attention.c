@@ -66,7 +66,7 @@ KERNEL cooperative_attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL 
     float gain = (PLAIN ? scale : 1.0f) * 1.4426950408889634f;
 
     Chunk k_next[WHOLE(KEYS * KEY_CHUNKS, WG)], v_next[WHOLE(KEYS * VALUE_CHUNKS, WG)];
-    FETCH(0)
+    if (group_keys > 0) FETCH(0)
 
     Left asked[SUB_M / FRAGMENT_M][KEY_STEPS];
     EACH(piece, WHOLE(KEY_CHUNKS, ROW_CHUNKS)) {
