@@ -5,6 +5,7 @@
 #define float_mul(a, b) ((a) * (b))
 #ifndef HAS_FLOAT_DIV
 #define float_div(a, b) ((a) / (b))
+#define float_sqrt sqrt
 #endif
 #define float_neg(a) (-(a))
 #define float_reciprocal(a) (1.0f / (a))
@@ -19,7 +20,6 @@
 #define float_expm1 expm1
 #define float_log log
 #define float_log1p log1p
-#define float_sqrt sqrt
 #define float_tanh tanh
 #define float_erf erf
 #define float_sin sin

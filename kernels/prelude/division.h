@@ -23,3 +23,15 @@ FUNCTION float float_div(float a, float b) {
     float scale = fabs(b) > 1e37f ? 0.0078125f : 1.0f;
     return (a * scale) / (b * scale);
 }
+
+// Such a device's square root is as rough, and is mended in the same way.
+FUNCTION float float_sqrt(float a) {
+    uint bits = bits_from_float(a), twos = bits >> 23;
+    uint square = ((bits & 0x7fffffu) | 0x800000u) << (~twos & 1u);  // over an even power of two
+    float root = sqrt(to_float(square) * 8388608.0f);
+    uint digits = to_uint(root);
+    digits += to_uint(to_int(rint(to_float(to_int((square << 23) - digits * digits)) * 0.5f / root)));
+    int rest = to_int((square << 23) - digits * digits);
+    digits += to_uint(to_int(rest > to_int(digits)) - to_int(rest <= -to_int(digits)));
+    return twos - 1u < 254u ? float_from_bits(((twos + 125u) >> 1 << 23) + digits) : sqrt(a);
+}

@@ -1,9 +1,12 @@
 """What Vulkan leaves to the driver: rounding, and whether it is listed at all."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import gpurt
+from gpurt.backends.gpu.codegen import kernel_files
 from gpurt.backends.probes import devices_of
 from gpurt.backends.vulkan.dialect import VulkanDialect
 from tests.support import onnx_model, require_backend
@@ -30,6 +33,20 @@ def test_division_is_exact_without_a_fused_multiply_add(least_device):
         values = np.abs([a, b, a / b])
         normal = ~((values > 0) & (values < np.finfo(np.float32).tiny)).any(0)
         np.testing.assert_array_equal(y[normal], (a / b)[normal])
+
+
+def test_a_rough_square_root_is_mended(least_device, tmp_path, monkeypatch):
+    kernels = shutil.copytree(kernel_files.BUILT_IN, tmp_path / "kernels")
+    header = kernels / "prelude/division.h"
+    header.write_text(header.read_text().replace("root = sqrt(", "root = 1.0000005f * sqrt("))
+    monkeypatch.setattr(kernel_files, "BUILT_IN", kernels)
+    spread = np.random.default_rng(0).integers(2**23, 0x7F800000, 400_000, np.uint32)
+    edges = np.float32([0, -0.0, 1, 2, 4 - 2**-22, 2 - 2**-23, 3.4028235e38, -1, np.inf, np.nan])
+    x = np.hstack([spread.view(np.float32), edges])
+    model = onnx_model("(float[n] x) => (float[n] y) { y = Sqrt(x) }")
+    y = gpurt.Session(model, ["vulkan"]).run({"x": x})["y"]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(y, np.sqrt(x))
 
 
 @pytest.mark.parametrize("size", [30_000, 29_999], ids=["vectors", "scalars"])
