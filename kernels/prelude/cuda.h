@@ -20,7 +20,10 @@ typedef unsigned long long uint64;
 #define to_uint64(value) ((uint64)(value))
 #define float_from_bits(bits) __uint_as_float(bits)
 #define bits_from_float(value) __float_as_uint(value)
-#define multiply_high(a, b) __mulhi(a, b)
+FUNCTION int multiply_high(int a, int b) { return __mulhi(a, b); }
+FUNCTION uint multiply_high(uint a, uint b) { return __umulhi(a, b); }
+// Mixed operands count as signed.
+template <class A, class B> FUNCTION int multiply_high(A a, B b) { return __mulhi(a, b); }
 #define INFINITY float_from_bits(0x7f800000u)
 #define HAS_WARP_SHUFFLE
 #define shuffle_xor(value, apart) __shfl_xor_sync(0xffffffffu, value, apart)
