@@ -24,6 +24,8 @@ typedef ulong uint64;
 #endif
 
 #ifdef PTX_ARCH
+// Otherwise only the assembler misses an unknown function, and it names no line.
+#pragma clang diagnostic error "-Wimplicit-function-declaration"
 #include "ptx.h"
 #define quick_div native_divide
 FUNCTION float half_of_pair(uint pair, int which) {
