@@ -77,8 +77,9 @@ def test_every_tile_is_right_and_keeps_its_sums_in_registers(name, tile, monkeyp
 
     monkeypatch.setattr(chooser, "ranked", only_this)
     for case in (RAGGED, MANY):
-        task = best_task(case, backend)
-        if task.name != family.name(tile):
+        node = case.instantiate()[0]
+        task, *_ = backend.tasks(node, *arrange(case, node, backend, "dense")) or [None]
+        if not task or task.name != family.name(tile):
             pytest.skip("the tile does not fit this device")
         assert_right(case, backend, task.kernel_files[0])
         sums_bytes = 4 * tile.sub_m * tile.sub_n // 32

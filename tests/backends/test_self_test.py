@@ -30,7 +30,7 @@ def test_real_devices_pass(kernel_backend):
     ("file", "right", "wrong", "said"),
     [
         ("checks/self_test.c", "LID ^ 63", "LID", "shared memory"),
-        ("portable/team.h", "scratch[LID - MEMBER * MEMBER_SPACING]", "scratch[LID]", "barriers"),
+        ("portable/team.h", "= scratch[LID - MEMBER", "= scratch[LID - 0 * MEMBER", "barriers"),
         ("portable/float_functions.h", "((a) / (b))", "((a) * (1.0f / (b)))", "division"),
         ("prelude/opencl.h", "vstore_half_rte((float)", "vstore_half_rtz((float)", "fp16"),
         ("prelude/opencl.h", "typedef long", "typedef nonsense", "failed to compile"),

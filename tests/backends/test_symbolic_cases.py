@@ -27,7 +27,7 @@ CLOSED = {
     "attention": {**dict.fromkeys((0, 1, 2), (-1, -3)), 3: (-3,), 4: (-3,)},
     "conv": {0: (-1,), 1: range(-5, 0)},
     "gather": {1: (-1,)},
-    "kv_append": dict.fromkeys((0, 1, 2, 3, 5, 6, 7), (-1,)),
+    "kv_append": {**dict.fromkeys((0, 1, 2, 3, 5), (-1, -3)), 6: (-1,), 7: (-1,)},
     "scatter": {1: (-1,)},
     "recurrent": {0: (-2,), 1: (-3,), 2: (-2,)},
     "roi_align": {1: (-1,)},
@@ -134,7 +134,8 @@ def assert_alike(actual, expected, tolerance):
     for y, wanted in zip(actual.values(), expected.values(), strict=True):
         assert (y.dtype, y.shape) == (wanted.dtype, wanted.shape)
         inexact = np.isfinite(wanted) & is_float(y.dtype)
-        np.testing.assert_array_equal(y[~inexact], wanted[~inexact])
+        known = np.float32 if y.dtype == BFLOAT16 else y.dtype  # numpy matches only its own NaNs
+        np.testing.assert_array_equal(y[~inexact].astype(known), wanted[~inexact].astype(known))
         most = {FLOAT16: 2e-3, BFLOAT16: 2**-6}.get(y.dtype, tolerance)  # two last places
         assert relative_error(y[inexact], wanted[inexact]) <= most
 

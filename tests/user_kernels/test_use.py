@@ -106,7 +106,9 @@ def test_tuning_lists_what_cannot_run_and_keeps_the_fastest(kernel_of, capsys):
     text = SHIFT["opencl"].replace(
         "if (i < n)",
         """\n#if WASTE == 1\n#error not this one\n#endif
-        for (volatile int k = 0; k < WASTE; ++k);
+        float waste = i;  // a compiler may drop an empty loop, even a volatile one
+        for (int k = 0; k < WASTE; ++k) waste = 0.5f * waste + 1;
+        if (waste == -1) return;
         if (i < n)""",
     )
 
