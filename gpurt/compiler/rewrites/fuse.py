@@ -44,7 +44,7 @@ def propose_fusions(graph: Graph, stop_at_8_bits: bool = False) -> list[FusionGr
         group = groups.pop() if len(groups) == 1 and not matcher.is_output(operand) else None
         if group is None or group.last.backend != node.backend:
             return None
-        return group if _fills(operand, group.last.output) or _is_cheap_scalar(node) else None
+        return group if _fills(operand, group.last.output) or _is_cheap(node) else None
 
     for node in reversed(graph.nodes):
         if isinstance(node.op, Elementwise):
@@ -74,12 +74,17 @@ def _fills(x: Operand, y: Operand) -> bool:
     return same(x.size, y.size) or all(same(a, z) or not same(a, 1) for a, z in pairs)
 
 
-def _is_cheap_scalar(node: Node) -> bool:
-    """Whether it costs less in every thread than in a launch of its own."""
+def _is_cheap(node: Node) -> bool:
+    """Whether it costs less in every thread than in a launch of its own.
+
+    That holds for a scalar, and for one constant that scalars scale, as dynamic quantisation's do.
+    """
+    larger = [x for x in node.inputs if not same(x.size, 1)]
     return (
         isinstance(node.op, Elementwise)
         and node.op.function in _CHEAP
-        and same(node.output.size, 1)
+        and len(larger) <= 1
+        and all(x.is_constant for x in larger)
     )
 
 
