@@ -1,4 +1,4 @@
-"""Writes the figures of results.json into the performance page, its chart and the README.
+"""Writes the figures of results.json into the performance page, the README and their charts.
 
     python -m benchmarks.results                    # after editing results.json
     python -m benchmarks.results figures.json       # first takes against_pytorch.py's --output
@@ -19,11 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.chart import chart
+from benchmarks.overview import overview
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks/results.json"
 PAGES = (ROOT / "docs/reference/performance.md", ROOT / "README.md")
 CHART = ROOT / "docs/reference/performance.svg"
+OVERVIEW = ROOT / "docs/reference/overview.svg"
 NETWORKS = {
     "resnet50": "ResNet-50",
     "mobilenet_v2": "MobileNetV2",
@@ -104,7 +106,8 @@ def generated(results: dict[str, Section]) -> dict[Path, str]:
         return f"{place[1]}\n{block(place[2], results)}\n\n"
 
     pages = {page: _PLACE.sub(filled, page.read_text("utf-8")) for page in PAGES}
-    return pages | {CHART: chart(by_batch(results["fp16"]))}
+    batches = by_batch(results["fp16"])
+    return pages | {CHART: chart(batches), OVERVIEW: overview(batches, results)}
 
 
 def take(results: dict[str, Section], figures: dict[str, dict[str, float]], commit: str) -> None:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from benchmarks import results
+from benchmarks.overview import LOSS
 
 
 @pytest.fixture
@@ -37,3 +38,8 @@ def test_new_figures_replace_their_own_precision_alone(saved):
 def test_a_failed_workload_is_not_dropped_in_silence(saved):
     with pytest.raises(SystemExit, match="bert:32"):
         results.take(saved, saved["fp16"]["rows"] | {"bert:32": {"failed": True}}, "abc1234")
+
+
+def test_the_overview_shows_a_loss_against_the_faster_peer(saved):
+    saved["fp16"]["rows"]["bert:1"] |= {"fp16 gpurt": 4.0, "fp16 graph": 2.0, "fp16 compiled": 8.0}
+    assert f'fill="{LOSS}">0.50x<' in results.generated(saved)[results.OVERVIEW]
