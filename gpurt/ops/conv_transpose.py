@@ -8,7 +8,6 @@ Where the stride does not divide the filter, phases have different taps. A weigh
 of a missing tap would not hide an infinity, so floats get a Conv for each run of like phases.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -62,7 +61,7 @@ def conv_transpose(
         f"expected one bias per channel, got {bias!r}",
     )
     taps_by_axis = list(map(_true_taps, w.shape[2:], strides, dilations))
-    if is_float(w.dtype) and w.is_constant and not are_known_finite(w):
+    if is_float(w.dtype) and not are_known_finite(w):
         y: Operand | None = _by_taps(b, x, w, kept, strides, dilations, groups)
     else:
         y = _in_place(b, x, filters, kept, strides, gaps, taps_by_axis) if groups == 1 else None
@@ -152,20 +151,38 @@ def _by_taps(
     dilations: Sequence[int],
     groups: int,
 ) -> Operand:
-    """Slowly, as it is defined. The phases' padding would make NaN of an infinite weight."""
-    extent, rank, terms = x.shape[1:-1], x.rank - 2, []
-    for tap in itertools.product(*map(range, w.shape[2:])):
-        own = b.slice(w, {2 + axis: range(at, at + 1) for axis, at in enumerate(tap)})
-        filters = _phase_filters(b, own, (1,) * rank, (1,) * rank, groups)
-        y = b.conv(Conv(Window.over(extent, (1,) * rank), groups), x, filters, NHWC, OHWI)
-        for axis, (at, wanted) in enumerate(zip(tap, kept, strict=True), start=1):
-            y, shift = _dilated(b, y, axis, strides[axis - 1]), maximum(-wanted.start, 0)
-            first = at * dilations[axis - 1]
-            ends = (first + shift, maximum(wanted.stop - first - y.shape[axis], 0))
-            y = b.pad(y, [ends if i == axis else (0, 0) for i in range(y.rank)])
-            y = b.slice(y, {axis: Range(wanted.start + shift, wanted.stop + shift)})
-        terms.append(y)
-    return functools.reduce(functools.partial(b.call, "add"), terms)
+    """One GEMM for all taps, and col2im. The phases' padding would make NaN of infinite weights."""
+    extent = x.shape[1:-1]
+    rank, taps, depth = len(extent), w.shape[2:], w.shape[1]
+    flat = b.reshape(w, (w.shape[0], depth * math.prod(taps), *(1,) * rank))
+    filters = _phase_filters(b, flat, (1,) * rank, (1,) * rank, groups)
+    y = b.conv(Conv(Window.over(extent, (1,) * rank), groups), x, filters, NHWC, OHWI)
+    for axis, wanted in enumerate(kept, start=1):
+        before, length, after = y.shape[:axis], y.shape[axis], y.shape[axis + 1 : -1]
+        later, size = math.prod(taps[axis:]), taps[axis - 1]
+        between = math.prod(after) * groups * depth
+        products = b.reshape(y, (math.prod(before), length, between, size, later))
+        products = _dilated(b, b.transpose(products, (0, 3, 1, 2, 4)), 1, dilations[axis - 1])
+        y = _overlap_added(b, products, strides[axis - 1])
+        shift, beyond = maximum(-wanted.start, 0), maximum(wanted.stop - y.shape[1], 0)
+        y = b.pad(y, [(0, 0), (shift, beyond), (0, 0)])
+        y = b.slice(y, {1: Range(wanted.start + shift, wanted.stop + shift)})
+        y = b.reshape(y, (*before, y.shape[1], *after, groups * depth * later))
+    return y
+
+
+def _overlap_added(b: Builder, products: Operand, stride: int) -> Operand:
+    """From [outer, tap, pixel, inner...] to [outer, pixel * stride + tap, inner]."""
+    outer, taps, length = products.shape[:3]
+    rows, inner = ceil_div(taps, stride), math.prod(products.shape[3:])
+    y = b.reshape(products, (outer, taps, length, inner))
+    y = b.pad(y, [(0, 0), (0, rows * stride - taps), (0, rows), (0, 0)])
+    y = b.transpose(b.reshape(y, (outer, rows, stride, length + rows, inner)), (0, 1, 3, 2, 4))
+    # Read back in rows that are one pixel shorter, each row begins one pixel later than the last.
+    span = (length + rows - 1) * stride
+    y = b.reshape(y, (outer, rows * (length + rows) * stride, inner))
+    y = b.reshape(b.slice(y, {1: Range(0, rows * span)}), (outer, rows, span, inner))
+    return b.reduce("sum", y, (1,), keep_axes=False)
 
 
 def _true_taps(size: int, stride: int, dilation: int) -> list[range]:

@@ -113,15 +113,17 @@ def test_an_infinity_reaches_only_the_outputs_that_depend_on_it():
     "attributes",
     ["pads = [1, 0, 2, 1]", "dilations = [2, 1], group = 2", "output_padding = [1, 2]"],
 )
-def test_an_infinite_weight_reaches_only_the_outputs_that_depend_on_it(attributes):
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_an_infinite_weight_reaches_only_the_outputs_that_depend_on_it(attributes, is_constant):
     w = normal(4, 3, 4, 3)
     w[1, 2, 3, 0] = np.inf
     model = onnx_model(
-        f"""(float[1, 4, 3, 2] x) => (float[?, ?, ?, ?] y) {{
+        f"""(float[1, 4, h, 2] x{"" if is_constant else ", float[4, 3, 4, 3] w"})
+            => (float[?, ?, ?, ?] y) {{
             y = ConvTranspose <strides = [2, 3], {attributes}> (x, w) }}""",
-        w=w,
+        **({"w": w} if is_constant else {}),
     )
-    feeds = {"x": normal(1, 4, 3, 2)}
+    feeds = {"x": normal(1, 4, 3, 2)} | ({} if is_constant else {"w": w})
     y, wanted = (
         gpurt.Session(model, ["cpu"]).run(feeds)["y"],
         onnxruntime_outputs(model, feeds)["y"],

@@ -46,7 +46,7 @@ def upsampling(d):
         d.usual(d.pick((2, (0, 0)), (4, (1, 1)), (3, (1, 0))), (3, (0, 0))),
     )
     window = {"strides": [2] * axes, "pads": [pad for pad in pads for _ in range(axes)]}
-    w = d.given(d.floats((2, depth, *[taps] * axes), d.dtype), constant=True)
+    w = d.given(d.floats((2, depth, *[taps] * axes), d.dtype), constant=d.usual(True, False))
     y = d.op("ConvTranspose", x, w, d.weights(depth), **window)
     gain = d.weights(*d.usual((depth, *[1] * axes), y.shape[-1:], ()))
     return [d.op("Relu", d.either_way("Mul", y, gain))]
