@@ -121,6 +121,10 @@ class Explainer:
             move = np.where(same(sample, exact), 0, np.abs(sample - exact))
             slack = np.maximum(slack, _MARGIN * np.where(np.isnan(move), np.inf, move))
             yield "rounding", np.isinf(slack) | same(actual, expected, 2 * slack)
+        if actual.dtype.kind == "f":  # at the end of the range, a last place may round to infinity
+            top = np.finfo(actual.dtype).max
+            ours, theirs = (same(np.clip(y, -top, top), exact) for y in (actual, expected))
+            yield "rounding", ours & theirs
 
         def moved(graph, *computes):
             return np.any([~same(self._output(graph, name, f), exact, slack) for f in computes], 0)
