@@ -54,17 +54,17 @@ def conv_transpose(
         f"the strides and the dilations must be {rank} positive numbers each",
     )
     depth = w.shape[1]
-    filters = _phase_filters(b, w, strides, dilations, groups)
     gaps = [d if stride == 1 else 1 for d, stride in zip(dilations, strides, strict=True)]
     require(
         bias is None or bias.shape == (groups * depth,),
         f"expected one bias per channel, got {bias!r}",
     )
     taps_by_axis = list(map(_true_taps, w.shape[2:], strides, dilations))
-    if is_float(w.dtype) and not are_known_finite(w):
-        y: Operand | None = _by_taps(b, x, w, kept, strides, dilations, groups)
-    else:
+    if are_known_finite(w):
+        filters = _phase_filters(b, w, strides, dilations, groups)
         y = _in_place(b, x, filters, kept, strides, gaps, taps_by_axis) if groups == 1 else None
+    else:
+        y = _by_taps(b, x, w, kept, strides, dilations, groups)
     if y is not None:
         order = features.decoding(y.rank)
         y, shape = b.transpose(y, order), [y.shape[-1] if axis == rank + 1 else 1 for axis in order]
