@@ -13,10 +13,10 @@ from gpurt.cli.image_runs import Arrays, ImageRuns
 from gpurt.cli.input_files import holds_arrays, named
 from gpurt.cli.main import REFUSED
 from gpurt.cli.options import ModelOptions
-from gpurt.cli.output import note, print_json, save, tell_of_non_finite
+from gpurt.cli.output import non_finite, note, print_json, save, tell_of_non_finite
 from gpurt.errors import InputError, printable
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import is_float, real_values
+from gpurt.ir.types import real_values
 from gpurt.profiling.latency import devices_used
 from gpurt.runtime.progress import show_progress
 from gpurt.runtime.session import Session
@@ -78,11 +78,10 @@ def run_on_images(
     runs = ImageRuns(session, options, images.info, images.others, batch)
     if not (files := image_files(images.paths, skip)):
         raise InputError(f"there are no images in {printable(str(images.paths[0]))}")
-    rows, kept, notes, non_finite = [], list[Arrays](), set[str](), dict[str, None]()
+    rows, kept, notes, spoilt = [], list[Arrays](), set[str](), dict[str, None]()
     for path, stored in show_progress(runs.outputs(files, skip), len(files), "Images"):
         real = {y.name: real_values(stored[y.name], y.quantization) for y in session.outputs}
-        floats = (name for name, y in real.items() if is_float(y.dtype))
-        non_finite |= {name: None for name in floats if not np.isfinite(real[name]).all()}
+        spoilt |= dict.fromkeys(non_finite(real))
         if labels:
             cells = image_table.classes(session.outputs, real, labels, notes)
         else:
@@ -93,7 +92,7 @@ def run_on_images(
             kept.append(stored)
     for text in notes:
         note(text)
-    tell_of_non_finite(non_finite, options.precision)
+    tell_of_non_finite(spoilt, options.precision)
     if output and rows:
         if saves_arrays:
             write_arrays(output, _stacked(kept) | {_FILES: np.array([x["file"] for x in rows])})

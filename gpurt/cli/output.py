@@ -5,13 +5,25 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpurt.errors import InputError, printable, printable_lines
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def note(message: str) -> None:
     print(f"gpurt: {printable_lines(message)}", file=sys.stderr)
+
+
+def non_finite(outputs: "dict[str, np.ndarray]") -> list[str]:
+    import numpy as np
+
+    from gpurt.ir.types import is_float
+
+    floats = (name for name, y in outputs.items() if is_float(y.dtype))
+    return [name for name in floats if not np.isfinite(outputs[name]).all()]
 
 
 def tell_of_non_finite(outputs: Iterable[str], precision: str | None) -> None:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from gpurt.cli.app import command
 from gpurt.cli.options import ModelOptions
-from gpurt.cli.output import note, print_json, print_table, tell_of_non_finite
+from gpurt.cli.output import non_finite, note, print_json, print_table, tell_of_non_finite
 from gpurt.errors import InputError
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def run(
             "device": latency.devices_used(session, feeds),
             "latency_ms": latency.median_ms(latency.end_to_end_seconds, session, feeds, runs),
         }
-    tell_of_non_finite(_non_finite(outputs), options.precision)
+    tell_of_non_finite(non_finite(outputs), options.precision)
     if names:
         result["top5"] = top_classes(session.outputs, outputs, names, 5)
     if options.json:
@@ -79,15 +79,6 @@ def run(
     else:
         _show(result)
     return 0
-
-
-def _non_finite(outputs: "dict[str, np.ndarray]") -> list[str]:
-    import numpy as np
-
-    from gpurt.ir.types import is_float
-
-    floats = (name for name, y in outputs.items() if is_float(y.dtype))
-    return [name for name in floats if not np.isfinite(outputs[name]).all()]
 
 
 def _save(path: Path, outputs: "dict[str, np.ndarray]") -> None:
