@@ -217,7 +217,7 @@ class Backend(ABC):
             self.write_bytes(tensor.root.buffer, *_stored(tensor, array))
 
     def _write_converted(self, buffer: Any, start: int, array: np.ndarray, dtype: DType) -> None:
-        self.write_bytes(buffer, start, _dense_bytes(array, dtype))
+        self.write_bytes(buffer, start, dense_bytes(array, dtype))
 
     @phase("staging")
     def read(self, tensor: Tensor) -> np.ndarray:
@@ -339,7 +339,7 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.descriptor.is_dense and tensor.descriptor.padding is None
 
 
-def _dense_bytes(array: np.ndarray, dtype: DType) -> np.ndarray:
+def dense_bytes(array: np.ndarray, dtype: DType) -> np.ndarray:
     return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
@@ -347,7 +347,7 @@ def _stored(tensor: Tensor, array: np.ndarray) -> tuple[int, np.ndarray]:
     """Where in its buffer the tensor's bytes start, and those bytes."""
     descriptor, root = tensor.descriptor, tensor.root
     if _is_plain(tensor):
-        return tensor.byte_offset, _dense_bytes(array, tensor.dtype)
+        return tensor.byte_offset, dense_bytes(array, tensor.dtype)
     assert tensor.size == root.size, "this would overwrite the rest of the root"
     data = np.zeros(root.nbytes, np.uint8)
     descriptor.array_in(data)[...] = array

@@ -21,6 +21,8 @@ from gpurt.ir.types import FLOAT16, DType
 from gpurt.tensor.descriptor import ROOT_ALIGNMENT
 from gpurt.tensor.tensor import Tensor
 
+RESERVED_SHARED_BYTES = 1024  # that a driver may take for each workgroup
+
 MeasuredRates = tuple[tuple[str, tuple[tuple[str, float], ...]], ...]  # by GEMM family and name
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpurt.backends.base import DIRECT_BYTES, Fill, Mailbox, Region
+from gpurt.backends.base import DIRECT_BYTES, Fill, Mailbox, Region, dense_bytes
 from gpurt.backends.gpu.host_arrays import Pinned, Recycler, pinned_under
 from gpurt.backends.host_copies import THREADED_BYTES, Copies, pieces_for_a_device
 from gpurt.backends.tracing import phase
@@ -119,7 +119,7 @@ class StagedCopies(ABC):
         """Of any array, which is made dense and of that type on its way."""
         is_ready = array.dtype == dtype and array.flags.c_contiguous
         if is_ready or array.size * dtype.itemsize < THREADED_BYTES:
-            self.write(buffer, start, np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8))
+            self.write(buffer, start, dense_bytes(array, dtype))
         else:
             self._write_in_pieces(buffer, start, array, dtype)
 

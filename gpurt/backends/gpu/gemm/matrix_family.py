@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.device import RESERVED_SHARED_BYTES, Capabilities
 from gpurt.backends.gpu.gemm.chooser import RatedFamily
 from gpurt.backends.gpu.gemm.chunks import CHUNK_BYTES
 from gpurt.backends.gpu.gemm.matrix_costs import MatrixRates, nanoseconds
@@ -11,7 +11,6 @@ from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.ir.types import ceil_div, round_up
 
 _H100_UNITS = 132
-_RESERVED_BYTES = 1024  # of shared memory, which a driver may take for each workgroup
 # A workstation's compute unit has about a fifth of an H100's matrix units with fp32 sums, and a
 # third of its share of the memory's bandwidth.
 _WORKSTATION_MULTIPLY, _WORKSTATION_ALONE, _WORKSTATION_MEMORY = 8.0, 4.0, 2.8
@@ -31,7 +30,9 @@ class MatrixFamily(RatedFamily):
         return ceil_div(gemm.window.taps * round_up(gemm.tap_bytes, CHUNK_BYTES), tile.k)
 
     def resident(self, gemm: Gemm, tile: Tile, device: Capabilities) -> int:
-        room = device.unit_shared_bytes // (self.shared_bytes(gemm, tile, device) + _RESERVED_BYTES)
+        room = device.unit_shared_bytes // (
+            self.shared_bytes(gemm, tile, device) + RESERVED_SHARED_BYTES
+        )
         return max(min(tile.resident, room), 1)
 
     def guessed_rates(self, device: Capabilities) -> MatrixRates:

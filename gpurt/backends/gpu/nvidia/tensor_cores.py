@@ -22,6 +22,7 @@ from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
 from gpurt.tensor.descriptor import Descriptor
 
+REGISTERS = 1 << 16  # of a multiprocessor
 _NARROWEST_TILE = 32
 _DEEPEST_BAND = 256  # beyond it, the zeros cost more than wgmma gains
 # By element size: the signs of A and B and, for 16 bits, whether they are transposed.

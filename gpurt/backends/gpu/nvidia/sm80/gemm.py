@@ -13,7 +13,7 @@ from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.backends.gpu.geometry import run_and_vector
 from gpurt.backends.gpu.launch import Launch, Result, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering
-from gpurt.backends.gpu.nvidia.tensor_cores import element_of, mma_defines
+from gpurt.backends.gpu.nvidia.tensor_cores import REGISTERS, element_of, mma_defines
 from gpurt.ir.dims import at_bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
@@ -38,7 +38,6 @@ TILES = (
     Tile(32, 32, 256, 32, 32, k_parts=4, stages=4, resident=3),
     Tile(16, 32, 512, 16, 32, k_parts=8, stages=4, resident=2),
 )
-_REGISTERS = 1 << 16  # of a multiprocessor
 _SMALL_WEIGHT_BYTES = 16 << 10
 
 
@@ -99,9 +98,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
     arguments["residual"] = next(iter(y.residuals), None)
     defines |= mma_defines(operands.element)
     defines |= {"STAGES": MMA.stages(largest, tile), "CONSTANT_W": operands.w.is_constant}
-    spare = (
-        min(_REGISTERS // (32 * tile.parts * tile.resident), 256) - tile.sub_m * tile.sub_n // 32
-    )
+    spare = min(REGISTERS // (32 * tile.parts * tile.resident), 256) - tile.sub_m * tile.sub_n // 32
     defines |= {"RUN": run, "AHEAD": 8 if spare >= 112 else 4 if spare >= 96 else 2}
     defines["SMALL_W"] = largest.n * largest.k * gemm.dtype.itemsize <= _SMALL_WEIGHT_BYTES
     grid, shared = (tile.workgroups(gemm), 32 * tile.parts), MMA.shared_bytes(largest, tile, device)

@@ -10,7 +10,7 @@ from gpurt.backends.gpu.gemm.chunks import Element
 from gpurt.backends.gpu.launch import Argument, Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
 from gpurt.backends.gpu.lowerings.recurrent import at_step, cell_defines
-from gpurt.backends.gpu.nvidia.tensor_cores import has_mma, has_wgmma, mma_defines
+from gpurt.backends.gpu.nvidia.tensor_cores import REGISTERS, has_mma, has_wgmma, mma_defines
 from gpurt.ir.dims import bound, maximum, minimum
 from gpurt.ir.types import FLOAT32, NARROW_FLOATS, DType, ceil_div, float_limits, round_up
 from gpurt.ops.recurrent import Recurrent
@@ -19,7 +19,7 @@ from gpurt.tensor.tensor import Tensor
 _SEQUENCES = 8  # of a workgroup
 _FEWEST_UNITS, _SHARED_BYTES = 16, 47 << 10
 _BOUNDED = {"sigmoid", "tanh", "hardsigmoid", "softsign"}  # so the state fits any narrow float
-_REGISTERS, _OTHER_REGISTERS = 1 << 16, 88  # of a multiprocessor; a thread's, beside the weights
+_OTHER_REGISTERS = 88  # a thread's, beside the weights
 _MOST_VARIANTS = 4
 
 
@@ -41,7 +41,7 @@ def _splits(units: int, gates: int, slices: int) -> Iterator[_Split]:
     for k_parts in (1, 2, 4, 8):
         split = _Split(ceil_div(groups, unit_warps), unit_warps, k_parts, 0)
         pairs = ceil_div(split.slices * unit_warps, 4 * k_parts)
-        room = min(_REGISTERS // round_up(split.threads, 128), 255) - _OTHER_REGISTERS
+        room = min(REGISTERS // round_up(split.threads, 128), 255) - _OTHER_REGISTERS
         blocks = ceil_div(gates, 2)
         shared = 1024 * (k_parts * pairs + 1) + 512 * k_parts * unit_warps * blocks
         if 8 * pairs * blocks <= room and k_parts <= 2 * pairs and shared <= _SHARED_BYTES:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from gpurt.backends.gpu.device import Capabilities
+from gpurt.backends.gpu.device import RESERVED_SHARED_BYTES, Capabilities
 from gpurt.backends.gpu.gemm.problem import Gemm
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.ir.dims import bound, minimum
@@ -30,7 +30,6 @@ _TILES = (
 _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
 _FIXED_BYTES = 16 * (_MOST_STAGES + 2) + 1024  # barriers, and the ones for zero points
-_RESERVED_BYTES = 1024  # that the driver takes for each workgroup
 _LONG_MICROSECONDS = 4  # a shorter kernel gains more from starting early
 _CACHED_BYTES = 8 << 20  # of weights, which stay in L2 while x and y stream past
 
@@ -91,7 +90,7 @@ def shared_bytes(gemm: Gemm, tile: Tile) -> int:
 
 def shared_bytes_each(device: Capabilities, resident: int) -> int:
     """The most that a workgroup may have if so many are to fit on a multiprocessor."""
-    return (device.shared_bytes + _RESERVED_BYTES) // resident - _RESERVED_BYTES
+    return (device.shared_bytes + RESERVED_SHARED_BYTES) // resident - RESERVED_SHARED_BYTES
 
 
 def spread_out(shared_bytes: int, grid: int, microseconds: float, device: Capabilities) -> int:
@@ -102,7 +101,7 @@ def spread_out(shared_bytes: int, grid: int, microseconds: float, device: Capabi
     if microseconds < _LONG_MICROSECONDS:
         return shared_bytes
     crowded = ceil_div(bound(grid), device.compute_units) + 1
-    return max(shared_bytes, shared_bytes_each(device, crowded) + _RESERVED_BYTES)
+    return max(shared_bytes, shared_bytes_each(device, crowded) + RESERVED_SHARED_BYTES)
 
 
 def most_stages(gemm: Gemm, tile: Tile, device: Capabilities, resident: int) -> int:
