@@ -29,7 +29,8 @@ FUNCTION int patch_offset(int byte) {
     return (tap / KERNEL_W * DILATION_H * PATCH_W + tap % KERNEL_W * DILATION_W) * PIXEL_BYTES + byte % PIXEL_BYTES;
 }
 
-KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int M, int N, int pad_h, int pad_w) {
+KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, OPTIONAL starts, OPTIONAL edges, int w_zero,
+                    int M, int N, int pad_h, int pad_w) {
     extern __shared__ __align__(16) uchar memory[];
     uchar* const patch = memory + WEIGHT_BYTES;
     const int lane_id = LID % 32, warp_h = LID / 32 * M_BLOCKS;
@@ -43,7 +44,7 @@ KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int M, int N, int pad_h, int pad
         const int first_w = MODULO(tile, tiles_w) * 16, first_h = MODULO(DIVIDE(tile, tiles_w), tiles_h) * TILE_H;
         const int n = DIVIDE(tile, tiles_w * tiles_h);
 
-        float pixels[PASSES][4] = {};
+        SUM pixels[PASSES][4] = {};
         UNROLL for (int pass = 0; pass < PASSES; ++pass) {
             const int h = first_h * STRIDE_H - pad_h + DIVIDE(pass * WG + LID, PATCH_W);
             const int v = first_w * STRIDE_W - pad_w + MODULO(pass * WG + LID, PATCH_W);
@@ -69,16 +70,25 @@ KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int M, int N, int pad_h, int pad
         NO_UNROLL for (int col_tile = 0; col_tile < COL_TILES; ++col_tile) {
             y_declare(PIECES);
             FETCH_FIRST_PIECES();
-            float sums[M_BLOCKS][WARP_N / 2] = {};
+            SUM sums[M_BLOCKS][WARP_N / 2] = {}, x_sums[M_BLOCKS][4] = {};
+#if starts_present
+            LOAD_STARTS(true);
+#endif
             UNROLL for (int step = 0; step < STEPS; ++step) {
                 const int byte = step * 32 + lane_id % 4 * 8;
                 uint left[M_BLOCKS][4];
                 UNROLL for (int block = 0; block < M_BLOCKS; ++block) UNROLL for (int i = 0; i < 2; ++i) {
                     const int shift = (block * STRIDE_H * PATCH_W + i * 8 * STRIDE_W) * PIXEL_BYTES;
-                    uint2 words = *(const uint2*)(corner + shift + patch_offset(byte));
-                    if (byte >= WINDOW_BYTES) words = {0, 0};  // a weight of zero would not hide an infinity
-                    left[block][i] = words.x, left[block][i + 2] = words.y;
+                    auto word_at = [&](int at) { return (const uint*)(corner + shift + patch_offset(at)); };
+                    const uint2 words = PIXEL_BYTES < 8 ? uint2{*word_at(byte), *word_at(byte + 4)} : *(const uint2*)word_at(byte);
+                    // A weight of zero would not hide an infinity.
+                    left[block][i] = byte < WINDOW_BYTES ? words.x : 0;
+                    left[block][i + 2] = byte + 4 < WINDOW_BYTES ? words.y : 0;
                 }
+#if HAS_W_ZERO
+                const uint ones[2] = {0x01010101, 0x01010101};
+                UNROLL for (int block = 0; block < M_BLOCKS; ++block) multiply(x_sums[block], left[block], ones);
+#endif
                 UNROLL for (int pair = 0; pair < WARP_N / 16; ++pair) {
                     const uint4 right = ((const uint4*)memory)[((col_tile * STEPS + step) * (WARP_N / 16) + pair) * 32 + lane_id];
                     UNROLL for (int block = 0; block < M_BLOCKS; ++block) {
@@ -87,6 +97,9 @@ KERNEL shallow_conv(INPUT x, INPUT w, RESULT y, int M, int N, int pad_h, int pad
                     }
                 }
             }
+#if HAS_W_ZERO
+            SUBTRACT_W_ZERO();
+#endif
             EMIT_ALL_PIECES();
         }
     }

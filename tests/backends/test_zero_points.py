@@ -7,6 +7,7 @@ import pytest
 
 from gpurt.backends.cpu.reference import compute
 from gpurt.backends.gpu.gemm.zero_points import zero_point_arguments
+from gpurt.backends.gpu.launch import Result
 from gpurt.ir.dims import SizeClass, current
 from gpurt.ir.polynomials import symbol
 from gpurt.ops.conv import Conv
@@ -27,10 +28,11 @@ def test_one_table_of_starts_serves_every_size_of_a_class(window):
     op = Conv(Window.over(extent, (3, 4), **window), zero_points=(7, -3))
     context = SimpleNamespace(
         inputs=(SimpleNamespace(shape=(1, *extent, 2)), SimpleNamespace(value=filters)),
+        result=Result(None),
         table=lambda value: value,
         table_of=lambda dtype, shape, make, *given: lambda: make(*current(given)),
     )
-    tables = zero_point_arguments(op, context)
+    tables, _ = zero_point_arguments(op, context)
     assert (sizes.guards, sizes.pins) == ({}, {})
     sizes.seal()
     for height in range(2, 9):

@@ -8,6 +8,7 @@ from gpurt.tensor.tensor import ConstantTensor
 
 class CudaDialect(Dialect):
     prelude = "prelude/cuda.h"
+    quantizing_store = "prelude/cuda_quantize.h"
     holds_packed_vectors = has_bfloat16 = True
     type_names = {  # noqa: RUF012 (a ClassVar of the base)
         types.BOOL: "uchar",

@@ -103,6 +103,73 @@ def rounding() -> Iterator[Case]:
     yield _calls("strict_mul is not fused", FLOAT32, calls, factors, factors * factors)
 
 
+def _quantize(terms: list[Term], dtype: DType, zero_point: int, lowest: int | None = None) -> None:
+    """Appends ONNX's quantiser of the last term."""
+    limits = np.iinfo(dtype)
+    low = limits.min if lowest is None else lowest
+    for function, limit in (("max", low), ("min", limits.max)):
+        _with_literal(terms, function, limit - zero_point)
+    terms.append(Call(INT32, "nearest_int", (len(terms) - 1,)))
+    _with_literal(terms, "add", zero_point)
+    terms.append(Call(dtype, "cast", (len(terms) - 1,)))
+
+
+def _dequantize(terms: list[Term], zero_point: int, scale: float) -> None:
+    terms.append(Call(INT32, "cast", (len(terms) - 1,)))
+    _with_literal(terms, "sub", zero_point)
+    terms.append(Call(FLOAT32, "cast", (len(terms) - 1,)))
+    _with_literal(terms, "strict_mul", scale)
+
+
+def _with_literal(terms: list[Term], function: str, value: float) -> None:
+    last, dtype = len(terms) - 1, terms[-1].dtype
+    terms += [Literal.of(value, dtype), Call(dtype, function, (last, last + 1))]
+
+
+def rescaled(case: Case) -> Case:
+    """The case, followed by a bias, ONNX's rescaling to int8, and a quantised residual."""
+    shape = case.instantiate()[0].output.shape
+    terms: list[Term] = [*map(Input, (INT32, INT32, FLOAT32), range(3)), Call(INT32, "add", (0, 1))]
+    terms += [Call(FLOAT32, "cast", (3,)), Call(FLOAT32, "strict_mul", (4, 2))]
+    _quantize(terms, INT8, 9)
+    _dequantize(terms, 9, 0.7)
+    first = len(terms) - 1
+    terms.append(Input(INT8, 3))
+    _dequantize(terms, -128, 0.4)
+    terms.append(Call(FLOAT32, "add", (first, len(terms) - 1)))
+    _quantize(terms, INT8, -128)
+    sides = (
+        Sample(shape[-1:], INT32, constant=True, low=-9999, high=9999),
+        Sample(shape[-1:], FLOAT32, constant=True, low=5e-4, high=2e-3),
+        full_range(shape, INT8, Domain.FEATURE),
+    )
+    op = Fused(case.op, len(case.inputs), tuple(terms))
+    return replace(case, name=f"{case.name} rescaled", op=op, inputs=case.inputs + sides)
+
+
+@cases
+def quantizers() -> Iterator[Case]:
+    """Every tie, which an odd zero point must not move, and what saturates."""
+    far = np.outer((-1, 1), (0.49999997, 2.0**22, 12582912, 2.0**25, 3e9, 1e30, 3e38, np.inf))
+    steps = Sample.of(np.r_[np.arange(-600, 600) / 2, far.flat].astype(FLOAT32))
+    for dtype, zero_point, lowest in (
+        (INT8, -128, None),
+        (INT8, 5, None),
+        (UINT8, 0, None),
+        (UINT8, 131, None),
+        (INT8, -3, -3),
+    ):
+        terms: list[Term] = [Input(FLOAT32, 0)]
+        _quantize(terms, dtype, zero_point, lowest)
+        yield Case(f"quantise to {dtype} about {zero_point}", Elementwise(tuple(terms)), (steps,))
+    for zero_point in (5, 4):
+        terms = [Input(FLOAT32, 0)]
+        _quantize(terms, INT8, 5)
+        _dequantize(terms, zero_point, 0.5)
+        _quantize(terms, UINT8, 127)
+        yield Case(f"requantise from about {zero_point}", Elementwise(tuple(terms)), (steps,))
+
+
 @thorough_cases
 def more_softmaxes() -> Iterator[Case]:
     for bits, shape in ((16, (70, 3)), (16, (5, 300)), (8, (9, 600)), (8, (300, 1))):

@@ -13,6 +13,7 @@ from gpurt.ops.matmul import MatMul
 from gpurt.validation.cases.case import Case, Sample, cases
 from gpurt.validation.cases.conv import conv_case
 from gpurt.validation.cases.elementwise import with_epilogue
+from gpurt.validation.cases.quantized import requantized, rescaled
 
 
 def _gemms(half: DType) -> Iterator[Case]:
@@ -105,6 +106,10 @@ def _quantized() -> Iterator[Case]:
     yield with_epilogue(_in_8_bits(padded, UINT8, UINT8, (131, 97)))
     stem = conv_case("int8 stem", (2, 12, 14, 3), (20, 3, 3, 3), strides=(2, 2), padding="same")
     yield _in_8_bits(stem, INT8, INT8, (-128, 0))
+    stem = conv_case("uint8 stem", (2, 19, 37, 3), (64, 7, 7, 3), strides=(2, 2), padding="same")
+    yield requantized(_in_8_bits(stem, UINT8, UINT8, (3, 140)))
+    tall = conv_case("tall int8", (9, 64, 65, 32), (128, 1, 1, 32))
+    yield rescaled(_in_8_bits(tall, INT8, INT8, (-128, 0)))
     mixed = Case("mixed 8-bit", MatMul(), (Sample((3, 50, 72)), Sample((72, 35), constant=True)))
     yield _in_8_bits(mixed, UINT8, INT8, (0, -3))
 

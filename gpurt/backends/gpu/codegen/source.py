@@ -6,10 +6,13 @@ kernel does not depend on sizes that it never reads.
 
 import numbers
 
+import numpy as np
+
 from gpurt.backends.gpu.codegen import expression
 from gpurt.backends.gpu.codegen.accesses import accesses
 from gpurt.backends.gpu.codegen.dialect import BufferParameter, Dialect, ScalarParameter, Source
 from gpurt.backends.gpu.codegen.kernel_files import KernelFiles
+from gpurt.backends.gpu.codegen.quantizers import quantizer_at, without_round_trips
 from gpurt.backends.gpu.codegen.scalars import compute_type, limits, literal
 from gpurt.backends.gpu.launch import Argument, IndexMap, Launch, Result, TensorMap
 from gpurt.errors import DeviceError
@@ -40,6 +43,7 @@ class _Writer:
         self.scalars: dict[str, ScalarParameter] = {}
         self.baked: dict[str, ScalarParameter] = {}
         self.dtypes: set[DType] = set()
+        self.headers: set[str] = set()  # that its accessors need
         self.sizes: dict[str, Dim] = {}
         self.shifted: list[str] = []  # the buffers whose tensors start at a Dim
 
@@ -88,7 +92,7 @@ class _Writer:
         return list(slots), "".join([*code, *(f" SHIFT({name});" for name in self.shifted)])
 
     def function_headers(self) -> list[str]:
-        headers = [self.files.text("portable/float_functions.h")]
+        headers = [self.files.text(x) for x in ("portable/float_functions.h", *self.headers)]
         if BFLOAT16 in self.dtypes or "BFLOAT_FACTORS" in self.launch.defines:
             headers.append(self.files.text("prelude/bfloat16.h"))
         for name, dtype in _INTEGER_TYPES.items():
@@ -242,7 +246,7 @@ class _Writer:
         if result.epilogue is not None:
             self.dtypes.update(term.dtype for term in result.epilogue)
             code, value = expression.statements(
-                result.epilogue,
+                without_round_trips(result.epilogue),
                 inputs,
                 lambda what, number: self.scalar(f"{name}_{what}", number),
                 result.tensor.dtype,
@@ -253,15 +257,31 @@ class _Writer:
             f"{name}_evaluate(results_, values_, slot_)",
             f"{{ {_EACH_LANE} {{ {code} (results_)[lane_] = {value}; }} }}",
         )
-        self.define(
-            f"{name}_emit(values_, slot_, row_, col_)",
-            f"{{ {name}_type final_[VEC]; {name}_evaluate(final_, values_, slot_) "
-            f"{name}_write({name}_row(row_) + (col_) * {name}_step, final_) }}",
+        at = f"{name}_row(row_) + (col_) * {name}_step"
+        emit = self.quantizing_store(name, result, code, at) or (
+            f"{name}_type final_[VEC]; {name}_evaluate(final_, values_, slot_) "
+            f"{name}_write({at}, final_)"
         )
+        self.define(f"{name}_emit(values_, slot_, row_, col_)", f"{{ {emit} }}")
         self.define(
             f"{name}_finish(values_, row_, col_)",
             f"{{ {name}_declare(1) {name}_fetch(0, row_, col_) "
             f"{name}_emit(values_, 0, row_, col_) }}",
+        )
+
+    def quantizing_store(self, name: str, result: Result, code: str, at: str) -> str | None:
+        """Leaves the quantiser that ends an epilogue to the store, if the dialect has one."""
+        y, epilogue = result.tensor, result.epilogue
+        in_words = self.is_wide(y) and self.launch.vector % 4 == 0
+        quantizer = quantizer_at(epilogue, len(epilogue) - 1) if epilogue else None
+        if not (self.dialect.quantizing_store and in_words and quantizer and quantizer.saturates):
+            return None
+        self.headers.add(self.dialect.quantizing_store)
+        offset = quantizer.zero_point - int(np.iinfo(y.dtype).min)
+        return (
+            f"float steps_[VEC]; {_EACH_LANE} {{ {code} steps_[lane_] = term{quantizer.steps}; }} "
+            f"store_quantized<VEC, {int(offset != 0)}>"
+            f"({name} + ({at}), steps_, {self.scalar(f'{name}_offset_', offset)});"
         )
 
 

@@ -167,7 +167,7 @@ def cooperative_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Va
     operands = operands_of(op, context, cooperative_element(op, context.node, context.target))
     if operands and (fragment := fragment_of(context.device, operands.gemm.dtype)):
         launch = partial(_launch, _with_one_sign(operands), fragment)
-        yield from variants(COOPERATIVE, operands.gemm, context.result, context, launch)
+        yield from variants(COOPERATIVE, operands.gemm, operands.y, context, launch)
 
 
 def _with_one_sign(operands: Operands) -> Operands:

@@ -110,7 +110,8 @@ def operands_of(
         return operands
     if w.value is None:
         return None
-    return operands._replace(zero_points=zero_point_arguments(op, context))
+    zero_points, y = zero_point_arguments(op, context)
+    return operands._replace(zero_points=zero_points, y=y)
 
 
 def _view(x: Tensor, shape: Shape, strides: tuple[int, ...]) -> Tensor:

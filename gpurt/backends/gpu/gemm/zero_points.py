@@ -3,14 +3,16 @@
 import functools
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from gpurt.backends.gpu.launch import Argument
+from gpurt.backends.gpu.launch import Argument, Result
 from gpurt.backends.gpu.lowering import LoweringContext
 from gpurt.ir.dims import bound, dims_in
 from gpurt.ir.types import INT32, Shape, ceil_div
 from gpurt.ops.conv import Conv
+from gpurt.ops.elementwise import Call, Input
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.window import Window
 
@@ -19,11 +21,14 @@ _WIDEST_RUN = 8
 _TapSets = tuple[tuple[bool, ...], ...]
 
 
-def zero_point_arguments(op: Conv | MatMul, context: LoweringContext) -> dict[str, Argument]:
+def zero_point_arguments(
+    op: Conv | MatMul, context: LoweringContext
+) -> tuple[dict[str, Argument], Result]:
+    """With the result, whose bias they may have taken over."""
     (x, w), (x_zero, w_zero) = context.inputs, op.zero_points
     arguments: dict[str, Argument] = {"w_zero": w_zero}
     if x_zero == 0:
-        return arguments
+        return arguments, context.result
     assert w.value is not None
     filters = w.value if isinstance(op, Conv) else w.value.reshape(w.shape[-2:]).T
     tap_sums = filters.sum(-1, np.int64).reshape(len(filters), -1) - w_zero * filters.shape[-1]
@@ -35,9 +40,30 @@ def zero_point_arguments(op: Conv | MatMul, context: LoweringContext) -> dict[st
         arguments["edges"] = context.table_of(INT32, (pixels,), _edges, window, extent, sets)
     else:
         inside = np.ones((1, tap_sums.shape[1]), np.int64)
-    starts = -x_zero * (inside @ tap_sums.T)
+    bias, y = _take_bias(context)
+    starts = bias - x_zero * (inside @ tap_sums.T)
     padded = np.pad(starts, [(0, 0), (0, -len(filters) % _WIDEST_RUN)])
-    return arguments | {"starts": context.table(padded.astype(INT32))}
+    return arguments | {"starts": context.table(padded.astype(INT32))}, y
+
+
+def _take_bias(context: LoweringContext) -> tuple[np.ndarray | int, Result]:
+    """What the epilogue first adds to each column's sums, and a result that does not."""
+    y = context.result
+    terms = list(y.epilogue or ())
+    calls = [(i, x) for i, x in enumerate(terms) if isinstance(x, Call)]
+    sums = Input(INT32, 0)
+    users = [(i, x) for i, x in calls if sums in (terms[at] for at in x.arguments)]
+    if len(users) != 1 or users[0][1].function != "add":
+        return 0, y
+    position, add = users[0]
+    first, second = (terms[at] for at in add.arguments)
+    if first != sums or not isinstance(second, Input) or second == sums:
+        return 0, y
+    bias = context.all_inputs[len(context.inputs) + second.position - 1].value
+    if bias is None or math.prod(bias.shape[:-1]) != 1:
+        return 0, y
+    terms[position] = Call(INT32, "cast", add.arguments[:1])
+    return bias.reshape(-1), replace(y, epilogue=tuple(terms))
 
 
 def _inside(window: Window, extent: Shape, axis: int) -> np.ndarray:

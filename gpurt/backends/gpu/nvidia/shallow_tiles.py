@@ -5,7 +5,7 @@ import math
 from gpurt.backends.gpu.gemm.chunks import SHALLOW_DEPTH
 from gpurt.backends.gpu.gemm.tile import Tile
 from gpurt.ir.graph import Node
-from gpurt.ir.types import DType, is_float, round_up
+from gpurt.ir.types import DType, round_up
 from gpurt.ops.conv import Conv
 
 TILE_WIDTH = 16  # pixels, so a tile is m / 16 rows of the output image
@@ -22,7 +22,7 @@ _TILES = (
 def shallow_tiles(op: Conv, node: Node, factors: DType) -> dict[Tile, int]:
     """The tallest first, each with its bytes of shared memory."""
     (x, w), window = node.inputs[:2], op.window
-    image = x.rank == 4 and x.shape[-1] <= SHALLOW_DEPTH and is_float(factors)
+    image = x.rank == 4 and x.shape[-1] <= SHALLOW_DEPTH
     if not image or op.groups > 1 or not w.is_constant:
         return {}
     n = 64 if round_up(w.shape[0], 32) % 64 == 0 else 32

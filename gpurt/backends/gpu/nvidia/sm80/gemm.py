@@ -89,7 +89,7 @@ MMA = _Mma()
 def mma_gemm(op: Conv | MatMul, context: LoweringContext) -> Iterator[Variant]:
     if operands := operands_of(op, context, element_of(op, context.node, context.target)):
         launch = partial(_launch, operands, context.device)
-        yield from variants(MMA, operands.gemm, context.result, context, launch)
+        yield from variants(MMA, operands.gemm, operands.y, context, launch)
 
 
 def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> Launch:

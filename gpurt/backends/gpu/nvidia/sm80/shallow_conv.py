@@ -6,6 +6,7 @@ import numpy as np
 
 from gpurt.backends.gpu.gemm.chunks import SHALLOW_DEPTH
 from gpurt.backends.gpu.gemm.tile import Tile
+from gpurt.backends.gpu.gemm.zero_points import zero_point_arguments
 from gpurt.backends.gpu.geometry import run_and_vector, window_defines, window_pads
 from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.lowering import LoweringContext, lowering, packed
@@ -34,7 +35,8 @@ def shallow_conv(op: Conv, context: LoweringContext) -> Iterator[Variant]:
     tiles = {} if element is None else shallow_tiles(op, context.node, element.dtype)
     if element is None or not tiles:
         return
-    (x, w), y, units = context.inputs, context.result, context.device.compute_units
+    (x, w), units = context.inputs, context.device.compute_units
+    zero_points, y = zero_point_arguments(op, context)
     count, height, width, cols = y.shape
     run, vector = run_and_vector(y, cols)
 
@@ -53,6 +55,7 @@ def shallow_conv(op: Conv, context: LoweringContext) -> Iterator[Variant]:
                 "x": x,
                 "w": packed(w, _fragments, element.weights, tile.n, run),
                 "y": y,
+                **zero_points,
                 "M": count * height * width,
                 "N": cols,
                 **window_pads(op.window),
@@ -65,6 +68,7 @@ def shallow_conv(op: Conv, context: LoweringContext) -> Iterator[Variant]:
                 "WARP_N": tile.n,
                 "COL_TILES": round_up(cols, tile.n) // tile.n,
                 "RESIDENT_WORKGROUPS": tile.resident,
+                "HAS_W_ZERO": zero_points["w_zero"] != 0,
                 "RUN": run,
                 "AHEAD": 2,
             },
