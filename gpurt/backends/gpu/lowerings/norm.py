@@ -18,6 +18,7 @@ from gpurt.tensor.tensor import SubTensor
 
 _MOST_HELD = 32  # elements in a thread's registers
 _LONG_ROW = 2048
+_THREADS_WITH_TWO_ROWS = 320  # of a compute unit, were each team to take one
 _WARP = 32
 _USUAL_WORKGROUP = 128
 
@@ -43,9 +44,13 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
     workgroup_size = (
         max(team, _WARP if few_rows else _USUAL_WORKGROUP) if adjacent else WORKGROUP_SIZE
     )
+    # Gains and biases outweigh a row, and CUDA's compiler loads them once for two rows.
+    has_constants = len(y.sides) > len(y.residuals) == 0
+    plenty = bound(rows) * team >= _THREADS_WITH_TWO_ROWS * context.device.compute_units
+    rows_each = 2 if context.device.api == "cuda" and held and has_constants and plenty else 1
     launch = Launch(
         "portable/norm.c",
-        workgroups_for(rows * team, workgroup_size),
+        workgroups_for(ceil_div(rows, rows_each) * team, workgroup_size),
         workgroup_size,
         {
             "x": rows_last,
@@ -61,6 +66,7 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
             "CENTRED": op.centred,
             "ONE_ROW": len(reduced) == 1,
             "HELD": held,
+            "ROWS": rows_each,
             "TEAM": team,
             "TEAM_IS_ADJACENT": adjacent,
         },
