@@ -112,11 +112,13 @@ def ours(request: str, options: argparse.Namespace, ready: Any, turn: Any) -> tu
 
         fast = torch.compile(model, backend=noting_backend)
         first = seconds_to_result(lambda: fast(*inputs))
+        turn_of = gpurt.Session._in_turn
         with mock.patch.object(
-            gpurt.Session, "run", autospec=True, side_effect=gpurt.Session.run
+            gpurt.Session, "_in_turn", autospec=True, side_effect=turn_of
         ) as run:
             result = fast(*inputs)
-        (graph,), (session, feeds) = graphs, run.call_args.args
+        (graph,), session = graphs, run.call_args.args[0]
+        feeds = {x.name: given for x, given in zip(session.inputs, inputs, strict=True)}
         path = f"{tempfile.mkdtemp(dir=options.folder)}/model.onnx"
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(model, tuple(inputs), path, dynamo=True, verbose=False)

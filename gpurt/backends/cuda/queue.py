@@ -64,6 +64,7 @@ class CudaQueue(Queue):
             # Stands in for a per-thread stream, which no other thread could wait for or use.
             self._own_stream = self._stream = cupy.cuda.Stream(non_blocking=True)
         self._is_labelled = False
+        self.empty = cupy.empty  # makes the outputs that stay on the device
         super().__init__(device)
         if not is_sibling:  # which keeps to its own stream
             self.begin_run()
@@ -141,11 +142,11 @@ class CudaQueue(Queue):
 
     def new_array(self, like: Tensor) -> Any:
         with self._device:
-            return cupy.empty(like.shape, like.dtype)
+            return self.empty(like.shape, like.dtype)
 
     def read_device_arrays(self, tensors: Sequence[Tensor]) -> list[Any]:
         with self._device:
-            arrays = [cupy.empty(x.shape, x.dtype) for x in tensors]
+            arrays = [self.empty(x.shape, x.dtype) for x in tensors]
         pairs = zip(arrays, tensors, strict=True)
         with self._using_arrays_of(self.index):
             self._copy([(array.data.ptr, _address(x), array.nbytes) for array, x in pairs])

@@ -13,7 +13,7 @@ import torch
 from gpurt.backends.registry import absence
 from gpurt.compat.torch._tensors import OnHost, tensor_runner
 from gpurt.compat.torch._watch import Watch
-from gpurt.compat.torch._words import identities
+from gpurt.compat.torch._words import identities_at
 from gpurt.errors import InputError, UnsupportedError
 from gpurt.frontends.torch.effects import divide
 from gpurt.frontends.torch.export import export, input_positions
@@ -91,6 +91,7 @@ class CompiledGraph:
         self._division = division = divide(graph, arguments)
         positions = input_positions(graph, division)
         self._weights = _picker(graph.weights - division.written)
+        self._identities = identities_at(graph.weights - division.written)
         self._inputs, self._floats = _picker(positions), _picker(graph.floats)
         self._varies = any(
             graph.open_axes(i) or not torch.is_tensor(arguments[i]) for i in positions
@@ -106,7 +107,7 @@ class CompiledGraph:
             if y.requires_grad or (not is_guarded and y.dtype.is_floating_point)
         ]
         self._anchor = torch.empty(0, device="cpu", requires_grad=True)
-        self._instances: dict[bytes, _Instance] = {}
+        self._instances: dict[Hashable, _Instance] = {}
         self._lock = threading.Lock()
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
@@ -127,9 +128,10 @@ class CompiledGraph:
         return self._is_guarded or any(x.requires_grad for x in arguments)
 
     def runner(self, arguments: tuple[Any, ...]) -> OnHost:
-        weights, shapes = self._weights(arguments), self._varies and self._shapes(arguments)
-        instance = self._instances.get(key := identities(weights))
-        if instance and instance.watch and instance.watch.finds_change(weights):
+        shapes = self._varies and self._shapes(arguments)
+        instance = self._instances.get(key := self._identities(arguments))
+        watch = instance.watch if instance else None
+        if watch and not watch.is_untouched() and watch.finds_change(self._weights(arguments)):
             if not self._is_guarded:
                 raise StaleGraphError
             log.warning("The model's weights have changed, so it is compiled again")
@@ -139,13 +141,14 @@ class CompiledGraph:
             return runner
         with self._lock:
             if not (instance := self._instances.get(key)):
-                self._instances[key] = instance = _Instance(weights, self._forgetting(key))
+                instance = _Instance(self._weights(arguments), self._forgetting(key))
+                self._instances[key] = instance
             if len(instance.by_shapes) >= MOST_SHAPES:
                 instance.by_shapes.clear()
             instance.by_shapes[shapes] = runner = self._exported(instance, arguments)
             return runner
 
-    def _forgetting(self, key: bytes) -> Callable[[Any], object]:
+    def _forgetting(self, key: Hashable) -> Callable[[Any], object]:
         """A model that is deleted frees its Sessions, and its weights' ids may be used again."""
         own = weakref.ref(self)
         return lambda _: (graph := own()) and graph._instances.pop(key, None)

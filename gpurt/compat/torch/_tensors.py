@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,9 +10,13 @@ import torch
 from gpurt.errors import UnsupportedError
 from gpurt.frontends.torch.effects import Computed
 from gpurt.ir.graph import ValueInfo
-from gpurt.ir.types import BFLOAT16, DType, byte_size
+from gpurt.ir.types import BFLOAT16, DType, Shape, byte_size
 from gpurt.ops.program import on_host
+from gpurt.runtime.feeds import Feeds
+from gpurt.runtime.runner import Runner
 from gpurt.runtime.session import Session
+
+_Made = dict[int, tuple[torch.Tensor, Any]]  # each with its view, by the id of that
 
 
 def _as_numpy(x: torch.Tensor | int) -> Any:
@@ -43,6 +47,22 @@ class OnHost:
         return [_as_tensor(_checked(outputs, info), like.device) for info, like in self._outputs]
 
 
+class _Allocator:
+    """Makes a run's outputs as torch tensors, and gives CuPy's views of them."""
+
+    def __init__(self, types: Mapping[DType, torch.dtype], index: int, made: _Made) -> None:
+        self._empty = {own: torch.empty(0, dtype=x, device=index) for own, x in types.items()}
+        self._index, self._made = index, made
+
+    def __call__(self, shape: Shape, dtype: DType) -> Any:
+        if (like := self._empty.get(dtype)) is None:
+            raise UnsupportedError(f"PyTorch's exporter computes a {dtype} that the model does not")
+        y = like.new_empty(shape)
+        view = _view_of(y.data_ptr(), shape, dtype, self._index)
+        self._made[id(view)] = y, view
+        return view
+
+
 class OnCuda(OnHost):
     """Through CuPy arrays over torch's own memory, on torch's current stream.
 
@@ -53,52 +73,50 @@ class OnCuda(OnHost):
         import cupy
 
         super().__init__(session, computed)
-        session._open_runner()._loans.are_needed = False
-        self._cuda, self._index = cupy.cuda, index
-        # By its bytes, what an allocation was last for. A right guess saves viewing it as that.
-        self._likely: dict[int, tuple[tuple[int, ...], torch.dtype]] = {}
+        self._cuda, self._index, self._inputs = cupy.cuda, index, session.inputs
+        self._made: _Made = {}
+        types = {info.dtype: like.dtype for info, like in self._outputs}
+        runner = session._open_runner()
+        runner._loans.are_needed = False
+        for backend in runner.compiler.backends.values():
+            if backend.takes_device_arrays:
+                queue = cast(Any, backend).queue
+                queue.empty = _Allocator(types, queue.index, self._made)
 
     def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         cuda, index = self._cuda, self._index
         if cuda.runtime.getDevice() != index:
             with cuda.Device(index):
                 return self(inputs)
+        run = functools.partial(self._run, inputs)
         handle = torch._C._cuda_getCurrentRawStream(index)
         if cuda.get_current_stream(index).ptr == handle:
-            return self._run(inputs)
+            return self._session._in_turn(run)
         with _stream_of(handle, index):
-            return self._run(inputs)
+            return self._session._in_turn(run)
 
-    def _run(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        cuda, index, feeds, dense = self._cuda, self._index, {}, []
-        blocks: dict[int, torch.Tensor] = {}  # by address
-        for info, x in zip(self._session.inputs, inputs, strict=True):
-            if isinstance(x, torch.Tensor) and x.is_cuda:
-                dense.append(own := (x if x.get_device() == index else x.to(index)).contiguous())
-                feeds[info.name] = _view_of(own.data_ptr(), own.shape, info.dtype, index)
+    def _run(self, inputs: Sequence[Any], runner: Runner) -> list[torch.Tensor]:
+        """Guards have checked the inputs' types and shapes."""
+        index, feeds, made = self._index, Feeds(), self._made
+        for info, x in zip(self._inputs, inputs, strict=True):
+            if isinstance(x, torch.Tensor) and (own := x.get_device()) >= 0:
+                feeds.on_device[info.name] = x = (x if own == index else x.to(index)).contiguous()
+                feeds[info.name] = _view_of(x.data_ptr(), x.shape, info.dtype, index)
             else:
                 feeds[info.name] = _as_numpy(x)
-
-        def allocate(nbytes: int) -> Any:
-            shape, dtype = self._likely.get(nbytes) or ((nbytes,), torch.uint8)
-            block = torch.empty(shape, dtype=dtype, device=(device := cuda.runtime.getDevice()))
-            blocks[address := block.data_ptr()] = block
-            return cuda.MemoryPointer(cuda.UnownedMemory(address, nbytes, block, device), 0)
-
-        with cuda.using_allocator(allocate):
-            outputs = self._session.run(feeds)
-        return [self._taken(_checked(outputs, info), like, blocks) for info, like in self._outputs]
-
-    def _taken(self, y: Any, like: Computed, blocks: Mapping[int, torch.Tensor]) -> torch.Tensor:
-        is_dense = not isinstance(y, np.ndarray) and y.size and y.flags.c_contiguous
-        if not is_dense or (block := blocks.get(y.data.ptr)) is None:
-            return _as_tensor(on_host(y), like.device)
-        if block.dtype != like.dtype or block.shape != y.shape:
-            if len(self._likely) > 2 * len(self._outputs):
-                self._likely.clear()
-            self._likely[y.nbytes] = y.shape, like.dtype
-            block = block.new_empty(0, dtype=like.dtype).set_(block.untyped_storage(), 0, y.shape)
-        return block if block.device == like.device else block.to(like.device)
+        try:
+            outputs, results = runner.run(self._session._program, feeds, None, None), []
+            for info, like in self._outputs:
+                view = _checked(outputs, info)
+                y = (
+                    made[id(view)][0]
+                    if id(view) in made
+                    else _as_tensor(on_host(view), like.device)
+                )
+                results.append(y if y.device == like.device else y.to(like.device))
+            return results
+        finally:
+            made.clear()
 
 
 @functools.lru_cache(1024)

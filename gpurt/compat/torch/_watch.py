@@ -32,9 +32,12 @@ class Watch:
             self._trap(weights)
             _watches.add(self)
 
+    def is_untouched(self) -> bool:
+        return not self._suspects and self._words.read().tobytes() == self._seen
+
     def finds_change(self, weights: Sequence[torch.Tensor]) -> bool:
         """`weights` are the same objects as at first."""
-        if not self._suspects and self._words.read().tobytes() == self._seen:
+        if self.is_untouched():
             return False
         with _lock:
             self._note_touched()

@@ -7,7 +7,8 @@ so no layout is assumed, beyond that the structs are this long.
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,15 @@ _TENSOR_WORDS, _STORAGE_WORDS = 23, 8
 def identities(objects: tuple[Any, ...]) -> bytes:
     """All their ids at once: the pointers that the tuple holds."""
     return ctypes.string_at(id(objects) + tuple.__basicsize__, _WORD * len(objects))
+
+
+def identities_at(positions: Collection[int]) -> Callable[[tuple[Any, ...]], Hashable]:
+    """Of some of a tuple's objects, with no need to touch any."""
+    starts = sorted(i for i in positions if i - 1 not in positions)
+    ends = sorted(i + 1 for i in positions if i + 1 not in positions)
+    runs = [slice(_WORD * start, _WORD * end) for start, end in zip(starts, ends, strict=True)]
+    pick = operator.itemgetter(*runs or [slice(0)])
+    return lambda objects: pick(identities(objects))
 
 
 def trap_writes(x: torch.Tensor) -> bool:
