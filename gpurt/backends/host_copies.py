@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from gpurt.backends.threads import Workers
+from gpurt.backends.threads import Worker
 from gpurt.ir.types import DType, ceil_div, round_up
 
 THREADED_BYTES = 2 << 20  # less is copied sooner than threads wake
@@ -18,10 +18,10 @@ _EVICTING_BYTES, _LINE_BYTES = 4 << 20, 64  # twice the largest cache that a cor
 
 
 @functools.cache
-def _workers(count: int, process: int) -> Workers:
-    """A forked child needs its own."""
+def _workers(count: int, process: int) -> list[Worker]:
+    """A forked child needs its own. Threads that shared a queue would wake one after another."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Workers(min(count, cores or 1))
+    return [Worker() for _ in range(min(count, cores or 1))]
 
 
 @functools.cache
@@ -58,7 +58,7 @@ class Copies:
         self._ends = [0]  # the bytes of all the pieces before each
 
     @functools.cached_property
-    def _pool(self) -> Workers:
+    def _pool(self) -> list[Worker]:
         """Held, because the cache drops one of two that are made at once."""
         return _workers(self._count, os.getpid())
 
@@ -66,7 +66,11 @@ class Copies:
         """`to` is flat, and may have another type."""
         number, context = len(self._ends) - 1, contextvars.copy_context()  # numpy's errstate
         self._ends.append(self._ends[-1] + to.nbytes)
-        self._pool.jobs.put(functools.partial(context.run, self._copy, number, to, piece))
+        job = functools.partial(context.run, self._copy, number, to, piece)
+        self._worker_of(number).jobs.put(job)
+
+    def _worker_of(self, number: int) -> Worker:
+        return self._pool[number % len(self._pool)]
 
     def start_all(self, to: np.ndarray, array: np.ndarray) -> None:
         first = 0
@@ -83,7 +87,7 @@ class Copies:
             self._ended.put(number)
         # A device reads what is still in a core's own cache at a fraction of the bus's speed.
         # numpy has no stores that bypass it, and virtual machines ignore write-combining.
-        if self._evicting is not None and self._pool.jobs.empty():
+        if self._evicting is not None and self._worker_of(number).jobs.empty():
             self._evicting.max()
 
     def progress(self) -> Iterator[int]:

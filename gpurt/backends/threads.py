@@ -9,21 +9,17 @@ from queue import SimpleQueue
 Job = Callable[[], object]  # it must not raise
 
 
-class Workers:
-    """Threads that take jobs in order, and end when they are dropped."""
+class Worker:
+    """A thread that takes jobs in order, and ends when it is dropped."""
 
-    def __init__(self, count: int = 1) -> None:
+    def __init__(self) -> None:
         self.jobs = SimpleQueue[Job | None]()
         weakref.finalize(self, self.jobs.put, None).atexit = False
-        self.threads = [
-            threading.Thread(target=_serve, args=[self.jobs], name="gpurt", daemon=True)
-            for _ in range(count)
-        ]
-        for thread in self.threads:
-            thread.start()
+        self.thread = threading.Thread(target=_serve, args=[self.jobs], name="gpurt", daemon=True)
+        self.thread.start()
 
     def wait(self) -> None:
-        """Until a single thread has done the jobs so far."""
+        """Until it has done the jobs so far."""
         done = SimpleQueue[None]()
         self.jobs.put(functools.partial(done.put, None))
         done.get()
@@ -33,4 +29,3 @@ def _serve(jobs: SimpleQueue[Job | None]) -> None:
     while job := jobs.get():
         job()
         del job  # or it would keep its session alive
-    jobs.put(None)  # for the next thread

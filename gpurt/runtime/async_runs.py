@@ -15,7 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from gpurt.backends.threads import Workers
+from gpurt.backends.threads import Worker
 from gpurt.errors import DeviceError, InputError
 
 MOST_RUNS = 4  # unfinished at once
@@ -28,8 +28,8 @@ log = logging.getLogger("gpurt")
 
 
 class _Threads(NamedTuple):
-    launcher: Workers  # it never waits for the other, whose callbacks may wait for it
-    collector: Workers
+    launcher: Worker  # it never waits for the other, whose callbacks may wait for it
+    collector: Worker
 
 
 class AsyncRuns:
@@ -66,7 +66,7 @@ class AsyncRuns:
                 pass
 
     def _start(self) -> _Threads:
-        threads = _Threads(Workers(), Workers())
+        threads = _Threads(Worker(), Worker())
         _close_at_exit()
         _started.add(self)
         self._threads = threads
@@ -125,8 +125,8 @@ class _Future(Future[Outputs]):
             self._runs._collect_until(self.done)
 
 
-def _is_on(workers: Workers) -> bool:
-    return threading.current_thread() in workers.threads
+def _is_on(worker: Worker) -> bool:
+    return threading.current_thread() is worker.thread
 
 
 def failing(error: BaseException) -> Callable[[], Any]:
@@ -136,7 +136,7 @@ def failing(error: BaseException) -> Callable[[], Any]:
     return fail
 
 
-def _launch(launch: Launch, future: _Future, ended: LockType, collector: Workers) -> None:
+def _launch(launch: Launch, future: _Future, ended: LockType, collector: Worker) -> None:
     try:
         is_wanted = future.running() or future.set_running_or_notify_cancel()
         collect = launch() if is_wanted else None

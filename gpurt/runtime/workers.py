@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpurt.backends.base import Backend, Replay
-from gpurt.backends.threads import Workers
+from gpurt.backends.threads import Worker
 from gpurt.compiler.plan import Plan, Step, Transfer
 from gpurt.runtime.recordings import Observer, in_sequence, record_steps
 
@@ -76,7 +76,7 @@ def on_a_thread_per_backend(plan: Plan, observer: Observer | None) -> Replay:
                 yield from (getattr(channels[position], kind) for position in positions)
 
     own, *others = (in_sequence(list(script(actions))) for actions in _actions(plan.steps).values())
-    workers = [Workers() for _ in others]
+    workers = [Worker() for _ in others]
 
     def abandon() -> None:
         for channel in channels.values():

@@ -251,7 +251,7 @@ def test_a_callback_that_exits_stops_no_later_run(gate, caplog):
 def test_a_dropped_session_finishes_its_runs_and_ends_its_threads(gate):
     session = summing()
     future, alive = add(session, 5), weakref.ref(session)
-    threads = [workers.threads[0] for workers in session._async_runs._threads]
+    threads = [worker.thread for worker in session._async_runs._threads]
     del session
     gate.opened.set()
     assert total(future) == 5
