@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import gpurt
+from gpurt.backends.gpu.backend import GpuBackend
 from gpurt.compiler.tuning import tuner
 from gpurt.compiler.tuning.rehearsal import is_clear
 from gpurt.compiler.tuning.timing import time_step
 from gpurt.validation.cases.case import CASES
+from tests import absent_devices
 from tests.random_graphs import unoptimised_outputs
 from tests.support import assert_close, normal, plans_of, require_backend
 
@@ -113,6 +115,25 @@ def test_tuning_again_replaces_choices_that_were_made_alone(measured, tunings_fi
     assert variants(twin_products()) == [measured[0][1]] * 2
     assert caplog.text.count("earlier release") == 1
     assert variants(twin_products(), tune=True) == tuned
+
+
+@pytest.mark.parametrize(("when_rested", "is_chosen"), [(0.9, True), (1.1, False)])
+def test_a_variant_must_win_after_a_rest_too(when_rested, is_chosen, monkeypatch):
+    settings, rests = ([absent_devices.install(monkeypatch, "RTX 4090")], "fp16"), []
+
+    def chosen(**options):
+        (plan,) = plans_of(gpurt.Session(twin_products(), *settings, **options))
+        return [step.task.name for step in plan.steps]
+
+    def seconds(backend, replay):
+        return 1.0 if replay() == usual else when_rested if rests[-1] else 0.9
+
+    usual = chosen()
+    monkeypatch.setattr(tuner, "time_tasks", lambda step, tasks: [1] * len(tasks))
+    monkeypatch.setattr(GpuBackend, "record", lambda _, x, *a: lambda: [y.name for y in x])
+    monkeypatch.setattr(GpuBackend, "time", seconds)
+    monkeypatch.setattr("time.sleep", rests.append)
+    assert (chosen(tune=True) != usual) == is_chosen
 
 
 def test_a_gain_is_clear_only_if_it_stands_out_of_the_noise():

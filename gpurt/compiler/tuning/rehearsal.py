@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpurt.compiler.tuning.timing import harmless_array, memory_for, memory_rest
 
 _SECONDS = 0.15  # for each side of a comparison
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 40
+_REST = 2  # of a run's time
 _STANDARD_ERRORS = 2.5  # a smaller gain may be noise
 
 Choices = Mapping[Step, Task]  # the other steps keep their own tasks
@@ -47,21 +49,27 @@ def rehearsal(plan: Plan, backend: Backend, candidates: Sequence[Task]) -> Itera
             values = harmless_array(root.dtype, root.nbytes // root.dtype.itemsize)
             backend.write_bytes(buffer, 0, values.view(np.uint8))
 
-        def timed(replay: Replay) -> float:
+        def timed(replay: Replay, rest: float = 0) -> float:
+            time.sleep(rest)
             for root, buffer in kept.items():
                 backend.copy_bytes(buffer, 0, root.buffer, root.start, root.nbytes)
             return backend.time(replay)
+
+        def gains(replays: Sequence[Replay], rounds: int, rest: float) -> Iterator[float]:
+            for turn in range(rounds):
+                order = (0, 1) if turn % 2 else (1, 0)  # so that a drift falls on both alike
+                times = {side: timed(replays[side], rest) for side in order}
+                yield times[1] - times[0]
 
         def is_faster(new: Choices, old: Choices) -> bool:
             replays = [backend.record([x.get(s, s.task) for s in steps], after) for x in (new, old)]
             seconds = min(map(timed, replays))
             rounds = min(max(int(_SECONDS / max(seconds, 1e-9)), _FEWEST_ROUNDS), _MOST_ROUNDS)
-            gains = []
-            for turn in range(rounds):
-                order = (0, 1) if turn % 2 else (1, 0)  # so that a drift falls on both alike
-                times = {side: timed(replays[side]) for side in order}
-                gains.append(times[1] - times[0])
-            return is_clear(gains)
+            if not is_clear(list(gains(replays, rounds, 0))):
+                return False
+            # Runs that follow at once hold a GPU at its power limit, where other tiles may win.
+            rest = min(_REST * seconds, _SECONDS)
+            return not backend.info.is_gpu or statistics.median(gains(replays, rounds, rest)) > 0
 
         with memory_for(backend, tensors):
             yield is_faster
