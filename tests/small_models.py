@@ -46,7 +46,9 @@ def planted(folder, file, sound, faulty):
 def run_json(capsys, *arguments):
     """A command's exit status and its object."""
     status = main([*map(str, arguments), "--json"])
-    return status, json.loads(capsys.readouterr().out)
+    printed = capsys.readouterr()
+    assert printed.out, printed.err
+    return status, json.loads(printed.out)
 
 
 def small_profile(name="first"):

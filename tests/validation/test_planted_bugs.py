@@ -25,7 +25,7 @@ BUGS = {
     "wrong index": (DEPTHWISE, "w_at(kd, kh, kw,", "w_at(kd, kw, kh,", "wrong value"),
     "dropped bias": (DEPTHWISE, *redefined("float_add", "(a)"), "wrong value"),
     "wrong activation": (DEPTHWISE, *redefined("float_max", "fmax(a, 0.01f * a)"), "wrong value"),
-    "dropped tap": (DEPTHWISE, "inside = ", "inside = kh + kw > 0 && ", "wrong value"),
+    "dropped tap": (DEPTHWISE, "inside = ", "inside = -to_int(kh + kw > 0) & ", "wrong value"),
     "ignored stride": (POOL, "iw = w0 +", "iw = (w0 + pad_w) / STRIDE_W - pad_w +", "wrong value"),
     "ignored padding": (POOL, "ih = h0 + ", "ih = h0 + pad_h + ", "wrong value"),
     "missed edge tile": (DEPTHWISE, "p < y_size3)", "p < y_size3 - 1)", "unwritten"),

@@ -82,6 +82,12 @@ def oracle(op, variation):
     if op == "MatMulBnb4" and values.pop("transB", 1) == 0:  # and that one ignores transB
         weights = oracle(op, values | {"A": np.eye(values["K"], dtype=np.float32)})["y0"]
         return {"y0": array("A", values["A"]) @ weights.T}
+    if op == "GatherBlockQuantized":  # older ones refuse a row out of range, and newer give zeros
+        indices, rows = values["indices"], len(values["data"])
+        is_inside = (indices >= -rows) & (indices < rows)
+        if not is_inside.all():
+            inside = oracle(op, values | {"indices": np.asarray(indices * is_inside)})["y0"]
+            return {"y0": inside * np.expand_dims(is_inside, -1)}
     if op == "QLinearReduceMean":
         steps = values["data"].astype(int) - values["data_zero_point"]
         mean = steps.mean(*values["axes"], keepdims=bool(values["keepdims"]))
