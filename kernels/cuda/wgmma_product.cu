@@ -102,7 +102,9 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
     if (SPLIT * PAIR > 1) cluster_arrive();
     if (PAIR > 1) cluster_wait();  // after this, the other workgroup's barriers exist
 
-    if (LID >= PRODUCER) {
+    // The shuffle tells the compiler that no warp parts here, so it counts tiles in uniform registers.
+    const int warpgroup = __shfl_sync(0xffffffffu, LID / 128, 0);
+    if (warpgroup == PRODUCER / 128) {
 #if CONSUMER_REGISTERS
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
 #endif
@@ -172,7 +174,7 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
 #endif
     if (SPLIT > 1) cluster_wait();  // after this, the other workgroups' inboxes exist
     wait_for_inputs();
-    const int team = TEAMS > 1 ? LID / CONSUMERS : 0;
+    const int team = TEAMS > 1 ? warpgroup / WARPGROUPS : 0;
     int turn_parity = team ^ 1;  // the first team does not wait: see Ring
     if (TEAMS > 1) ring.skip(team * k_tiles);
     for (int tile = first_tile + team * tile_step; tile < tiles; tile += TEAMS * tile_step) {
@@ -214,7 +216,7 @@ KERNEL wgmma_gemm(TENSOR_MAP x, INPUT w, RESULT y, OPTIONAL residual, OPTIONAL s
         uint in_use = 0;  // the barrier of the stage that the wgmmas in flight still read
         NO_UNROLL for (int k_tile = first_k_tile; k_tile < end_k_tile; ++k_tile, ring.advance()) {
             ring.wait_until_filled();
-            const uint64 a = describe_rows(ring.buffer() + MEMBER / 128 * (64 * M_BLOCKS * K_TILE_BYTES));
+            const uint64 a = describe_rows(ring.buffer() + (warpgroup - team * WARPGROUPS) * (64 * M_BLOCKS * K_TILE_BYTES));
             const uint64 b = describe_rows(ring.buffer() + A_BYTES);
             wgmma_fence();
             UNROLL for (int tap = 0; tap < TILE_TAPS; ++tap) UNROLL for (int step = 0; step < STEPS; ++step)

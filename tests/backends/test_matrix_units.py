@@ -10,6 +10,7 @@ import pytest
 
 from gpurt.backends.base import BackendOptions
 from gpurt.backends.gpu.gemm import chooser, cooperative
+from gpurt.backends.gpu.lanes import runs_alone
 from gpurt.backends.gpu.nvidia.sm80 import gemm as mma
 from gpurt.backends.gpu.nvidia.sm90.tiles import spread_out
 from gpurt.backends.registry import open_backend
@@ -160,6 +161,12 @@ def test_other_subgroup_sizes_at_the_least_limits(bits):
 @pytest.mark.parametrize(("grid", "fitting"), [(96, 1), (132, 1), (200, 2), (300, 3)])
 def test_a_long_kernel_leaves_no_room_for_more_than_its_share(grid, fitting):
     device = absent_devices.GPUS["H100"]
-    asked = spread_out(20 << 10, grid, 30, device)
+    asked = spread_out(grid, 30, device)
     assert device.unit_shared_bytes // (asked + 1024) == fitting
-    assert spread_out(20 << 10, grid, 1, device) == 20 << 10
+    assert spread_out(grid, 1, device) == 0
+
+
+def test_launches_on_branches_do_not_run_alone():
+    diamond_then_a_leaf = [[], [0], [0], [1, 2], [3], [4], [4]]
+    assert runs_alone(diamond_then_a_leaf) == [True, False, False, True, True, False, False]
+    assert runs_alone([[], [], [0, 1]]) == [False, False, True]

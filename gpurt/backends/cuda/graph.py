@@ -5,6 +5,7 @@ import functools
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cupy
@@ -14,7 +15,7 @@ from gpurt.backends.cuda.driver import call, driver
 from gpurt.backends.cuda.tensor_map import MAP_BYTES, TensorMaps, encode
 from gpurt.backends.gpu import forks
 from gpurt.backends.gpu.device import Command
-from gpurt.backends.gpu.lanes import assign_lanes
+from gpurt.backends.gpu.lanes import assign_lanes, runs_alone
 from gpurt.backends.gpu.launch import TensorMap
 from gpurt.backends.gpu.native import NativeLaunch
 from gpurt.backends.tracing import Span, stream_track
@@ -29,7 +30,7 @@ class CudaGraph:
     """Independent commands are captured on separate streams, and so become parallel branches."""
 
     def __init__(self, commands: Sequence[Command], sm: int, timed: bool = False) -> None:
-        self._commands = commands
+        self._commands = commands = _spread_out(commands)
         # Of its start, and of each command's end.
         self.timers = [cupy.cuda.Event() for _ in range(1 + len(commands))] if timed else []
         tensors = (x.tensor for command in commands for x in command.source.buffers)
@@ -97,6 +98,17 @@ class CudaGraph:
             for buffer in command.source.buffers:
                 users[buffer.tensor.root].append(position)
         return users
+
+
+def _spread_out(commands: Sequence[Command]) -> list[Command]:
+    """Only a launch that runs alone takes spare shared memory, which would keep others out."""
+    spread = list(commands)
+    for position, is_alone in enumerate(runs_alone([command.after for command in commands])):
+        launch = commands[position].launch
+        if is_alone and launch.spread_bytes > launch.shared_bytes:
+            wider = replace(launch, shared_bytes=launch.spread_bytes)
+            spread[position] = commands[position]._replace(launch=wider)
+    return spread
 
 
 def _keep_one_carve_out(commands: Sequence[Command]) -> None:

@@ -10,12 +10,7 @@ def assign_lanes(after: Sequence[Sequence[int]], limit: int) -> list[int]:
     """
     lanes: list[int] = []
     tails: list[int] = []  # the last command of each lane
-    ancestors: list[int] = []  # as bit sets
-    for position, earlier in enumerate(after):
-        before = 0
-        for i in earlier:
-            before |= ancestors[i] | 1 << i
-        ancestors.append(before)
+    for position, before in enumerate(_ancestors(after)):
         free = [lane for lane, tail in enumerate(tails) if before >> tail & 1]
         if free:
             lane = max(free, key=tails.__getitem__)
@@ -27,3 +22,23 @@ def assign_lanes(after: Sequence[Sequence[int]], limit: int) -> list[int]:
         tails[lane] = position
         lanes.append(lane)
     return lanes
+
+
+def runs_alone(after: Sequence[Sequence[int]]) -> list[bool]:
+    """For each command, whether every other one is ordered before it or after it."""
+    alone, before_all_later = [], -1
+    for position, before in reversed(list(enumerate(_ancestors(after)))):
+        alone.append(before == (1 << position) - 1 and bool(before_all_later >> position & 1))
+        before_all_later &= before
+    return alone[::-1]
+
+
+def _ancestors(after: Sequence[Sequence[int]]) -> list[int]:
+    """As bit sets."""
+    ancestors: list[int] = []
+    for earlier in after:
+        before = 0
+        for i in earlier:
+            before |= ancestors[i] | 1 << i
+        ancestors.append(before)
+    return ancestors

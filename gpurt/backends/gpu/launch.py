@@ -113,13 +113,15 @@ class Launch:
     defines: dict[str, int | str] = field(default_factory=dict)  # always compiled in
     vector: int = 1  # VEC: how many elements the _read, _write and _finish accessors move
     shared_bytes: int = 0  # dynamic shared memory (CUDA)
+    spread_bytes: int = 0  # to ask for instead, if no other launch could use the room
 
     def __post_init__(self) -> None:
         """What is compiled in pins its sizes."""
         self.defines.update({k: int(x) for k, x in self.defines.items() if isinstance(x, Dim)})
         for name in ("workgroup_size", "vector"):
             object.__setattr__(self, name, int(getattr(self, name)))
-        object.__setattr__(self, "shared_bytes", bound(self.shared_bytes))
+        for name in ("shared_bytes", "spread_bytes"):
+            object.__setattr__(self, name, bound(getattr(self, name)))
 
     @property
     def outline(self) -> Hashable:

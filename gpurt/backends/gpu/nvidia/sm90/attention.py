@@ -112,5 +112,6 @@ def _launch(
             "STAGES": stages,
         },
         min(widest_vector(context.outputs[0]), 4),
-        spread_out((query_stages + stages) * stage_bytes, workgroups, microseconds, context.device),
+        (query_stages + stages) * stage_bytes,
+        spread_out(workgroups, microseconds, context.device),
     )

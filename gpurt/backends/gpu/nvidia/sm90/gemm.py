@@ -138,5 +138,6 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "RUN": run,
         },
         vector,
-        tiles.spread_out(tiles.shared_bytes(gemm, tile), grid, microseconds, device),
+        tiles.shared_bytes(gemm, tile),
+        tiles.spread_out(grid, microseconds, device),
     )

@@ -23,14 +23,16 @@ _TILES = (
     *_row(1, 128, {32: 4, 64: 3, 96: 2, 128: 2}),
     *_row(2, 64, {64: 2, 96: 2, 128: 1, 160: 1, 192: 1, 256: 1}),
     *_row(2, 128, {64: 1, 96: 1, 128: 1}),
+    *_row(3, 64, {192: 1}),
     *_row(1, 128, {64: 1, 96: 1, 128: 1}, teams=2),
     *_row(1, 128, {96: 1, 128: 1}, teams=2, pair=2),
+    *_row(1, 192, {128: 1}, teams=2, pair=2),
     *_row(1, 64, {128: 1, 192: 1, 256: 1}, teams=2),
 )
 _SPLITS = (1, 2, 4, 8)
 _MOST_STAGES = 16
 _FIXED_BYTES = 16 * (_MOST_STAGES + 2) + 1024  # barriers, and the ones for zero points
-_LONG_MICROSECONDS = 4  # a shorter kernel gains more from starting early
+_LONG_MICROSECONDS = 3  # a shorter kernel gains more from starting early
 _CACHED_BYTES = 8 << 20  # of weights, which stay in L2 while x and y stream past
 
 
@@ -74,7 +76,9 @@ def consumer_registers(tile: Tile) -> int:
 
 def vectors_ahead(tile: Tile) -> int:
     """How many vectors of the epilogue's inputs a thread has registers for."""
-    if consumer_registers(tile) or tile.resident == 1:
+    if registers := consumer_registers(tile):
+        return 8 if registers - tile.sub_m * tile.n // 128 >= 80 else 2
+    if tile.resident == 1:
         return 8
     return 2 if (tile.parts, tile.n) == (2, 96) else 4
 
@@ -93,15 +97,15 @@ def shared_bytes_each(device: Capabilities, resident: int) -> int:
     return (device.shared_bytes + RESERVED_SHARED_BYTES) // resident - RESERVED_SHARED_BYTES
 
 
-def spread_out(shared_bytes: int, grid: int, microseconds: float, device: Capabilities) -> int:
+def spread_out(grid: int, microseconds: float, device: Capabilities) -> int:
     """The shared memory to ask for, so that a kernel takes no more of a unit than its share.
 
     A kernel that starts early finds most multiprocessors busy, and would crowd into the others.
     """
     if microseconds < _LONG_MICROSECONDS:
-        return shared_bytes
+        return 0
     crowded = ceil_div(bound(grid), device.compute_units) + 1
-    return max(shared_bytes, shared_bytes_each(device, crowded) + RESERVED_SHARED_BYTES)
+    return shared_bytes_each(device, crowded) + RESERVED_SHARED_BYTES
 
 
 def most_stages(gemm: Gemm, tile: Tile, device: Capabilities, resident: int) -> int:
@@ -126,7 +130,7 @@ def _staged(gemm: Gemm, tile: Tile, device: Capabilities) -> Tile | None:
     if n > round_up(gemm.n, 32) or m > round_up(gemm.m, 64) or gemm.band_n % n:
         return None
     # Scalar stores of a large tile would take too long to compile.
-    if tile.sub_m * n > 64 * 32 * gemm.epilogue.vector:
+    if min(tile.sub_m, 128) * n > 64 * 32 * gemm.epilogue.vector:
         return None
     if tile.pair > 1 and not gemm.is_matrix:  # im2col in lockstep measured slower
         return None
@@ -134,6 +138,8 @@ def _staged(gemm: Gemm, tile: Tile, device: Capabilities) -> Tile | None:
         return None
     count, grid = tile_count(gemm, tile), workgroups(gemm, tile, device)
     if tile.teams > 1 and (split > 1 or count <= units):
+        return None
+    if m == 192 and not _suits_a_full_tile(gemm, tile, is_persistent=grid < count):
         return None
     if split > 1 and count * split > min(2 * units, grid):
         return None
@@ -143,3 +149,11 @@ def _staged(gemm: Gemm, tile: Tile, device: Capabilities) -> Tile | None:
     if most < 2:
         return None
     return tile._replace(stages=min(most, max(needed, 2)), persistent=grid < count)
+
+
+def _suits_a_full_tile(gemm: Gemm, tile: Tile, is_persistent: bool) -> bool:
+    """Its sums leave few registers, so only a short epilogue runs as fast as the model says."""
+    _, _, residuals, terms = gemm.epilogue
+    if not gemm.is_matrix or gemm.dtype.itemsize != 2:
+        return False
+    return terms <= 3 and not residuals if tile.teams > 1 else terms <= 5 and not is_persistent
