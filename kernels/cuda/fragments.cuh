@@ -23,11 +23,18 @@ FUNCTION int run_col(int run, int lane) { return run / (2 * M_BLOCKS) * (4 * RUN
 
 // A piece is VEC values of a run. The kernel defines PIECE_ROW(piece), PIECE_COL(piece), and
 // ROW_SHIFT and COL_SHIFT from there to y. Clamping lets the loads be issued without a branch.
-#define FETCH_PIECE(piece) \
-    y_fetch(piece, ROW_SHIFT + min(PIECE_ROW(piece), M - 1), COL_SHIFT + min(PIECE_COL(piece), N - VEC))
+// A launch whose tiles all lie within M or N may say so, and its pieces then need no checks.
+#ifndef WHOLE_M
+#define WHOLE_M false
+#define WHOLE_N false
+#endif
 
-#define EMIT_PIECE(piece, values)                     \
-    if (PIECE_ROW(piece) < M && PIECE_COL(piece) < N) \
+#define FETCH_PIECE(piece)                                                                  \
+    y_fetch(piece, ROW_SHIFT + (WHOLE_M ? PIECE_ROW(piece) : min(PIECE_ROW(piece), M - 1)), \
+            COL_SHIFT + (WHOLE_N ? PIECE_COL(piece) : min(PIECE_COL(piece), N - VEC)))
+
+#define EMIT_PIECE(piece, values)                                               \
+    if ((WHOLE_M || PIECE_ROW(piece) < M) && (WHOLE_N || PIECE_COL(piece) < N)) \
         y_emit(values, piece, ROW_SHIFT + PIECE_ROW(piece), COL_SHIFT + PIECE_COL(piece))
 
 // The epilogue's inputs are loaded AHEAD pieces before they are needed.

@@ -72,6 +72,13 @@ def _gemms(half: DType) -> Iterator[Case]:
     yield conv_case("many images", (300, 5, 35, 3), (8, 3, 3, 3), half, padding="same")
 
 
+def _plain() -> Iterator[Case]:
+    """Hopper's largest tiles take no long epilogue."""
+    for name, rows, depth in (("one wave", 500, 264), ("two waves", 9000, 136)):
+        factors = Sample((rows, depth), FLOAT16), Sample((depth, 520), FLOAT16, constant=True)
+        yield Case(name, MatMul(), factors)
+
+
 def _in_tf32() -> Iterator[Case]:
     tf32 = conv_case("tf32", (2, 9, 9, 36), (68, 3, 3, 36), padding="same")
     yield replace(with_epilogue(tf32), precision="tf32")
@@ -117,7 +124,7 @@ def _quantized() -> Iterator[Case]:
 @cases
 def tensor_cores() -> Iterator[Case]:
     in_bf16 = (replace(case, name=f"{case.name} bf16") for case in _gemms(BFLOAT16))
-    plain = [*_gemms(FLOAT16), *_in_tf32(), *in_bf16]
+    plain = [*_gemms(FLOAT16), *_plain(), *_in_tf32(), *in_bf16]
     holed = [_with_holes(case) for case in plain if re.search("groups|stem|odd|lines", case.name)]
     for case in (*plain, *holed, *_quantized()):
         yield replace(case, name=f"tensor cores, {case.name}", for_gpus=True)

@@ -73,8 +73,9 @@ def _relative_time(context: LoweringContext, team: Team) -> float:
     q, _, _, *masks = context.inputs
     if team.warpgroups > 1:
         return boxes * (2 if masks and team.resident > 1 else 1)  # a mask overflows its registers
-    # It loads twice as many keys, and TMA is slow on rows that straddle its sectors.
-    return boxes * (2 if q.shape[3] % 16 else 1.1)
+    # It loads twice as many keys, and TMA is slow on rows that straddle its sectors. But
+    # within one round, workgroups of their own drift apart, and fill each other's waits.
+    return boxes * (2 if q.shape[3] % 16 else 1.1 if jobs > workgroups else 0.98)
 
 
 def _launch(

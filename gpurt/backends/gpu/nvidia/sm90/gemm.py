@@ -16,7 +16,7 @@ from gpurt.backends.gpu.nvidia.packings import as_image
 from gpurt.backends.gpu.nvidia.sm90 import costs, tiles
 from gpurt.backends.gpu.nvidia.sm90.bands import banded_operands_of
 from gpurt.backends.gpu.nvidia.tensor_cores import element_of, has_wgmma, wgmma_defines
-from gpurt.ir.dims import at_bound, bound
+from gpurt.ir.dims import Dim, at_bound, bound
 from gpurt.ir.types import ceil_div
 from gpurt.ops.conv import Conv
 from gpurt.ops.matmul import MatMul
@@ -90,6 +90,7 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
         WGMMA.cost(at_bound(gemm), tile, device),
     )
     members, registers = tile.split * tile.pair, tiles.consumer_registers(tile)
+    is_plain = tile.taps == tile.split == 1 and not isinstance(gemm.m, Dim)
     return Launch(
         "cuda/wgmma_product.cu",
         grid,
@@ -136,6 +137,8 @@ def _launch(operands: Operands, device: Capabilities, tile: Tile, y: Result) -> 
             "BAND_N": gemm.band_n or 1,
             "BAND_CHANNELS": gemm.channels if gemm.band_n else 0,
             "RUN": run,
+            "WHOLE_M": is_plain and gemm.m % (tile.m * tile.pair) == 0,
+            "WHOLE_N": tile.split == 1 and gemm.n % tile.n == 0,
         },
         vector,
         tiles.shared_bytes(gemm, tile),

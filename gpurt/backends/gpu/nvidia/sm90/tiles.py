@@ -134,7 +134,7 @@ def _staged(gemm: Gemm, tile: Tile, device: Capabilities) -> Tile | None:
         return None
     if tile.pair > 1 and not gemm.is_matrix:  # im2col in lockstep measured slower
         return None
-    if split > 1 and (tile.sub_m > 64 or m * n > 8192 or split > k_tiles(gemm, tile)):
+    if split > 1 and (tile.sub_m > 64 or m * n > 128 * 128 or split > k_tiles(gemm, tile)):
         return None
     count, grid = tile_count(gemm, tile), workgroups(gemm, tile, device)
     if tile.teams > 1 and (split > 1 or count <= units):
