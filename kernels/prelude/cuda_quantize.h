@@ -11,13 +11,8 @@ FUNCTION void store_quantized(Byte* to, const float* steps, int offset) {
             const float step = steps[4 * i + j];
             codes[j] = __float2int_rn(HAS_OFFSET ? __fadd_rn(step, 12582912.0f) - (12582912.0f - offset) : step);
         }
-#if PTX_ARCH >= 72
         asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, 0;" : "=r"(words[i]) : "r"(codes[2]), "r"(codes[3]));
         asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;" : "+r"(words[i]) : "r"(codes[0]), "r"(codes[1]));
-#else
-        words[i] = 0;
-        UNROLL for (int j = 0; j < 4; ++j) words[i] |= (uint)min(max(codes[j], 0), 255) << 8 * j;
-#endif
         if (Byte(-1) < 0) words[i] ^= 0x80808080u;
     }
     store_vector<WIDTH / 4>((uint*)to, words);

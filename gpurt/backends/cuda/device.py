@@ -59,7 +59,6 @@ class NativeCudaKernel(CudaKernel):
 
 
 class CudaDevice(Device):
-    dialect = CudaDialect()
     overlaps_commands = True
 
     def __init__(self, index: int) -> None:
@@ -74,6 +73,7 @@ class CudaDevice(Device):
             f"CUDA {version // 1000}.{version % 1000 // 10}",
         )
         self._own_sm = 10 * properties["major"] + properties["minor"]
+        self.dialect = CudaDialect(packs_bytes=self._own_sm >= 72)
         units, shared = properties["multiProcessorCount"], properties["sharedMemPerBlockOptin"]
         self.capabilities = of_generation(
             Capabilities("cuda", True, units, shared, memory), self._own_sm

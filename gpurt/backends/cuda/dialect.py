@@ -8,7 +8,6 @@ from gpurt.tensor.tensor import ConstantTensor
 
 class CudaDialect(Dialect):
     prelude = "prelude/cuda.h"
-    quantizing_store = "prelude/cuda_quantize.h"
     holds_packed_vectors = has_bfloat16 = True
     type_names = {  # noqa: RUF012 (a ClassVar of the base)
         types.BOOL: "uchar",
@@ -24,6 +23,10 @@ class CudaDialect(Dialect):
         types.BFLOAT16: "bfloat16",
         types.FLOAT32: "float",
     }
+
+    def __init__(self, packs_bytes: bool = True) -> None:
+        """Pascal and Volta have no instruction for that."""
+        self.quantizing_store = "prelude/cuda_quantize.h" if packs_bytes else ""
 
     def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
         parameters = [self._pointer(buffer) for buffer in buffers]

@@ -68,7 +68,7 @@ class Dialect(ABC):
     # Its prelude has Vector, in which an epilogue's inputs wait unconverted, in fewer registers.
     holds_packed_vectors: ClassVar[bool] = False
     has_bfloat16: ClassVar[bool] = False  # as a type that converts itself; else it is an integer
-    quantizing_store: ClassVar[str] = ""  # the header that has its store_quantized
+    quantizing_store = ""  # the header that has its store_quantized
 
     @abstractmethod
     def signature(self, entry: str, buffers: Buffers, scalars: Scalars, body: str) -> str:
