@@ -44,10 +44,7 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
     workgroup_size = (
         max(team, _WARP if few_rows else _USUAL_WORKGROUP) if adjacent else WORKGROUP_SIZE
     )
-    # Gains and biases outweigh a row, and CUDA's compiler loads them once for two rows.
-    has_constants = len(y.sides) > len(y.residuals) == 0
-    plenty = bound(rows) * team >= _THREADS_WITH_TWO_ROWS * context.device.compute_units
-    rows_each = 2 if context.device.api == "cuda" and held and has_constants and plenty else 1
+    rows_each = 2 if held and _shares_gains(y, bound(rows) * team, context) else 1
     launch = Launch(
         "portable/norm.c",
         workgroups_for(ceil_div(rows, rows_each) * team, workgroup_size),
@@ -79,6 +76,15 @@ def norm(op: Norm, context: LoweringContext) -> Iterator[Variant]:
     if bound(length) >= _LONG_ROW and (interleaved or scarce):
         yield _in_passes(op, context)
     yield Variant("norm", launch)
+
+
+def _shares_gains(y: Result, threads: int, context: LoweringContext) -> bool:
+    """Gains and biases outweigh a row, and CUDA's compiler loads them once for two rows."""
+    device, has_constants = context.device, len(y.sides) > len(y.residuals) == 0
+    if context.target.options.kernels:  # an older copy of the file takes one row, whatever ROWS is
+        return False
+    plenty = threads >= _THREADS_WITH_TWO_ROWS * device.compute_units
+    return device.api == "cuda" and has_constants and plenty
 
 
 def _in_passes(op: Norm, context: LoweringContext) -> Variant:
