@@ -46,12 +46,10 @@ KERNEL mma_decode_attention(INPUT q, INPUT k, INPUT v, OPTIONAL mask, OPTIONAL k
     const int warp = LID / 32, row = LID % 32 / 4, part = LID % 4, own_head = head + min(row, ROWS - 1);
     const int first_key = (warp * CLUSTER + rank) * 16, apart = WARPS * CLUSTER * 16;
     const uint filled = shared_address(&inbox_filled);
-    if (LID == 0) {
-        barrier_init(filled, 1);
-        barrier_expect(filled, CLUSTER * SHARE * sizeof(Partial));
-        publish_barriers();
-    }
+    if (LID == 0) barrier_init(filled, 1), publish_barriers();
     BARRIER();
+    // Straight after the initialisation, which a whole warp may issue, racecheck would see a race.
+    if (LID == 0) barrier_expect(filled, CLUSTER * SHARE * sizeof(Partial));
     cluster_arrive();
 
     // All but the cache's last row is older than the kernel before, and a prefetch cannot go stale.

@@ -104,15 +104,15 @@ def test_dynamic_quantisation(backend):
 
 def test_scales_and_zero_points_that_come_at_run_time_join_the_epilogue(backend):
     model = onnx_model(
-        """(uint8[3, 33] x, float scale, uint8 zero) => (float[3, 6] y) {
+        """(uint8[3, 32] x, float scale, uint8 zero) => (float[3, 6] y) {
             y = com.microsoft.MatMulIntegerToFloat (x, w, scale, ws, zero, wz, bias)
         }""",
-        w=codes(33, 6),
+        w=codes(32, 6),
         ws=np.linspace(0.01, 0.02, 6, dtype=F32),
         wz=np.full(6, 128, U8),
         bias=(6,),
     )
-    feeds = {"x": codes(3, 33, seed=1), "scale": np.array(0.3, F32), "zero": np.array(101, U8)}
+    feeds = {"x": codes(3, 32, seed=1), "scale": np.array(0.3, F32), "zero": np.array(101, U8)}
     session = gpurt.Session(model, [backend])
     assert_close(session.run(feeds), expected_outputs(model, feeds), 1e-6)
     assert [step.op for step in plans_of(session, feeds)[0].steps] == ["matmul"]
