@@ -13,7 +13,9 @@ from gpurt.ir.types import DType, ceil_div, round_up
 
 THREADED_BYTES = 2 << 20  # less is copied sooner than threads wake
 _PIECE_BYTES = 1 << 20
-_THREADS, _THREADS_FOR_A_DEVICE = 4, 8
+_THREADS = 4
+# That fill pinned memory. In a stream of runs, more would lose their gain in waiting for the GIL.
+THREADS_FOR_A_RUN, THREADS_FOR_A_STREAM = 8, 5
 _EVICTING_BYTES, _LINE_BYTES = 4 << 20, 64  # twice the largest cache that a core has to itself
 
 
@@ -29,9 +31,9 @@ def _other_lines() -> np.ndarray:
     return np.ones(_EVICTING_BYTES, np.uint8)[::_LINE_BYTES]
 
 
-def pieces_for_a_device(array: np.ndarray, itemsize: int) -> Iterator[np.ndarray]:
+def pieces_for_a_device(array: np.ndarray, itemsize: int, threads: int) -> Iterator[np.ndarray]:
     """One for each thread, since waking it and passing it the GIL take as long as copying 1 MB."""
-    each = round_up(ceil_div(array.size * itemsize, _THREADS_FOR_A_DEVICE), _LINE_BYTES)
+    each = round_up(ceil_div(array.size * itemsize, threads), _LINE_BYTES)
     return pieces(array, itemsize, min(max(each, _PIECE_BYTES), 4 * _PIECE_BYTES))
 
 
@@ -51,8 +53,8 @@ def pieces(array: np.ndarray, itemsize: int, nbytes: int = 0) -> Iterator[np.nda
 class Copies:
     """Those of one transfer. They go on after an exception, so forsake what they write to."""
 
-    def __init__(self, for_a_device: bool = False) -> None:
-        self._count = _THREADS_FOR_A_DEVICE if for_a_device else _THREADS
+    def __init__(self, threads: int = _THREADS, for_a_device: bool = False) -> None:
+        self._count = threads
         self._evicting = _other_lines() if for_a_device else None
         self._ended = SimpleQueue[int | BaseException]()
         self._ends = [0]  # the bytes of all the pieces before each

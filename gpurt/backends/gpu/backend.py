@@ -34,6 +34,7 @@ from gpurt.backends.gpu.launch import Launch, Variant
 from gpurt.backends.gpu.native import NativeLaunch
 from gpurt.backends.gpu.run_sizes import with_run_sizes
 from gpurt.backends.gpu.stored_rates import frozen, rates_file
+from gpurt.backends.host_copies import THREADS_FOR_A_STREAM
 from gpurt.backends.tracing import LaunchInfo, Trace, phase
 from gpurt.errors import UnsupportedError
 from gpurt.ir.dims import bound
@@ -140,6 +141,7 @@ class GpuBackend(Backend):
 
     def upload_ahead(self, pairs: Sequence[tuple[Any, np.ndarray]]) -> Fill:
         queue = self._sibling()
+        queue.copying_threads = THREADS_FOR_A_STREAM
         for buffer, array in pairs:
             queue.write_array(buffer, 0, array, array.dtype)
         finish = queue.finish_later()

@@ -14,7 +14,12 @@ import numpy as np
 
 from gpurt.backends.base import DIRECT_BYTES, Fill, Mailbox, Region, dense_bytes
 from gpurt.backends.gpu.host_arrays import Pinned, Recycler, pinned_under
-from gpurt.backends.host_copies import THREADED_BYTES, Copies, pieces_for_a_device
+from gpurt.backends.host_copies import (
+    THREADED_BYTES,
+    THREADS_FOR_A_RUN,
+    Copies,
+    pieces_for_a_device,
+)
 from gpurt.backends.tracing import phase
 from gpurt.ir.types import DType, round_up
 
@@ -44,6 +49,8 @@ _Arrival = list[tuple[np.ndarray, np.ndarray]]  # the copies, to and from, that 
 
 class StagedCopies(ABC):
     """The half of a queue that copies. One thread uses it at a time."""
+
+    copying_threads = THREADS_FOR_A_RUN
 
     def __init__(self, device: object) -> None:
         """`device` is the same for all the queues that can use each other's pinned memory."""
@@ -133,13 +140,14 @@ class StagedCopies(ABC):
         return True
 
     def _write_in_pieces(self, buffer: Any, start: int, array: np.ndarray, dtype: DType) -> None:
-        waiting, left = deque(pieces_for_a_device(np.asarray(array), dtype.itemsize)), array.size
+        threads, left = self.copying_threads, array.size
+        waiting = deque(pieces_for_a_device(np.asarray(array), dtype.itemsize, threads))
         while waiting:
             count = min(left, _MOST_STAGING_BYTES // dtype.itemsize)
             at = self._reserve(count * dtype.itemsize)
             block, room, self._room = self._staging, self._room, 0
             staged = block.bytes[at : at + count * dtype.itemsize].view(dtype)
-            copies, taken, sent = Copies(for_a_device=True), 0, 0
+            copies, taken, sent = Copies(threads, for_a_device=True), 0, 0
             while waiting and taken + waiting[0].size <= count:
                 piece = waiting.popleft()
                 copies.start(staged[taken : taken + piece.size], piece)
