@@ -28,7 +28,10 @@ def outcome(seed: int, backend: str) -> tuple[str, str]:
         options["precision"] = (None, "fp16", "tf32")[seed % 3]
     else:
         model, feeds = generate(seed - seed // 4)  # type: ignore[no-untyped-call]
-    validation = gpurt.validate(model, feeds, **options)
+    try:
+        validation = gpurt.validate(model, feeds, **options)
+    except gpurt.ModelError:  # some near misses are malformed; tests.differential judges refusals
+        return "that are refused", ""
     faults = [x.fault for x in (*validation.steps, *validation.rewrites) if x.fault]
     if validation.ok:
         return "passed", ""

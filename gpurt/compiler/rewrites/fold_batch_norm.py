@@ -12,6 +12,8 @@ from gpurt.ops.elementwise import Elementwise
 from gpurt.ops.magnitudes import is_moderate, largest_weights
 from gpurt.ops.views import FeatureDecode, FilterEncode
 
+_LARGEST_WEIGHT = 2.0**64  # beyond it, sums of ordinary inputs may overflow before their bias
+
 
 def fold_batch_norm(conv: Node, matcher: Matcher) -> Match | None:
     # Scaled fp16 filters could overflow or flush to zero; there the epilogue does the scaling.
@@ -64,6 +66,6 @@ def _scales_safely(w: Operand, steps: list[tuple[str, Operand]]) -> bool:
         if function == "mul":
             with np.errstate(invalid="ignore"):
                 largest = largest * constant.value.ravel()
-            if not is_moderate(largest):
+            if not is_moderate(largest) or np.any(np.abs(largest) > _LARGEST_WEIGHT):
                 return False
     return True
