@@ -102,12 +102,12 @@ def test_a_scale_that_the_filter_cannot_hold_stays_after_it(weight, scale, x):
 
 def test_a_huge_scale_waits_for_the_bias_that_cancels_the_sum():
     model = onnx_model(
-        "(float[1,1,1,1] x) => (float[1,1,1,1] y) { c = Conv (x, w, b) y = Mul (c, scale) }",
-        w=F32([[[[0.5]]]]),
-        b=F32([-1]),
-        scale=F32([3e38]),
+        "(float[1,2,2,2] x) => (float[1,2,2,2] y) { c = Conv (x, w, b) y = Mul (c, scale) }",
+        w=np.full((2, 2, 1, 1), 0.25, F32),
+        b=F32([-1, -1]),
+        scale=np.full((2, 1, 1), 3e38, F32),
     )
-    checked_steps(model, {"x": F32([[[[3]]]])})
+    checked_steps(model, {"x": np.full((1, 2, 2, 2), 3, F32)})
 
 
 def test_an_infinite_weight_does_not_move_past_an_average():
