@@ -36,9 +36,7 @@ class Watch:
         return not self._suspects and self._words.read().tobytes() == self._seen
 
     def finds_change(self, weights: Sequence[torch.Tensor]) -> bool:
-        """`weights` are the same objects as at first."""
-        if self.is_untouched():
-            return False
+        """The slow check, for when it is not untouched. `weights` are the objects it began with."""
         with _lock:
             self._note_touched()
             if any(_digest(weights[i]) != self._digests[i] for i in self._suspects):
