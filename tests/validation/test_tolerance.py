@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import gpurt
-from gpurt.ir.types import FLOAT16, FLOAT32, TensorType
+from gpurt.ir.types import FLOAT16, FLOAT32, INT64, TensorType
+from gpurt.ops.elementwise import Call, Elementwise, Input
+from gpurt.ops.functions import EXPONENT_BITS
 from gpurt.ops.matmul import MatMul
 from gpurt.ops.norm import Norm
 from gpurt.ops.reduce import Reduce, Softmax
@@ -141,3 +143,11 @@ def test_overflow_is_told_from_a_wrong_infinity():
     assert compare(infinite, Estimate(np.array([7e4]))).fault.kind == "fp16 overflow"
     assert compare(infinite, Estimate(np.array([6e4]))).fault.kind == "wrong value"
     assert compare(-infinite, Estimate(np.array([-1e38])), spare_masks=True).fault is None
+
+
+@pytest.mark.parametrize(("exponent", "power"), [(50, 2**50), (70, 2**63 - 1)])
+def test_a_large_power_of_integers_is_checked_too(exponent, power):
+    op = Elementwise((Input(INT64, 0), Input(INT64, 1), Call(INT64, "fixed_pow", (0, 1))))
+    wanted = expected(op, np.array([2]), np.array([exponent << EXPONENT_BITS]))
+    assert passes([power], wanted)
+    assert not passes([power - 2**20], wanted)

@@ -80,6 +80,8 @@ def more_linears() -> Iterator[Case]:
     yield linear_case("gate of 4 bits", coded, (7, 1112), 37, FLOAT32)
     yield linear_case("float zeros, 8 bits", Linear(8, 32, True), (19, 296), 21, FLOAT32, FLOAT32)
     yield linear_case("many rows of 8 bits", Linear(8, 16), (70, 104), 37, FLOAT32)
+    # Where K / 8 and N share no factor, even a wrong order of threads lays out every weight.
+    yield linear_case("many rows, even sizes", Linear(8, 16), (70, 96), 36, FLOAT32)
     for op, n in ((token, 24), (replace(coded, block=32), 7)):
         case = linear_case(f"a GPU's tiles for {n} columns", op, (2, 2312), n, FLOAT32)
         yield replace(case, as_on_gpu=True)

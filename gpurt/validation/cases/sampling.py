@@ -23,6 +23,7 @@ def more_regions() -> Iterator[Case]:
     boxes = [
         [-1.5, -1.5, 6, 4],
         [5.5, 5.5, 6, 4],
+        [6.5, 4.5, 6, 4],
         [0.37, 1.21, 9.13, 6.71],
         [3, 2, 0, 0],
         [4, 1, 0.7, 1.1],
@@ -30,7 +31,7 @@ def more_regions() -> Iterator[Case]:
     inputs = (
         Sample((3, 9, 11, 9)),
         Sample.of(np.array(boxes, FLOAT32)),
-        Sample((5,), INT64, high=2),
+        Sample((6,), INT64, high=2),
     )
     for samples, takes_max in ((2, False), (0, False), (0, True)):
         name = f"{'max' if takes_max else 'mean'} of {samples or 'enough'} samples"

@@ -28,9 +28,9 @@ def outside_domain(
         return _beyond(first, -(2.0**22), 2.0**22)
     if name == "rounding_shift":
         return _beyond(last, -1, 32)
-    if name == "fixed_pow":  # float64 is the reference, and its last digits are not exact
-        too_large = np.log2(first.value) * (last.value / 2.0**56) > 40
-        return np.asarray(too_large | (last.value < 0))
+    if name == "fixed_pow":  # just at 2^63, float64 cannot tell whether it saturates
+        bits = np.log2(first.value) * (last.value / 2.0**56)
+        return np.asarray((np.abs(bits - 63) < 2.0**-40) | (last.value < 0))
     if name == "tan":  # a pole lies within the argument's error
         reach = first.spread + 4 * EPSILON * np.abs(first.value)
         return np.asarray(reach > np.abs(np.cos(first.value)) / 2)
