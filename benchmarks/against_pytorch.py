@@ -29,7 +29,7 @@ from turns import own_cache, tuning_in_turn
 import gpurt
 from gpurt.runtime.introspection import loaded_plans
 
-REPEATS = 60
+REPEATS, ROUNDS = 60, 3
 WARM_UP_SECONDS = 0.05  # an idle device's clock takes that long to rise
 DEFAULT_WORKLOADS = [
     *(f"{name}:{batch}" for batch in (1, 32) for name in models.CNNS + models.TRANSFORMERS),
@@ -45,10 +45,10 @@ class Contender(NamedTuple):
     output: torch.Tensor
 
 
-def milliseconds(contender: Contender) -> float:
+def samples(contender: Contender) -> list[float]:
     warm = time.perf_counter() + WARM_UP_SECONDS
     times: list[float] = []
-    while len(times) < REPEATS:
+    while len(times) < REPEATS // ROUNDS:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         contender.refill()
         start.record()
@@ -57,7 +57,16 @@ def milliseconds(contender: Contender) -> float:
         end.synchronize()
         if time.perf_counter() > warm:
             times.append(start.elapsed_time(end))
-    return statistics.median(times)
+    return times
+
+
+def milliseconds(*contenders: Contender) -> list[float]:
+    """In turns, because the clock falls as the device heats up."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(ROUNDS):
+        for own, contender in zip(times, contenders, strict=True):
+            own += samples(contender)
+    return list(map(statistics.median, times))
 
 
 def ours(session: gpurt.Session, inputs: dict[str, torch.Tensor]) -> Contender:
@@ -133,11 +142,10 @@ class Workload:
         self.contenders["fp16 tuned"] = ours(session, self.inputs)
 
     def figures(self) -> dict[str, Any]:
-        figures = {}
+        figures = dict(zip(self.contenders, milliseconds(*self.contenders.values()), strict=True))
         for key, contender in self.contenders.items():
             difference = contender.output.float() - self.in_true_fp32
             figures[f"{key} error"] = float(difference.norm() / self.in_true_fp32.norm())
-            figures[key] = milliseconds(contender)
         return figures
 
 

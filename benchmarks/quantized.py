@@ -33,7 +33,7 @@ def mobilenet(path: Path) -> None:
     inputs = [x.cuda() for x in models.sample_inputs("mobilenet_v2", 1).values()]
     with torch.no_grad():
         theirs = peer(models.network("mobilenet_v2"), inputs, "fp16", compiled=True)
-    quantised, compiled = milliseconds(mine), milliseconds(theirs)
+    quantised, compiled = milliseconds(mine, theirs)
     print(
         f"MobileNetV2, batch 1: gpurt uint8 {quantised:.3f} (equal to numpy: {exact}), "
         f"torch.compile fp16 {compiled:.3f}, {compiled / quantised:.2f}x"
@@ -76,7 +76,7 @@ def resnet(folder: Path) -> None:
     error, loss = (
         float((x.output.cpu() - expected).norm() / expected.norm()) for x in (int8, fp16)
     )
-    quantised, halves = milliseconds(int8), milliseconds(fp16)
+    quantised, halves = milliseconds(int8, fp16)
     print(
         f"ResNet-50, batch {RESNET_BATCH}: gpurt int8 {quantised:.3f}, gpurt fp16 {halves:.3f}, "
         f"{halves / quantised:.2f}x "
