@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
+from packaging.version import Version
 
 import gpurt
 from gpurt.compat import onnx_backend
@@ -29,7 +30,10 @@ REFUSALS = Path(__file__).with_name("refused_node_tests.txt")
 @functools.cache
 def node_cases():
     with warnings.catch_warnings(action="ignore"):
-        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+        cases = {case.name: case for case in load_model_tests(kind="node")}
+    if Version(onnx.__version__) < Version("1.24"):  # which corrected this one's expected output
+        del cases["test_maxunpool_export_with_output_shape"]
+    return [cases[name] for name in sorted(cases)]
 
 
 @functools.cache

@@ -82,6 +82,8 @@ def oracle(op, variation):
     if op == "MatMulBnb4" and values.pop("transB", 1) == 0:  # and that one ignores transB
         weights = oracle(op, values | {"A": np.eye(values["K"], dtype=np.float32)})["y0"]
         return {"y0": array("A", values["A"]) @ weights.T}
+    if op == "MatMulNBits" and not values["B"].size:  # older ones refuse it, and newer add nothing
+        return {"y0": np.tile(array("bias", values["bias"]), (values["A"][0], 1))}
     if op == "GatherBlockQuantized":  # older ones refuse a row out of range, and newer give zeros
         indices, rows = values["indices"], len(values["data"])
         is_inside = (indices >= -rows) & (indices < rows)
