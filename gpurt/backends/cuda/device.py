@@ -29,17 +29,28 @@ class CudaKernel:
         module = call(driver.cuModuleLoadData, binary)
         forks.finalize(self, driver.cuModuleUnload, module).atexit = False
         self.name, self.function = name, call(driver.cuModuleGetFunction, module, name.encode())
+        self._origin, self._settings = (binary, name, shared_limit), dict[str, int]()
         static = self.attribute("SHARED_SIZE_BYTES")
-        dynamic = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        call(driver.cuFuncSetAttribute, self.function, dynamic, shared_limit - static)
+        self.set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_limit - static)
 
-    def allow_large_clusters(self) -> None:
-        large = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-        call(driver.cuFuncSetAttribute, self.function, large, 1)
+    @functools.cached_property
+    def with_least_l1(self) -> "CudaKernel":
+        """A copy, because the carve-out is the function's, and other plans launch this one too."""
+        copy = CudaKernel(*self._origin)
+        for name, value in (self._settings | {"PREFERRED_SHARED_MEMORY_CARVEOUT": 100}).items():
+            copy.set_attribute(name, value)
+        return copy
 
     def attribute(self, name: str) -> int:
-        key = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        return int(call(driver.cuFuncGetAttribute, key, self.function))
+        return int(call(driver.cuFuncGetAttribute, _attribute_key(name), self.function))
+
+    def set_attribute(self, name: str, value: int) -> None:
+        call(driver.cuFuncSetAttribute, self.function, _attribute_key(name), value)
+        self._settings[name] = value
+
+
+def _attribute_key(name: str) -> Any:
+    return getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
 class NativeCudaKernel(CudaKernel):
@@ -125,7 +136,7 @@ class CudaDevice(Device):
             name = nvrtc.kernel_name(entry, text)
             kernel = CudaKernel(binary, name, self.capabilities.shared_bytes)
             if sm >= 90 and kernel.attribute("REQUIRED_CLUSTER_WIDTH") > _PORTABLE_CLUSTER:
-                kernel.allow_large_clusters()
+                kernel.set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
             return kernel
 
     def build_native(self, program: NativeProgram) -> NativeCudaKernel:

@@ -23,14 +23,14 @@ from gpurt.tensor.tensor import RootTensor, Tensor
 
 _MAX_STREAMS = 8
 _LARGE_SHARED_BYTES, _MOST_SHORT_THREADS = 48 << 10, 1 << 18
-_CARVE_OUT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 
 
 class CudaGraph:
     """Independent commands are captured on separate streams, and so become parallel branches."""
 
     def __init__(self, commands: Sequence[Command], sm: int, timed: bool = False) -> None:
-        self._commands = commands = _spread_out(commands)
+        commands = _spread_out(commands)
+        self._commands = commands = _with_one_carve_out(commands) if sm >= 90 else commands
         # Of its start, and of each command's end.
         self.timers = [cupy.cuda.Event() for _ in range(1 + len(commands))] if timed else []
         tensors = (x.tensor for command in commands for x in command.source.buffers)
@@ -46,8 +46,6 @@ class CudaGraph:
         ]  # kept alive
         self._relocated: Mapping[RootTensor, int] = {}
         self._lanes = lanes = assign_lanes([command.after for command in commands], _MAX_STREAMS)
-        if sm >= 90:
-            _keep_one_carve_out(commands)
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(max(lanes) + 1)]
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call(driver.cuStreamBeginCapture, streams[0].ptr, mode)
@@ -111,16 +109,22 @@ def _spread_out(commands: Sequence[Command]) -> list[Command]:
     return spread
 
 
-def _keep_one_carve_out(commands: Sequence[Command]) -> None:
+def _with_one_carve_out(commands: Sequence[Command]) -> Sequence[Command]:
     """A kernel cannot start beside one that divides L1 and shared memory otherwise.
 
     So beside large GEMMs, short kernels give up most of their L1 to start early.
     """
-    if any(command.launch.shared_bytes > _LARGE_SHARED_BYTES for command in commands):
-        for command in commands:
-            is_short = command.grid * command.launch.workgroup_size <= _MOST_SHORT_THREADS
-            if is_short and not command.source.native:
-                call(driver.cuFuncSetAttribute, command.kernel.function, _CARVE_OUT, 100)
+
+    def is_short(command: Command) -> bool:
+        threads = command.grid * command.launch.workgroup_size
+        return threads <= _MOST_SHORT_THREADS and not command.launch.needs_l1
+
+    if all(command.launch.shared_bytes <= _LARGE_SHARED_BYTES for command in commands):
+        return commands
+    return [
+        x._replace(kernel=x.kernel.with_least_l1) if is_short(x) and not x.source.native else x
+        for x in commands
+    ]
 
 
 def _launch_all(

@@ -114,6 +114,7 @@ class Launch:
     vector: int = 1  # VEC: how many elements the _read, _write and _finish accessors move
     shared_bytes: int = 0  # dynamic shared memory (CUDA)
     spread_bytes: int = 0  # to ask for instead, if no other launch could use the room
+    needs_l1: bool = False  # more than it needs to start early (CUDA)
 
     def __post_init__(self) -> None:
         """What is compiled in pins its sizes."""

@@ -28,6 +28,7 @@ from gpurt.tensor.tensor import Tensor
 
 _STEP_CHUNKS = 8
 _STATIC_SHARED_BYTES = 10 << 10  # at most
+_LONG_READ_BYTES = 32 << 20  # with little L1, so many weights take longer than a late start
 
 
 class _Tile(NamedTuple):
@@ -105,5 +106,6 @@ def mma_gemv(op: Linear | MatMul, context: LoweringContext) -> Iterator[Variant]
                 "RUN": run,
             },
             shared_bytes=rows * row_bytes,
+            needs_l1=len(gemv.inputs.weights) * gemv.n * gemv.chunks * 16 >= _LONG_READ_BYTES,
         )
         yield Variant("mma gemv {}/{} {}+{}".format(*tile), launch)
