@@ -25,15 +25,19 @@ from gpurt.ir.types import BFLOAT16
 PASSED, REFUSED, RANDOM = "passed", "refused", "random"
 SOUND = (PASSED, REFUSED, RANDOM)
 REFUSALS = Path(__file__).with_name("refused_node_tests.txt")
+CORRECTED_IN_1_24 = (  # older versions of onnx expect other outputs
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+)
 
 
 @functools.cache
 def node_cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = {case.name: case for case in load_model_tests(kind="node")}
-    if Version(onnx.__version__) < Version("1.24"):  # which corrected this one's expected output
-        del cases["test_maxunpool_export_with_output_shape"]
-    return [cases[name] for name in sorted(cases)]
+        cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    is_older = Version(onnx.__version__) < Version("1.24")
+    return [case for case in cases if not (is_older and case.name in CORRECTED_IN_1_24)]
 
 
 @functools.cache
