@@ -116,6 +116,9 @@ KERNEL gemv(INPUT x, OPTIONAL gain, INPUT w, OPTIONAL scales, OPTIONAL zeros, OP
                     EACH(set, SETS) EACH(c, COLS) {
 #define TERM(i, lane) four.lane * weight_under(exponent, WORD(held[d][set][c], (k + i) / PER_WORD), (k + i) % PER_WORD, zero[d][set][c][b])
                         block[set][c] = block[set][c] + TERM(0, x) + TERM(1, y) + TERM(2, z) + TERM(3, w);
+#if defined(__CUDACC__)  // on so long a run of pure arithmetic, NVRTC's optimiser would take minutes
+                        if (IS_CODED) asm volatile("" : "+f"(block[set][c]));
+#endif
                     }
                 }
                 EACH(set, SETS) EACH(c, COLS)
